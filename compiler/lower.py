@@ -76,7 +76,8 @@ def _units(
             *others, last = kernel_units(kernel, arguments, node.name, node.op.labels, target)
             yield from (*((unit, 0) for unit in others), (last, 1))
             return
-        layer = Layer(node.name, node.op.labels, "host", node.macs, offload.kernel, offload.reason)
+        macs = offload.macs(node)
+        layer = Layer(node.name, node.op.labels, "host", macs, offload.kernel, offload.reason)
         yield Unit(layer, (*node.inputs, node.output)), 1
         return
     for planned in planner.plan(run):

@@ -184,6 +184,8 @@ class Index(_Arithmetic):
 
 
 def as_index(value: IndexLike) -> Index:
+    if isinstance(value, Var) and value.extent > 1:
+        return Index(((value, 1),))
     return value if isinstance(value, Index) else linear(((value, 1),))
 
 

@@ -7,14 +7,14 @@ from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 import numpy as np
-import tflite
 from numpy.typing import ArrayLike, NDArray
 
 from tilewright.accel.errors import TilewrightError
 from tilewright.accel.isa import Rounding
 from tilewright.compiler.frontends import rearrange
 from tilewright.compiler.frontends.tflite import tables
-from tilewright.compiler.frontends.tflite.model_file import FileOperator, FileTensor, enum_names
+from tilewright.compiler.frontends.tflite.model_file import FileOperator, FileTensor
+from tilewright.compiler.frontends.tflite.schema import enum_names
 from tilewright.compiler.frontends.tflite.tables import Quantization
 from tilewright.compiler.graph.builder import GraphBuilder
 from tilewright.compiler.graph.ir import Value
@@ -29,7 +29,7 @@ Converter: TypeAlias = "Callable[[Layer], Value | Sequence[Value]]"
 CONVERTERS: dict[str, Converter] = {}
 """By TFLite's name for the operator."""
 
-_ACTIVATIONS = enum_names(tflite.ActivationFunctionType)
+_ACTIVATIONS = enum_names("ActivationFunctionType")
 CLAMPS: dict[str, tuple[float | None, float | None]] = {
     "NONE": (None, None),
     "RELU": (0.0, None),

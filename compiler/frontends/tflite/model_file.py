@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import numpy as np
-import tflite
 from flatbuffers import flexbuffers
 from numpy.typing import NDArray
 
 from tilewright.accel.errors import TilewrightError
+from tilewright.compiler.frontends.tflite.schema import enum_names, schema_class
 from tilewright.compiler.graph import limits
 
 _MAX_NAME_CHARACTERS = 1000
@@ -22,15 +22,9 @@ _CUSTOM = " (custom)"
 _T = TypeVar("_T")
 # The flatbuffers runtime verifies nothing: a bad offset fails wherever it is followed.
 _DAMAGE = (struct.error, ValueError, TypeError, LookupError, AttributeError, OverflowError)
-
-
-def enum_names(enum: type) -> dict[int, str]:
-    return {number: name for name, number in vars(enum).items() if isinstance(number, int)}
-
-
-_TYPES = enum_names(tflite.TensorType)
-_OPERATORS = enum_names(tflite.BuiltinOperator)
-_OPTIONS = enum_names(tflite.BuiltinOptions)
+_TYPES = enum_names("TensorType")
+_OPERATORS = enum_names("BuiltinOperator")
+_OPTIONS = enum_names("BuiltinOptions")
 READABLE_DTYPES = (
     *("bool", "int4", "int8", "uint8", "int16", "int32", "int64"),
     *("float16", "float32", "float64"),
@@ -87,7 +81,7 @@ def _read_model(data: bytes) -> ModelFile:
             raise ValueError("more entries than the file can hold")
         return [read(index) for index in range(count)]
 
-    model = tflite.Model.GetRootAs(data, 0)
+    model = schema_class("Model").GetRootAs(data, 0)
     if model.SubgraphsLength() < 1:
         raise ValueError("no subgraph")
     graph = model.Subgraphs(0)
@@ -180,7 +174,7 @@ def _options(operator: Any) -> dict[str, Any]:
     table, kind = operator.BuiltinOptions(), _OPTIONS.get(operator.BuiltinOptionsType(), "NONE")
     if table is None or kind == "NONE":
         return {}
-    options = getattr(tflite, kind)()
+    options = schema_class(kind)()
     options.Init(table.Bytes, table.Pos)
     found = {name: getattr(options, name)() for name in _accessors(kind)}
     return {
@@ -204,5 +198,5 @@ def _custom_options(operator: Any) -> dict[str, Any]:
 
 @functools.cache
 def _accessors(kind: str) -> list[str]:
-    methods = inspect.getmembers(getattr(tflite, kind), inspect.isfunction)
+    methods = inspect.getmembers(schema_class(kind), inspect.isfunction)
     return [name for name, method in methods if method.__code__.co_argcount == 1]
