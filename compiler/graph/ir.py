@@ -82,6 +82,12 @@ class Port:
     scale: float | None = None
     zero_point: int = 0
 
+    def __post_init__(self) -> None:
+        if self.scale is not None and not 0 < self.scale < math.inf:
+            raise TilewrightError(
+                f"the scale of '{self.name}' is {self.scale}; it must be finite and above zero"
+            )
+
 
 @dataclass(frozen=True, eq=False)
 class Graph:

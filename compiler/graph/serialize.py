@@ -2,6 +2,8 @@
 
 Values are numbered in the order inputs, constants, node outputs. Arrays are little-endian, in the
 order of the constants. Operators are stored by their registered names, so no code is stored.
+Those names and their attributes are therefore permanent. An attribute that is added needs a default
+that gives the earlier behaviour, since older files lack it.
 """
 
 import dataclasses
@@ -13,7 +15,14 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, NonNegativeInt, TypeAdapter, ValidationError
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    NonNegativeInt,
+    PydanticUserError,
+    TypeAdapter,
+    ValidationError,
+)
 
 import tilewright.compiler.graph.external
 import tilewright.compiler.ops  # noqa: F401  (registers the built-in operators)
@@ -27,6 +36,7 @@ FORMAT_VERSION = 1
 _MARK = b"TWGRAPH\n"
 _adapter: Callable[[type], TypeAdapter[Any]] = functools.cache(TypeAdapter)
 _PREFIX = struct.Struct("<8sQ")
+_UPGRADE = "If a newer Tilewright wrote it, upgrade."
 
 
 class _Record(BaseModel):
@@ -120,7 +130,10 @@ def _fields(op: Any) -> dict[str, Any]:
 
 
 def _operator(name: str, attributes: dict[str, Any]) -> Operator:
-    op: Operator = _adapter(OPERATORS[name]).validate_python(attributes)
+    try:
+        op: Operator = _adapter(OPERATORS[name]).validate_python(attributes)
+    except PydanticUserError:
+        raise TypeError(f"{name} cannot be stored") from None
     return op
 
 
@@ -134,7 +147,7 @@ def graph_from_bytes(data: bytes) -> Graph:
         if (version := description["format_version"]) != FORMAT_VERSION:
             raise TilewrightError(
                 f"the stored graph has format_version {version!r} and this release reads "
-                f"{FORMAT_VERSION}. If a newer Tilewright wrote it, upgrade."
+                f"{FORMAT_VERSION}. {_UPGRADE}"
             )
         graph = _graph(_Graph.model_validate(description), memoryview(data)[end:])
         graph.verify()
@@ -163,7 +176,7 @@ def _graph(record: _Graph, raw: memoryview) -> Graph:
     if unknown := sorted({node.op for node in record.nodes} - OPERATORS.keys()):
         raise TilewrightError(
             f"the stored graph uses operators that are not registered: {', '.join(unknown)}. "
-            "Import the modules that define them first."
+            f"Import the modules that define them first. {_UPGRADE}"
         )
     values = [_value(variable) for variable in record.variables]
     offset = 0
@@ -179,8 +192,7 @@ def _graph(record: _Graph, raw: memoryview) -> Graph:
     nodes = []
     for node in record.nodes:
         op = _operator(node.op, node.attributes)
-        if strange := node.attributes.keys() - _fields(op).keys():
-            raise _damaged(f"{node.op} has no attribute '{min(strange)}'")
+        _check_known(node.op, node.attributes, _fields(op))
         nodes.append(
             Node(node.name, op, tuple(values[i] for i in node.inputs), _value(node.output))
         )
@@ -192,6 +204,17 @@ def _graph(record: _Graph, raw: memoryview) -> Graph:
     if [port.value for port in inputs] != values[: len(record.variables)] or not outputs:
         raise _damaged("its inputs or outputs are missing")
     return Graph(record.name, inputs, outputs, tuple(nodes), record.notes)
+
+
+def _check_known(owner: str, stored: dict[str, Any], loaded: dict[str, Any]) -> None:
+    """An attribute that loading dropped would have changed the result."""
+    for key, value in stored.items():
+        if key not in loaded:
+            raise TilewrightError(
+                f"in the stored graph, {owner} has no attribute '{key}'. {_UPGRADE}"
+            )
+        if isinstance(value, dict):
+            _check_known(f"the {key} of {owner}", value, loaded[key])
 
 
 def _value(record: _Value) -> Value:

@@ -153,8 +153,8 @@ class Binary(Operator):
 class Clip(Operator):
     """Values held between two bounds, either of which may be absent. ReLU is `Clip(0)`."""
 
-    low: float | None = None
-    high: float | None = None
+    low: int | float | None = None  # an int is stored as one, since a float cannot hold every int64
+    high: int | float | None = None
 
     @property
     def labels(self) -> tuple[str, ...]:

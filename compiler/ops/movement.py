@@ -91,7 +91,7 @@ class Pad(Operator):
     """Adds (before, after) elements on each axis; a negative count removes them."""
 
     padding: tuple[tuple[int, int], ...]
-    value: float = 0
+    value: int | float = 0
     mode: PadMode = PadMode.CONSTANT
 
     def compute(self, data: Tensor) -> Tensor:

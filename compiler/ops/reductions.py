@@ -12,7 +12,7 @@ from tilewright.compiler.loops.te import Tensor
 from tilewright.compiler.ops.movement import resolve_axis
 from tilewright.compiler.ops.shapes import broadcast_element
 
-_REDUCERS = {"sum": "add", "mean": "add", "product": "multiply", "max": "maximum", "min": "minimum"}
+REDUCTIONS = {"sum": "add", "mean": "add", "product": "multiply", "max": "maximum", "min": "minimum"}
 
 
 def fold(
@@ -51,13 +51,13 @@ class Reduce(Operator):
         return (f"reduce_{self.function}",)
 
     def compute(self, values: Tensor) -> Tensor:
-        if self.function not in _REDUCERS:
-            hint = did_you_mean(self.function, _REDUCERS)
+        if self.function not in REDUCTIONS:
+            hint = did_you_mean(self.function, REDUCTIONS)
             raise TilewrightError(f"unknown reduction '{self.function}'.{hint}")
         axes = {resolve_axis(axis, len(values.shape)) for axis in self.axes}
         count = math.prod(values.shape[axis] for axis in axes)
         return fold(
-            _REDUCERS[self.function],
+            REDUCTIONS[self.function],
             values,
             self.axes,
             name=self.function,

@@ -46,6 +46,20 @@ def test_a_graph_comes_back_the_same_and_gives_the_same_bytes():
     assert graph_to_bytes(loaded) == graph_to_bytes(example())
 
 
+def test_an_attribute_that_an_older_file_lacks_takes_its_default():
+    data = edited(lambda d: d["nodes"][1]["attributes"]["window"].pop("dilation"))
+    assert graph_to_bytes(graph_from_bytes(data)) == graph_to_bytes(example())
+
+
+def test_integer_attributes_beyond_a_floats_precision_are_kept():
+    most, x = np.iinfo(np.int64).max, np.int64([-5, 7])
+    builder = GraphBuilder("wide")
+    clipped = builder.apply(Clip(0, most), builder.input("x", x.shape, x.dtype))
+    builder.output("y", builder.apply(Pad(((0, 1),), most - 1), clipped))
+    loaded = graph_from_bytes(graph_to_bytes(builder.build()))
+    assert evaluate_graph(loaded, x)[0].tolist() == [0, 7, most - 1]
+
+
 def test_a_chain_of_5000_nodes_is_stored():
     builder = GraphBuilder("chain")
     x = builder.input("x", (2,), "int32")
@@ -68,6 +82,15 @@ def rename_operators(description):
         (lambda d: d["nodes"][0].update(inputs=[0, 0]), "damaged"),
         (lambda d: d["nodes"][0]["attributes"].update(mode="x"), r"damaged \(mode"),
         (lambda d: d["nodes"][0]["attributes"].update(x=1), "pad has no attribute 'x'"),
+        (
+            lambda d: d["nodes"][1]["attributes"]["window"].update(x=1),
+            "window of quantized_average_pool has no attribute 'x'.* upgrade",
+        ),
+        (lambda d: d["nodes"][0].update(op="fused", attributes={"members": []}), "damaged"),
+        (lambda d: d["inputs"][0].update(scale=0), "scale of 'x' is 0"),
+        (lambda d: d["inputs"][0].update(scale=-0.5), "scale of 'x' is -0.5"),
+        (lambda d: d["inputs"][0].update(scale=np.nan), "scale of 'x' is nan"),
+        (lambda d: d["outputs"][0].update(scale=np.inf), "scale of 'y' is inf"),
         (lambda d: d["nodes"][5]["output"].update(shape=[5]), r"gives float32\[18\], not"),
         (lambda d: d["variables"][0].update(dtype="object"), "unknown dtype object"),
         (lambda d: d["constants"][0].update(shape=[1 << 40]), "above the limit"),
