@@ -4,7 +4,10 @@ so those files are never regenerated."""
 import json
 import shutil
 import sqlite3
+import warnings
 from contextlib import closing
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +17,7 @@ import tilewright as tw
 from tilewright import te
 from tilewright.compiler.tuning.database import Database
 from tilewright.explore import explore
+from tilewright.modules import compilation
 from tilewright.modules import module as module_source
 
 WORKLOAD = "matmul:300x100x200"
@@ -36,12 +40,31 @@ def test_a_module_gives_the_outputs_that_it_gave(stored):
     np.testing.assert_array_equal(module.run(sample["x"]).outputs["y"], sample["y"])
 
 
+def holds(later, saved):
+    """Keys may have been added, at any depth."""
+    if isinstance(saved, dict):
+        return all(key in later and holds(later[key], saved[key]) for key in saved)
+    if isinstance(saved, list):
+        return len(later) == len(saved) and all(map(holds, later, saved))
+    return later == saved
+
+
 def test_a_report_opens_whole(stored):
     report = tw.Report.load(stored / "report.json")
     saved, again = json.loads((stored / "report.json").read_text()), json.loads(report.to_json())
     assert (report.model, report.macs) == (WORKLOAD, 300 * 100 * 200)
-    assert {key: again[key] for key in saved} == saved
+    assert holds(again, saved)
     assert "<html" in report.to_html()
+
+
+def test_a_report_may_lack_later_keys_or_have_unknown_ones(stored):
+    saved = json.loads((stored / "report.json").read_text())
+    del saved["what_if"], saved["layers"][0]["spilled_bytes"], saved["config"]["energy.mac_pj"]
+    saved["later"] = saved["layers"][0]["later"] = 1
+    (stored / "other.json").write_text(json.dumps(saved))
+    report, other = (tw.Report.load(stored / name) for name in ("report.json", "other.json"))
+    assert other.total_cycles == report.total_cycles
+    assert tw.Comparison(report, other).changed_keys == []
 
 
 def test_a_trace_replays(stored):
@@ -58,6 +81,31 @@ def test_a_tuning_database_from_an_earlier_release_is_applied(stored, monkeypatc
         winners = database.winners()
     module = tw.compile(WORKLOAD, stored / "config.toml", db=stored / "tuning.db")
     assert winners and module.source.tuned == winners
+
+
+def test_tuning_records_outlive_a_new_key_and_a_new_intrinsic(stored, monkeypatch):
+    keys, intrinsics = tw.Config.to_dict, compilation.accelerator_intrinsics
+    later = replace(te.accelerator_intrinsic("gemm_int32", stored / "config.toml"), name="later")
+    monkeypatch.setattr(tw.Config, "to_dict", lambda self: keys(self) | {"dram.channels": 1})
+    monkeypatch.setattr(compilation, "accelerator_intrinsics", lambda c: (*intrinsics(c), later))
+    untuned, tuned = (
+        tw.compile(WORKLOAD, stored / "config.toml", db=db) for db in (None, stored / "tuning.db")
+    )
+    assert tuned.source.tuned
+    assert tuned.report().layers[0].tiling != untuned.report().layers[0].tiling
+
+
+def test_a_study_resumes_with_a_new_key_only_at_its_default(stored):
+    with closing(sqlite3.connect(stored / "study" / "study.sqlite")) as connection, connection:
+        connection.execute(
+            """UPDATE subject SET value = json_remove(value, '$."sram.activation_banks"')"""
+        )
+    config = tw.Config.load(stored / "config.toml")
+    resume = partial(explore, WORKLOAD, stored / "space.toml", stored / "study")
+    with warnings.catch_warnings(action="ignore"):
+        assert resume(config=config).evaluated == 0
+    with pytest.raises(tw.TilewrightError, match="activation_banks was 8 and is now 4"):
+        resume(config=config.override({"sram.activation_banks": 4}))
 
 
 def test_a_study_from_an_earlier_release_keeps_its_points(stored, monkeypatch):

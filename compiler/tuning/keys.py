@@ -3,10 +3,13 @@
 import hashlib
 from typing import NamedTuple
 
+from tilewright.accel.config import Config
+from tilewright.compiler.accelerator.calls import Instructions
 from tilewright.compiler.graph.ir import Graph
 from tilewright.compiler.host.cpu import Cpu
 from tilewright.compiler.loops.stmt import Kernel
 from tilewright.compiler.target import Target
+from tilewright.compiler.tensorize.intrinsic import Intrinsic
 
 _SECTIONS_THAT_SET_CYCLES = ("gemm.", "vector.", "sram.", "dram.")
 
@@ -25,9 +28,12 @@ def host_name(threads: int) -> str:
 
 
 def accelerator_name(target: Target) -> str:
-    keys = target.config.to_dict().items()
-    hardware = sorted(pair for pair in keys if pair[0].startswith(_SECTIONS_THAT_SET_CYCLES))
-    return f"accelerator {_digest(hardware, [i.name for i in target.compute_intrinsics])}"
+    """Keys at their defaults and built-in intrinsics are left out, so that a release which adds
+    either still finds the records of earlier ones."""
+    changed = target.config.to_dict().items() - Config().to_dict().items()
+    hardware = sorted(pair for pair in changed if pair[0].startswith(_SECTIONS_THAT_SET_CYCLES))
+    users = [i.name for i in target.compute_intrinsics if not _is_built_in(i)]
+    return f"accelerator {_digest(hardware, bool(target.compute_intrinsics), users)}"
 
 
 def kernel_name(kernel: Kernel) -> str:
@@ -51,6 +57,12 @@ def program_key(graph: Graph, target: Target, plan_memory: bool) -> Key:
 
 def tiling_name(*facts: object) -> str:
     return f"tiling {_digest(*facts)}"
+
+
+def _is_built_in(intrinsic: Intrinsic) -> bool:
+    assert isinstance(intrinsic.implementation, Instructions)
+    emit = intrinsic.implementation.emit
+    return str(getattr(emit, "func", emit).__module__).startswith("tilewright.")
 
 
 def _digest(*facts: object) -> str:

@@ -78,7 +78,7 @@ def open_study(
             for outcome in study.outcomes.values():
                 if outcome.reason is None and outcome.costs.keys() != subject["models"].keys():
                     raise ValueError
-        except (sqlite3.Error, ValueError, KeyError) as error:
+        except (sqlite3.Error, ValueError, KeyError, TypeError, AttributeError) as error:
             cause = error if isinstance(error, sqlite3.Error) else "it is damaged"
             raise TilewrightError(f"cannot read {path}: {cause}.\n{_WAY_OUT}") from None
         try:
@@ -115,6 +115,9 @@ def _difference(then: dict[str, Any], now: dict[str, Any]) -> str | None:
         return f"is of other models ({', '.join(then['models'].values())}): {added[0]} {cause}"
     if absent := [name for digest, name in then["models"].items() if digest not in now["models"]]:
         return f"is of other models: it also has {absent[0]}"
+    # A key that was added after the study began has, as its default, what was built until then.
+    defaults = {key: value for key, value in Config().to_dict().items() if key in now["base"]}
+    then = then | {"base": defaults | then["base"]}
     for part, title in (("space", "space"), ("base", "base configuration")):
         for key in sorted(then[part].keys() | now[part].keys()):
             before, after = (side[part].get(key, "not listed") for side in (then, now))

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+from tilewright.accel.config import Config
 from tilewright.report.analysis.causes import bottleneck_of
 from tilewright.report.model import Cause, LayerReport, Report
 from tilewright.report.units import bytes_text, joules_text, percent_text, seconds_text
@@ -78,7 +79,8 @@ class Comparison:
 
     @property
     def changed_keys(self) -> list[tuple[str, str, str]]:
-        a, b = self.a.config, self.b.config
+        # A report from an earlier release lacks the keys that came since.
+        a, b = (Config().to_dict() | report.config for report in self.reports)
         keys = (key for key in a | b if a.get(key) != b.get(key))
         return [(key, str(a.get(key, "-")), str(b.get(key, "-"))) for key in keys]
 

@@ -1,4 +1,7 @@
-"""The report's data, which is also its JSON form."""
+"""The report's data, which is also its JSON form.
+
+A new field needs a default, since saved reports lack it. A new `Cause` needs a new format version.
+"""
 
 from __future__ import annotations
 
