@@ -1,5 +1,6 @@
 """A graph builder with the NumPy-like vocabulary that ONNX and PyTorch share."""
 
+import itertools
 import math
 from collections.abc import Iterable, Sequence
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from tilewright.accel.errors import TilewrightError
 from tilewright.compiler.frontends import rearrange
+from tilewright.compiler.graph import limits
 from tilewright.compiler.graph.builder import GraphBuilder
 from tilewright.compiler.graph.ir import Node, Value
 from tilewright.compiler.graph.operator import Operator
@@ -14,6 +16,7 @@ from tilewright.compiler.ops.elementwise import Binary, Cast, Unary, Where
 from tilewright.compiler.ops.movement import Concatenate, Expand, resolve_axis
 from tilewright.compiler.ops.nn import MatMul
 from tilewright.compiler.ops.reductions import Reduce
+from tilewright.compiler.ops.selection import GatherElements, TopK
 
 
 def _refuse_empty(*values: Value) -> None:
@@ -52,6 +55,11 @@ class Emitter(GraphBuilder):
             return self.constant(np.zeros(shape, fill.dtype))
         return self.expand(self.reshape(fill, ()), shape)
 
+    def arange(self, start: float, stop: float, step: float) -> Value:
+        count = max(math.ceil((stop - start) / step), 0)
+        limits.check_tensor(self.scope, (count,), "int64")
+        return self.constant(start + np.arange(count) * step)
+
     def unary(self, function: str, value: Value, *parameters: float) -> Value:
         return self.apply(Unary(function, parameters), value)
 
@@ -86,6 +94,11 @@ class Emitter(GraphBuilder):
     ) -> Value:
         chosen = tuple(sorted({resolve_axis(axis, len(value.shape)) for axis in axes}))
         return self.apply(Reduce(function, chosen, keep_dims), value) if chosen else value
+
+    def top_k(self, value: Value, count: int, axis: int, largest: bool) -> list[Value]:
+        """The values and their positions."""
+        positions = self.apply(TopK(count, axis, not largest), value)
+        return [self.apply(GatherElements(axis), value, positions), positions]
 
     def reshape(self, value: Value, shape: Sequence[int]) -> Value:
         _refuse_empty(value)
@@ -123,6 +136,20 @@ class Emitter(GraphBuilder):
         if 0 in shape:
             return self.constant(np.zeros(shape, value.dtype))
         return rearrange.take_slices(self, value, slices)
+
+    def select(self, value: Value, axis: int, index: int) -> Value:
+        return self.squeeze(self.slice(value, {axis: slice(index, index + 1 or None)}), [axis])
+
+    def split(self, value: Value, axis: int, sizes: Sequence[int]) -> list[Value]:
+        """Parts may be empty."""
+        extent = value.shape[resolve_axis(axis, len(value.shape))]
+        if sum(sizes) != extent or min(sizes) < 0:
+            raise TilewrightError(f"cannot split an axis of {extent} into {list(sizes)}")
+        bounds = itertools.pairwise(itertools.accumulate(sizes, initial=0))
+        return [self.slice(value, {axis: slice(*each)}) for each in bounds]
+
+    def stack(self, parts: Sequence[Value], axis: int = 0) -> Value:
+        return self.concatenate([self.unsqueeze(part, [axis]) for part in parts], axis)
 
     def concatenate(self, parts: Sequence[Value], axis: int) -> Value:
         filled = [part for part in parts if 0 not in part.shape] or parts[:1]

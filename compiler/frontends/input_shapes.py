@@ -24,21 +24,20 @@ def build_with_shapes(
         return single
     advice = "export it with a dynamic batch, or leave the batch at 1"
     try:
-        graph = build({name: _batched(shape, batch) for name, shape in shapes.items()})
+        graph = build({name: batched(shape, batch) for name, shape in shapes.items()})
     except TilewrightError as error:
         raise TilewrightError(f"with a batch of {batch}, {error}; {advice}") from None
     for one, many in zip(single.outputs, graph.outputs, strict=True):
-        if many.value.shape != _batched(one.value.shape, batch):
+        if many.value.shape != batched(one.value.shape, batch):
             raise TilewrightError(f"'{one.name}' does not keep samples apart; {advice}")
     return graph
 
 
-def _batched(shape: tuple[int, ...], batch: int) -> tuple[int, ...]:
+def batched(shape: tuple[int, ...], batch: int) -> tuple[int, ...]:
     return (shape[0] * batch, *shape[1:]) if shape else ()
 
 
-def _resolve(declared: Declared, given: Mapping[str, Sequence[int]]) -> Shapes:
-    bound: dict[int | str, int] = {}
+def check_given(declared: Declared, given: Mapping[str, Sequence[int]]) -> None:
     for name, shape in given.items():
         if name not in declared:
             listed = ", ".join(f"'{known}'" for known in declared)
@@ -51,7 +50,13 @@ def _resolve(declared: Declared, given: Mapping[str, Sequence[int]]) -> Shapes:
             raise TilewrightError(
                 f"'{name}' has {len(dimensions)} dimensions and was given {list(shape)}"
             )
-        pairs = zip(dimensions or (), shape, strict=False)
+
+
+def _resolve(declared: Declared, given: Mapping[str, Sequence[int]]) -> Shapes:
+    check_given(declared, given)
+    bound: dict[int | str, int] = {}
+    for name, shape in given.items():
+        pairs = zip(declared[name] or (), shape, strict=False)
         bound |= {symbol: extent for symbol, extent in pairs if symbol and isinstance(symbol, str)}
     shapes, options = {name: tuple(shape) for name, shape in given.items()}, []
     for name in (name for name in declared if name not in given):

@@ -1,7 +1,7 @@
 """Gathering everything that a model cannot have into one message."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import numpy as np
@@ -31,6 +31,11 @@ def malformed_as_error() -> Iterator[None]:
         raise TilewrightError(f"it is malformed ({error}); export the model again") from error
 
 
+def first_few(names: Sequence[str]) -> str:
+    shown = ", ".join(f"'{name}'" for name in names[:_NAMES_SHOWN])
+    return shown + f" and {len(names) - _NAMES_SHOWN} more" * (len(names) > _NAMES_SHOWN)
+
+
 class Refusals:
     def __init__(self) -> None:
         self._names: dict[tuple[str, str], list[str]] = {}
@@ -49,8 +54,6 @@ class Refusals:
     def check(self, advice: str) -> None:
         lines = []
         for (kind, cause), names in self._names.items():
-            shown = ", ".join(f"'{name}'" for name in names[:_NAMES_SHOWN])
-            more = f" and {len(names) - _NAMES_SHOWN} more" * (len(names) > _NAMES_SHOWN)
-            lines.append(f"  {kind} at {shown}{more}: {cause}")
+            lines.append(f"  {kind} at {first_few(names)}: {cause}")
         if lines:
             raise TilewrightError("\n".join(["these parts cannot be imported:", *lines, advice]))

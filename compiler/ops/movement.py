@@ -29,7 +29,7 @@ def _one_per_axis(what: str, values: Sequence[object], tensor: Tensor) -> None:
         )
 
 
-def _from_the_start(index: Expr, extent: int) -> Expr:
+def from_the_start(index: Expr, extent: int) -> Expr:
     """An index from data, which counts from the end if it is negative."""
     if np.dtype(index.dtype).kind not in "iu":
         raise TilewrightError(f"indices must be integers, not {index.dtype}")
@@ -192,7 +192,7 @@ class Gather(Operator):
         end = axis + len(indices.shape) - paired
 
         def element(*at: Var) -> Expr:
-            index = _from_the_start(indices[(*at[:paired], *at[axis:end])], data.shape[axis])
+            index = from_the_start(indices[(*at[:paired], *at[axis:end])], data.shape[axis])
             return data[(*at[:axis], index, *at[end:])]
 
         shape = (*data.shape[:axis], *indices.shape[paired:], *data.shape[axis + 1 :])
@@ -217,7 +217,7 @@ class GatherND(Operator):
 
         def element(*at: Var) -> Expr:
             found = (
-                _from_the_start(indices[(*at[:outer], i)], data.shape[paired + i])
+                from_the_start(indices[(*at[:outer], i)], data.shape[paired + i])
                 for i in range(depth)
             )
             return data[(*at[:paired], *found, *at[outer:])]

@@ -6,7 +6,7 @@ from tilewright.compiler.loops import te
 from tilewright.compiler.loops.expr import Expr, call
 from tilewright.compiler.loops.index import Var
 from tilewright.compiler.loops.te import Tensor
-from tilewright.compiler.ops.movement import resolve_axis
+from tilewright.compiler.ops.movement import from_the_start, resolve_axis
 
 
 @operator("top_k", OpKind.OPAQUE)
@@ -55,12 +55,9 @@ class GatherElements(Operator):
         pairs = enumerate(zip(indices.shape, data.shape, strict=False))
         if len(indices.shape) != len(data.shape) or any(i > n for a, (i, n) in pairs if a != axis):
             raise TilewrightError(f"indices {list(indices.shape)} do not fit {list(data.shape)}")
-        if "int" not in indices.dtype:
-            raise TilewrightError(f"indices must be integers, not {indices.dtype}")
 
         def element(*at: Var) -> Expr:
-            index = indices[at].astype("int64")
-            index = te.where(index < 0, index + data.shape[axis], index)
+            index = from_the_start(indices[at], data.shape[axis])
             return data[(*at[:axis], index, *at[axis + 1 :])]
 
         return te.compute(indices.shape, element, "gathered")

@@ -8,7 +8,6 @@ from tilewright.compiler.frontends.emitter import Emitter
 from tilewright.compiler.frontends.onnx.files import dtype_of
 from tilewright.compiler.frontends.onnx.handlers import (
     HANDLERS,
-    OnnxEmitter,
     handles,
     integers,
     known,
@@ -16,7 +15,6 @@ from tilewright.compiler.frontends.onnx.handlers import (
 from tilewright.compiler.graph.ir import Value
 from tilewright.compiler.ops.elementwise import Clip
 from tilewright.compiler.ops.reductions import ArgMax, CumulativeSum
-from tilewright.compiler.ops.selection import GatherElements, TopK
 
 _UNARY = {
     "Abs": "abs", "BitwiseNot": "not", "Ceil": "ceil", "Cos": "cos", "Erf": "erf", "Exp": "exp",
@@ -210,7 +208,7 @@ def _cumsum(
 
 @handles("TopK")
 def _top_k(
-    emit: OnnxEmitter,
+    emit: Emitter,
     x: Value,
     count: Value | None = None,
     *,
@@ -219,5 +217,4 @@ def _top_k(
     largest: int = 1,
     sorted: int = 1,
 ) -> Sequence[Value]:
-    positions = emit.apply(TopK(known(count).item() if count else k, axis, not largest), x)
-    return emit.apply(GatherElements(axis), x, positions), positions
+    return emit.top_k(x, known(count).item() if count else k, axis, bool(largest))

@@ -141,9 +141,8 @@ def _einsum(emit: Emitter, *operands: Value, equation: str) -> Value:
     return einsum(emit, equation, operands)
 
 
-@handles("Softmax")
-def softmax(emit: OnnxEmitter, x: Value, log: bool = False, *, axis: int | None = None) -> Value:
-    if emit.opset >= 13:
+def softmax(emit: Emitter, x: Value, opset: int, axis: int | None, log: bool = False) -> Value:
+    if opset >= 13:
         return emit.apply(Softmax(-1 if axis is None else axis, log=log), x)
     # Older opsets take every axis from the chosen one onwards together.
     first = resolve_axis(1 if axis is None else axis, len(x.shape))
@@ -151,9 +150,14 @@ def softmax(emit: OnnxEmitter, x: Value, log: bool = False, *, axis: int | None 
     return emit.reshape(emit.apply(Softmax(log=log), rows), x.shape)
 
 
+@handles("Softmax")
+def _softmax(emit: OnnxEmitter, x: Value, *, axis: int | None = None) -> Value:
+    return softmax(emit, x, emit.opset, axis)
+
+
 @handles("LogSoftmax")
 def _log_softmax(emit: OnnxEmitter, x: Value, *, axis: int | None = None) -> Value:
-    return softmax(emit, x, True, axis=axis)
+    return softmax(emit, x, emit.opset, axis, log=True)
 
 
 @handles("BatchNormalization")

@@ -1,6 +1,5 @@
 """ONNX's constants, shape arithmetic and operators that move elements."""
 
-import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -8,7 +7,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tilewright.accel.errors import TilewrightError
 from tilewright.compiler.frontends import rearrange
 from tilewright.compiler.frontends.emitter import Emitter
 from tilewright.compiler.frontends.onnx.handlers import (
@@ -54,10 +52,7 @@ def _constant_of_shape(emit: Emitter, shape: Value, *, value: NDArray[Any] | Non
 def _range(
     emit: Emitter, start: Value, limit: Value, delta: Value, *, stash_type: int = 1
 ) -> Value:
-    first, stop, step = (known(value).item() for value in (start, limit, delta))
-    count = max(math.ceil((stop - first) / step), 0)
-    limits.check_tensor(emit.scope, (count,), "int64")
-    return emit.constant((first + np.arange(count) * step).astype(start.dtype))
+    return emit.cast(emit.arange(*(known(v).item() for v in (start, limit, delta))), start.dtype)
 
 
 @handles("Shape")
@@ -148,10 +143,7 @@ def _split(
     extent, count = x.shape[resolve_axis(axis, len(x.shape))], emit.output_count
     most = -(-extent // count)
     sizes = integers(given or split) or [most] * (count - 1) + [extent - most * (count - 1)]
-    if sum(sizes) != extent or min(sizes) < 0:
-        raise TilewrightError(f"cannot split an axis of {extent} into {sizes}")
-    bounds = itertools.pairwise(itertools.accumulate(sizes, initial=0))
-    return [emit.slice(x, {axis: slice(*each)}) for each in bounds]
+    return emit.split(x, axis, sizes)
 
 
 @handles("Slice")
@@ -202,8 +194,7 @@ def _pad(
 def _gather(emit: Emitter, x: Value, indices: Value, *, axis: int = 0) -> Value:
     extent = x.shape[resolve_axis(axis, len(x.shape))]
     if indices.data is not None and not indices.shape and -extent <= indices.data < extent:
-        start = int(indices.data) % extent
-        return emit.squeeze(emit.slice(x, {axis: slice(start, start + 1)}), [axis])
+        return emit.select(x, axis, int(indices.data))
     return emit.apply(Gather(axis), x, indices)
 
 
@@ -244,7 +235,7 @@ def _one_hot(
     hits = [
         emit.binary("equal", chosen, emit.constant(each)) for each in (classes, classes - count)
     ]
-    off, on = rearrange.split(emit, values, 0, (1, 1))
+    off, on = emit.split(values, 0, (1, 1))
     return emit.where(emit.binary("or", *hits), on, off)
 
 

@@ -22,7 +22,7 @@ from tilewright.compiler.frontends.onnx.handlers import (
 from tilewright.compiler.graph.ir import Value
 from tilewright.compiler.ops.elementwise import Clip, Dequantize, DequantizeChannels, Quantize
 from tilewright.compiler.ops.movement import resolve_axis
-from tilewright.compiler.ops.nn import Conv2D, Softmax
+from tilewright.compiler.ops.nn import Conv2D
 from tilewright.compiler.ops.quantized import QuantizedMatMul
 
 
@@ -155,8 +155,7 @@ def _unary(layer: Callable[..., Value], emit: Emitter, /, *inputs: Any, **attrib
 
 
 def _softmax(emit: Emitter, x: Value, *, opset: int, axis: int = -1) -> Value:
-    rows = x if opset >= 13 else emit.reshape(x, (*x.shape[:axis], -1))
-    return emit.reshape(emit.apply(Softmax(axis if opset >= 13 else -1), rows), x.shape)
+    return layers.softmax(emit, x, opset, axis)
 
 
 HANDLERS.update(

@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from tilewright.accel.errors import TilewrightError
-from tilewright.compiler.frontends import rearrange
 from tilewright.compiler.frontends.emitter import Emitter
 from tilewright.compiler.frontends.onnx.handlers import handles, integers, refuse
 from tilewright.compiler.graph.ir import Value
@@ -13,16 +12,8 @@ Cell = Callable[[Value, Value, Value | None, list[Value]], list[Value]]
 """From a step's projected input, the recurrent weights and bias and the states, the new states."""
 
 
-def _item(emit: Emitter, stack: Value, index: int) -> Value:
-    return emit.squeeze(emit.slice(stack, {0: slice(index, index + 1)}), [0])
-
-
-def _stack(emit: Emitter, items: Sequence[Value], axis: int = 0) -> Value:
-    return emit.concatenate([emit.unsqueeze(item, [axis]) for item in items], axis)
-
-
 def _gates(emit: Emitter, value: Value, count: int, axis: int = -1) -> list[Value]:
-    return rearrange.split(emit, value, axis, [value.shape[axis] // count] * count)
+    return emit.split(value, axis, [value.shape[axis] // count] * count)
 
 
 def _unroll(
@@ -44,16 +35,19 @@ def _unroll(
     zeros = emit.full((batch, r.shape[2]), emit.like(0, x.dtype))
     histories, finals = [], []
     for way in range(w.shape[0]):
-        biases = _gates(emit, _item(emit, b, way), 2) if b else (None, None)
-        projected, recurrent = emit.linear(x, _item(emit, w, way), biases[0]), _item(emit, r, way)
-        states, hidden = [_item(emit, s, way) if s else zeros for s in initial], {}
+        biases = _gates(emit, emit.select(b, 0, way), 2) if b else (None, None)
+        projected, recurrent = (
+            emit.linear(x, emit.select(w, 0, way), biases[0]),
+            emit.select(r, 0, way),
+        )
+        states, hidden = [emit.select(s, 0, way) if s else zeros for s in initial], {}
         for step in range(steps)[:: -1 if way or direction == "reverse" else 1]:
-            states = cell(_item(emit, projected, step), recurrent, biases[1], states)
+            states = cell(emit.select(projected, 0, step), recurrent, biases[1], states)
             hidden[step] = states[0]
-        histories.append(_stack(emit, [hidden[step] for step in range(steps)]))
+        histories.append(emit.stack([hidden[step] for step in range(steps)]))
         finals.append(states)
-    history = _stack(emit, histories, 1)
-    last = [_stack(emit, states, int(batch_first)) for states in zip(*finals, strict=True)]
+    history = emit.stack(histories, 1)
+    last = [emit.stack(states, int(batch_first)) for states in zip(*finals, strict=True)]
     return [emit.transpose(history, (2, 0, 1, 3)) if batch_first else history, *last]
 
 

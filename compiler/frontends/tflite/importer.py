@@ -5,7 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from tilewright.accel.errors import TilewrightError, did_you_mean
+from tilewright.accel.errors import TilewrightError
+from tilewright.compiler.frontends.input_shapes import batched, check_given
 from tilewright.compiler.frontends.tflite.layer import (
     CONVERTERS,
     Conversion,
@@ -56,27 +57,14 @@ def _input_shapes(
     model: ModelFile, shapes: Mapping[str, Sequence[int]]
 ) -> tuple[list[tuple[int, ...]], int]:
     """The shapes for one sample, and the batch that `shapes` amounts to."""
-    names = [tensor.name for tensor in model.inputs]
-    for name in shapes:
-        if name not in names:
-            listed = ", ".join(f"'{known}'" for known in names)
-            raise TilewrightError(
-                f"there is no input '{name}'; the inputs are {listed}.{did_you_mean(name, names)}"
-            )
+    check_given({tensor.name: tensor.shape or None for tensor in model.inputs}, shapes)
     declared = [tensor.shape for tensor in model.inputs]
     wanted = [tuple(shapes.get(tensor.name, tensor.shape)) for tensor in model.inputs]
-    for name, old, new in zip(names, declared, wanted, strict=True):
-        if old and len(old) != len(new):
-            raise TilewrightError(f"'{name}' has {len(old)} dimensions and was given {list(new)}")
     if wanted and wanted[0] and declared[0] and declared[0][0] > 0:
         repeats = wanted[0][0] // declared[0][0]
-        if repeats > 1 and wanted == [_batched(shape, repeats) for shape in declared]:
+        if repeats > 1 and wanted == [batched(shape, repeats) for shape in declared]:
             return declared, repeats
     return wanted, 1
-
-
-def _batched(shape: tuple[int, ...], batch: int) -> tuple[int, ...]:
-    return (shape[0] * batch, *shape[1:]) if shape else ()
 
 
 def _port_quantization(tensor: FileTensor) -> tuple[float | None, int]:
@@ -89,7 +77,7 @@ def _port_quantization(tensor: FileTensor) -> tuple[float | None, int]:
 def _walk(model: ModelFile, shapes: list[tuple[int, ...]], conversion: Conversion) -> Conversion:
     builder, names = conversion.builder, Names()
     for tensor, shape in zip(model.inputs, shapes, strict=True):
-        name, shape = names.fresh(tensor.name), _batched(shape, conversion.batch)
+        name, shape = names.fresh(tensor.name), batched(shape, conversion.batch)
         value = builder.input(name, shape, tensor.dtype, *_port_quantization(tensor))
         if tensor.dtype == "uint8":
             value = builder.apply(Recenter(), value, name=f"{name}/to_int8")
@@ -118,5 +106,5 @@ def _convert(operator: FileOperator, conversion: Conversion) -> None:
             raise TilewrightError(f"it gives {value.dtype}, and the file asks for {tensor.dtype}")
         conversion.values[tensor] = value
         sample = conversion.sample_shape(tensor)
-        if value.data is None and value.shape != _batched(sample, conversion.batch):
+        if value.data is None and value.shape != batched(sample, conversion.batch):
             raise TilewrightError("it does not keep samples apart, so the model takes no batch")

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from tilewright.accel.errors import TilewrightError
+from tilewright.compiler.frontends.refusals import first_few
 from tilewright.compiler.frontends.tflite.layer import CONVERTERS
 from tilewright.compiler.frontends.tflite.model_file import (
     READABLE_DTYPES,
@@ -11,8 +12,6 @@ from tilewright.compiler.frontends.tflite.model_file import (
     FileTensor,
     ModelFile,
 )
-
-_NAMES_SHOWN = 8
 
 
 def check_supported(model: ModelFile) -> None:
@@ -25,11 +24,7 @@ def check_supported(model: ModelFile) -> None:
             places[problem][operator.name] = None
     if not places:
         return
-    lines = []
-    for problem, names in places.items():
-        shown = ", ".join(f"'{name}'" for name in list(names)[:_NAMES_SHOWN])
-        more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
-        lines.append(f"  {problem}, at {shown}{more}")
+    lines = [f"  {problem}, at {first_few(list(names))}" for problem, names in places.items()]
     raise TilewrightError(
         "the model uses what Tilewright does not support:\n"
         + "\n".join(lines)

@@ -15,7 +15,6 @@ from tilewright.compiler.frontends.torch.handlers import (
 from tilewright.compiler.graph.ir import Value
 from tilewright.compiler.ops.elementwise import Clip
 from tilewright.compiler.ops.reductions import ArgMax, CumulativeSum
-from tilewright.compiler.ops.selection import GatherElements, TopK
 
 Axes = int | Sequence[int] | None
 
@@ -216,5 +215,4 @@ def _cumsum(emit: Emitter, x: Value, dim: int, dtype: str = "") -> Value:
 def _topk(
     emit: Emitter, x: Value, k: int, dim: int = -1, largest: bool = True, sorted: bool = True
 ) -> list[Value]:
-    positions = emit.apply(TopK(k, dim, not largest), x)
-    return [emit.apply(GatherElements(dim), x, positions), positions]
+    return emit.top_k(x, k, dim, largest)

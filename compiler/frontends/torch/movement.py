@@ -1,6 +1,5 @@
 """ATen's constants and operators that move elements."""
 
-import math
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -11,7 +10,6 @@ from tilewright.accel.errors import TilewrightError
 from tilewright.compiler.frontends import rearrange
 from tilewright.compiler.frontends.emitter import Emitter
 from tilewright.compiler.frontends.torch.handlers import HANDLERS, VIEWS, as_list, handles, promoted
-from tilewright.compiler.graph import limits
 from tilewright.compiler.graph.ir import Value
 from tilewright.compiler.ops.movement import Gather, GatherND, Pad, PadMode, Tile, resolve_axis
 from tilewright.compiler.ops.selection import GatherElements
@@ -56,10 +54,7 @@ HANDLERS["sym_size"] = lambda emit, x, dim: x.shape[dim]
 def _arange(
     emit: Emitter, first: float, end: float | None = None, step: float = 1, dtype: str | None = None
 ) -> Value:
-    start, end = (0, first) if end is None else (first, end)
-    count = max(math.ceil((end - start) / step), 0)
-    limits.check_tensor(emit.scope, (count,), "int64")
-    return emit.constant(start + np.arange(count) * step)
+    return emit.arange(0, first, step) if end is None else emit.arange(first, end, step)
 
 
 _RESHAPES = {
@@ -127,12 +122,12 @@ def _narrow(emit: Emitter, x: Value, dim: int, start: int, length: int) -> Value
 
 @handles("select", view=True)
 def _select(emit: Emitter, x: Value, dim: int, index: int) -> Value:
-    return emit.squeeze(_narrow(emit, x, dim, index, 1), [dim])
+    return emit.select(x, dim, index)
 
 
 @handles("unbind", view=True)
 def _unbind(emit: Emitter, x: Value, dim: int = 0) -> list[Value]:
-    return [_select(emit, x, dim, index) for index in range(x.shape[dim])]
+    return [emit.select(x, dim, index) for index in range(x.shape[dim])]
 
 
 @handles("split", view=True)
@@ -146,7 +141,7 @@ def _split(emit: Emitter, x: Value, split_size: int, dim: int = 0) -> list[Value
 def _split_with_sizes(
     emit: Emitter, x: Value, split_sizes: Sequence[int], dim: int = 0
 ) -> list[Value]:
-    return rearrange.split(emit, x, dim, split_sizes)
+    return emit.split(x, dim, split_sizes)
 
 
 @handles("chunk", view=True)
@@ -161,7 +156,7 @@ def _cat(emit: Emitter, tensors: Sequence[Value], dim: int = 0) -> Value:
 
 @handles("stack")
 def _stack(emit: Emitter, tensors: Sequence[Value], dim: int = 0) -> Value:
-    return _cat(emit, [emit.unsqueeze(tensor, [dim]) for tensor in tensors], dim)
+    return emit.stack(promoted(emit, *tensors), dim)
 
 
 @handles("flip")
