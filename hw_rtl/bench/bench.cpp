@@ -1,10 +1,12 @@
 // The clock loop and the AXI4-Lite driver, behind the C interface that library.py loads.
 // It is compiled after one of the design_*.h headers, which defines `Design`.
 #include <chrono>
+#include <memory>
 #include <string>
 
 #include "dram.h"
 #include "recorder.h"
+#include "wave_file.h"
 
 namespace {
 
@@ -14,6 +16,7 @@ constexpr int RESET_CYCLES = 2, REGISTER_PATIENCE_CYCLES = 100;
 constexpr std::chrono::milliseconds SLICE{100};
 
 struct Bench {
+  std::shared_ptr<WaveFile> waves;
   Design design;
   Dram dram;
   Recorder recorder;
@@ -22,7 +25,8 @@ struct Bench {
 
   Bench(uint32_t latency, int64_t back_pressure_seed, uint32_t junk_seed, const char* waves_path,
         uint64_t half_period_ps)
-      : design(junk_seed, waves_path),
+      : waves(std::make_shared<WaveFile>(waves_path)),
+        design(junk_seed, *waves),
         dram(latency, back_pressure_seed),
         half_period_ps(half_period_ps) {
     Design& d = design;
@@ -109,7 +113,12 @@ EXPORT void* bench_open(uint32_t latency, int64_t back_pressure_seed, uint32_t j
   return new Bench(latency, back_pressure_seed, junk_seed, waves_path, half_period_ps);
 }
 
-EXPORT void bench_close(Bench* bench) { delete bench; }
+// Gives the `errno` of a waveform that could not be written, or zero.
+EXPORT int bench_close(Bench* bench) {
+  const auto waves = bench->waves;
+  delete bench;  // The design writes the last of its waveform as it goes.
+  return waves->close();
+}
 
 // Prepares for a program: maps its DRAM and starts a new record.
 EXPORT void bench_attach(Bench* bench, uint8_t* image, uint64_t bytes, uint32_t base) {

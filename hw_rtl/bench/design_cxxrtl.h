@@ -6,19 +6,18 @@
 
 #include "design.h"
 #include "ports.h"
+#include "wave_file.h"
 #if WAVES
 #include <cxxrtl/cxxrtl_vcd.h>
-
-#include <fstream>
 #endif
 
 class Design {
   cxxrtl_design::p_tilewright top_;
   bool settles_in_one_pass_;
+  WaveFile& file_;
 #if WAVES
   cxxrtl::debug_items items_;
   cxxrtl::vcd_writer waves_;
-  std::ofstream file_;
 #endif
 
   template <size_t Bits>
@@ -30,7 +29,7 @@ class Design {
 #define BIND(name) uint32_t& name = storage(top_.MEMBER_##name);
   PORTS(BIND)
 
-  Design(uint32_t junk_seed, const char* waves_path) {
+  Design(uint32_t junk_seed, WaveFile& file) : file_(file) {
     std::mt19937 random(junk_seed);
 #define FILL(name) fill_with_junk(cxxrtl::debug_item(top_.name), random);
     MEMORIES(FILL)
@@ -38,7 +37,6 @@ class Design {
     commit();
 #if WAVES
     top_.debug_info(&items_, nullptr, "tilewright ");
-    file_.open(waves_path);
     waves_.timescale(1, "ps");
     waves_.add_without_memories(items_);
 #endif
@@ -79,7 +77,7 @@ class Design {
   void sample(uint64_t time_ps) {
 #if WAVES
     waves_.sample(time_ps);
-    file_ << waves_.buffer;
+    file_.write(waves_.buffer.data(), waves_.buffer.size());
     waves_.buffer.clear();
 #endif
   }

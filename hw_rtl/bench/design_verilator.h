@@ -7,15 +7,27 @@
 #include "Vdesign.h"
 #include "ports.h"
 #include "verilated.h"
+#include "wave_file.h"
 #if WAVES
 #include "verilated_vcd_c.h"
+
+// Verilator's own file would abort the process on a full disk.
+struct WaveSink : VerilatedVcdFile {
+  WaveFile& file;
+  explicit WaveSink(WaveFile& file) : file(file) {}
+  bool open(const std::string&) override { return true; }
+  void close() override {}
+  ssize_t write(const char* text, ssize_t size) override { return file.write(text, size), size; }
+};
 #endif
 
 class Design {
   std::unique_ptr<VerilatedContext> context_;
   Vdesign top_{context_.get()};
+  WaveFile& file_;
 #if WAVES
-  VerilatedVcdC waves_;
+  WaveSink sink_{file_};
+  VerilatedVcdC waves_{&sink_};
 #endif
 
   static VerilatedContext* make_context(uint32_t junk_seed) {
@@ -31,10 +43,10 @@ class Design {
 #define BIND(name) decltype(top_.name) name = top_.name;
   PORTS(BIND)
 
-  Design(uint32_t junk_seed, const char* waves_path) : context_(make_context(junk_seed)) {
+  Design(uint32_t junk_seed, WaveFile& file) : context_(make_context(junk_seed)), file_(file) {
 #if WAVES
     top_.trace(&waves_, 99);
-    waves_.open(waves_path);
+    waves_.open("waves.vcd");
 #endif
   }
 

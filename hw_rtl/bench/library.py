@@ -19,7 +19,7 @@ from tilewright.hw_rtl.registers import REGISTERS
 
 _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "bench_open": (c_void_p, c_uint32, c_int64, c_uint32, c_char_p, c_uint64),
-    "bench_close": (None, c_void_p),
+    "bench_close": (c_int, c_void_p),
     "bench_attach": (None, c_void_p, c_void_p, c_uint64, c_uint32),
     "bench_write": (c_int, c_void_p, c_uint32, c_uint32),
     "bench_read": (c_int, c_void_p, c_uint32, POINTER(c_uint32)),
@@ -75,7 +75,8 @@ class Instance:
         self._release = weakref.finalize(self, self._library.bench_close, self._handle)
 
     def close(self) -> None:
-        self._release()
+        if error := self._release():
+            raise TilewrightError(f"cannot write the waveform: {os.strerror(error)}")
 
     def attach(self, dram: NDArray[np.uint8], base: int) -> None:
         self._dram = dram  # The bench keeps a pointer into it.

@@ -1,5 +1,6 @@
 import dataclasses
 import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -185,3 +186,14 @@ def test_one_waveform_holds_every_program(engine, tmp_path):
         if line == f"1{code}" or (edges and line == f"0{code}"):
             edges.append(time_ps)
     assert np.diff(edges)[::2].tolist() == [(r.trace.total_cycles + 1) * 20_000 for r in runs]
+
+
+@pytest.mark.full
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")
+@pytest.mark.parametrize("engine", ENGINES)
+def test_a_waveform_that_fills_the_disk_is_an_error(engine):
+    if engine == "verilator":
+        require_tool("verilator")
+    with pytest.raises(TilewrightError, match="cannot write the waveform: No space left"):
+        with Bench(TINY, engine=engine, waves="/dev/full") as bench:
+            bench.run(*assemble(COPY))
