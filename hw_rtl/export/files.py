@@ -22,8 +22,9 @@ from tilewright.hw_rtl.netlist import TOP_MODULE, verilog_file
 FORMAT_VERSION = 1
 _DESIGN_TEMPLATES = ("README.md", "registers.md", "tilewright.h", "tilewright.c")
 _IMAGE_TEMPLATES = ("image.h", "testbench.v", "dram_model.v", "Makefile")
-_GENERATED = (f"{TOP_MODULE}.v", "config.toml")
-_IMAGE_DATA = ("dram.bin", "patches.bin", "expected.bin")
+# The first of each set marks the others as an export's.
+_DESIGN_FILES = (f"{TOP_MODULE}.v", "config.toml", *_DESIGN_TEMPLATES)
+_IMAGE_FILES = ("expected.bin", "patches.bin", "dram.bin", *_IMAGE_TEMPLATES)
 
 
 def export(
@@ -38,10 +39,17 @@ def export(
         with tempfile.TemporaryDirectory(dir=folder) as staging:
             contents = _contents(config, image)
             for name, content in contents.items():
-                Path(staging, name).write_bytes(content)
+                with Path(staging, name).open("wb") as file:
+                    file.write(content)
+                    file.flush()
+                    os.fsync(file.fileno())
                 with contextlib.suppress(OSError):  # It may be new, or on a disk with no modes.
                     shutil.copymode(folder / name, Path(staging, name))
-            return [Path(staging, name).replace(folder / name) for name in contents]
+            if image is None and _is_exported(folder, _IMAGE_FILES):
+                for name in reversed(_IMAGE_FILES):  # They were made for the earlier design.
+                    (folder / name).unlink(missing_ok=True)
+            names = [name for name in _DESIGN_FILES + _IMAGE_FILES if name in contents]
+            return [Path(staging, name).replace(folder / name) for name in names]
     except OSError as error:
         reason = "it is a file" if isinstance(error, FileExistsError) else error.strerror
         raise TilewrightError(f"cannot export to the folder {folder}: {reason}") from None
@@ -49,13 +57,17 @@ def export(
 
 def check_folder(folder: Path, with_image: bool) -> None:
     """Any project has a README and a Makefile, so only those of an export may be replaced."""
-    names = _GENERATED + _DESIGN_TEMPLATES + (_IMAGE_TEMPLATES + _IMAGE_DATA) * with_image
-    taken = [name for name in names if (folder / name).exists()]
-    if taken and f"{TOP_MODULE}.v" not in taken:
-        raise TilewrightError(
-            f"{folder / taken[0]} is not from an earlier export and would be overwritten. "
-            "Choose another folder."
-        )
+    for names in (_DESIGN_FILES, _IMAGE_FILES)[: 1 + with_image]:
+        taken = [name for name in names if (folder / name).exists()]
+        if taken and not _is_exported(folder, names):
+            raise TilewrightError(
+                f"{folder / taken[0]} is not from an earlier export and would be overwritten. "
+                "Choose another folder."
+            )
+
+
+def _is_exported(folder: Path, names: tuple[str, ...]) -> bool:
+    return (folder / _DESIGN_FILES[0]).exists() and (folder / names[0]).exists()
 
 
 def _contents(config: Config, image: Image | None) -> dict[str, bytes]:

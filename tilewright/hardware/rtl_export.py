@@ -54,25 +54,30 @@ def build_image(module: Module, inputs: Inputs | None = None) -> Image:
 
 def _exchanges(program: Program) -> Iterator[tuple[list[_Tensor], list[_Tensor]]]:
     """For each segment, what the host wrote since the last one, and what it reads from this one."""
-    given = _ports(program.inputs)
-    for position, step in enumerate(program.steps):
+    outputs, taken = _ports(program.outputs), {}
+    read_later: dict[tuple[int, int], _Tensor] = {}
+    for step in reversed(program.steps):
         if isinstance(step, HostCall):
-            given += _arguments(step)[1]
+            read_later |= {(t.start, t.stop): t for t in _arguments(step)[0]}
             continue
-        wanted = _ports(program.outputs)
-        for later in program.steps[position:]:
-            wanted += _arguments(later)[0] if isinstance(later, HostCall) else []
         stored = [
             access
             for instruction in step.instructions
             for access in accesses(instruction, program.config)
             if access.memory is Memory.DRAM and access.writes
         ]
-        yield (
-            given,
-            [t for t in wanted if any(s.start < t.stop and t.start < s.stop for s in stored)],
-        )
-        given = []
+        taken[step] = [
+            tensor
+            for tensor in (*outputs, *read_later.values())
+            if any(s.start < tensor.stop and tensor.start < s.stop for s in stored)
+        ]
+    given = _ports(program.inputs)
+    for step in program.steps:
+        if isinstance(step, HostCall):
+            given += _arguments(step)[1]
+        else:
+            yield given, taken[step]
+            given = []
 
 
 def _ports(bindings: Iterable[Binding]) -> list[_Tensor]:

@@ -144,6 +144,21 @@ def test_only_an_earlier_export_is_overwritten(tmp_path):
     assert export(TINY, tmp_path / "out") == export(TINY, tmp_path / "out")
 
 
+def test_a_makefile_added_beside_the_design_is_the_users(tmp_path):
+    export(TINY, tmp_path)
+    (tmp_path / "Makefile").write_text("mine")
+    with pytest.raises(TilewrightError, match="Makefile is not from an earlier export"):
+        export(TINY, tmp_path, IMAGE)
+    export(TINY, tmp_path)
+    assert (tmp_path / "Makefile").read_text() == "mine"
+
+
+def test_an_earlier_image_does_not_outlive_its_design(tmp_path):
+    export(TINY, tmp_path, IMAGE)
+    written = export(TINY, tmp_path)
+    assert set(tmp_path.iterdir()) == set(written)
+
+
 def test_a_folder_that_is_a_file_is_refused(tmp_path):
     (tmp_path / "out").touch()
     with pytest.raises(TilewrightError, match=r"cannot export to the folder .*out: it is a file"):
