@@ -78,6 +78,17 @@ def test_a_kill_during_a_write_leaves_the_earlier_file(earlier):
     assert earlier.read_text() == "earlier"
 
 
+def test_a_request_to_terminate_leaves_no_draft(earlier):
+    script = (
+        "import os, signal, tilewright.cli\n"
+        "os.fsync = lambda _: signal.raise_signal(signal.SIGTERM)\n"
+        "tilewright.cli.start()"
+    )
+    command = [sys.executable, "-c", script, *WRITES[0], earlier]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert (done.returncode, done.stderr.strip()) == (130, "") and is_alone_and_whole(earlier)
+
+
 @pytest.mark.parametrize(
     ("stop", "kept"), [(KeyboardInterrupt, "earlier"), (bench.RtlError, "$timescale")]
 )

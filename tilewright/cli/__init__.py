@@ -3,6 +3,7 @@
 import gc
 import io
 import os
+import signal
 import sys
 
 import typer
@@ -39,6 +40,8 @@ def start() -> None:
     gc.set_threshold(200_000)
     # Otherwise pydantic reads every installed package's metadata, to look for its plugins.
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
+    # Stopping as for Ctrl-C removes drafts and build folders, and ends a sweep's workers.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         main()
     finally:
