@@ -21,6 +21,7 @@ from tilewright.compiler.program import Program
 from tilewright.compiler.target import Progress, Target
 from tilewright.files import PathLike, atomic_writer
 from tilewright.report import Report, WhatIf, build_report
+from tilewright.runtime import hosts
 from tilewright.runtime.devices import Rtl, simulate
 from tilewright.runtime.executor import Executor
 from tilewright.runtime.samples import RANDOM_NOTE, join_outputs, random_sample, split_samples
@@ -173,14 +174,10 @@ class Module:
 
     @cached_property
     def executor(self) -> Executor:
+        if self.source.device == "opencl":
+            return Executor(self.program, hosts.opencl)
         intrinsics = (*self._target.host_intrinsics, *cpu_intrinsics())
-        return Executor(
-            self.program,
-            intrinsics,
-            self._threads,
-            self.source.device == "opencl",
-            tuned=self.source.tuned,
-        )
+        return Executor(self.program, hosts.cpu(intrinsics, self._threads, self.source.tuned))
 
     @cached_property
     def traces(self) -> list[Trace]:

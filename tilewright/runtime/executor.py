@@ -9,14 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilewright.compiler.graph.ir import Value
-from tilewright.compiler.host import jit, schedule_for_host
 from tilewright.compiler.host.execution import aligned_copy
 from tilewright.compiler.loops.expr import Buffer
 from tilewright.compiler.program import Argument, HostCall, Program
 from tilewright.compiler.target import Progress
-from tilewright.compiler.tensorize.intrinsic import Intrinsic
-from tilewright.compiler.tuning.records import Records, recorded_kernel
 from tilewright.runtime.devices import Device
+from tilewright.runtime.hosts import Host
 
 Arrays = Mapping[str, NDArray[Any]]
 
@@ -24,14 +22,7 @@ Arrays = Mapping[str, NDArray[Any]]
 class Executor:
     """Owns the DRAM that the host and the accelerator share."""
 
-    def __init__(
-        self,
-        program: Program,
-        intrinsics: Sequence[Intrinsic],
-        threads: int,
-        opencl: bool = False,
-        tuned: Records | None = None,
-    ) -> None:
+    def __init__(self, program: Program, host: Host) -> None:
         self._program, self._lock = program, threading.Lock()
         self._dram = aligned_copy(program.image())
         calls = [step for step in program.steps if isinstance(step, HostCall)]
@@ -41,20 +32,8 @@ class Executor:
             if (external := call.layer.kernel.external)
         }
         calls = [call for call in calls if call not in self._host]
-        if opencl:
-            from tilewright.compiler.opencl import OpenClFunction, schedule_for_opencl
-
-            for call in calls:
-                on_gpu = OpenClFunction(schedule_for_opencl(call.layer.kernel))
-                self._host[call] = partial(on_gpu, *self._arrays(call))
-            return
-        kernels = [
-            recorded_kernel(call.layer.kernel, tuned, intrinsics, threads)
-            or schedule_for_host(call.layer.kernel, intrinsics, threads)
-            for call in calls
-        ]
-        for call, function in zip(calls, jit(kernels, threads=threads), strict=True):
-            self._host[call] = function.bind(*self._arrays(call))
+        for call, bind in zip(calls, host([call.layer.kernel for call in calls]), strict=True):
+            self._host[call] = bind(*self._arrays(call))
 
     def run_all(
         self, samples: Sequence[Arrays], device: Device, progress: Progress | None = None

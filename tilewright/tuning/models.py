@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from tilewright.accel.config import Config
 from tilewright.accel.errors import TilewrightError
 from tilewright.accel.trace import Trace
+from tilewright.compiler.checks import check_arguments, check_count, checked
 from tilewright.compiler.graph.ir import Graph
 from tilewright.compiler.host import operation_count
 from tilewright.compiler.loops.stmt import Kernel
@@ -28,13 +29,14 @@ from tilewright.compiler.tuning.spaces import layer_space
 from tilewright.files import PathLike, check_writable
 from tilewright.modules import module_file
 from tilewright.modules.compilation import compile
+from tilewright.runtime import hosts
 from tilewright.runtime.devices import simulate
 from tilewright.runtime.executor import Executor
 from tilewright.runtime.samples import random_sample
 from tilewright.sim.timing import time_program
 from tilewright.tensorize_intrins.cpu import cpu_intrinsics
 from tilewright.tuning.judges import Stopwatch, are_equal
-from tilewright.tuning.pipeline import DEFAULT_TRIALS, check_count
+from tilewright.tuning.pipeline import DEFAULT_TRIALS
 
 # A smaller kernel takes less time than calling it does.
 _OPERATIONS_WORTH_TUNING = 10_000
@@ -61,6 +63,7 @@ class _HostTask:
     layers: int = 0
 
 
+@checked
 def tune(
     model: PathLike | Graph,
     config: Config | PathLike | None = None,
@@ -78,6 +81,7 @@ def tune(
     check_count("trials", trials, least=0)
     if max_trials_per_task is not None:
         check_count("max_trials_per_task", max_trials_per_task, least=1)
+    check_arguments(compile, model, **options)
     if options.get("device") not in (None, "sim", "rtl", "host"):
         raise TilewrightError(f"tuning is for sim, rtl or host, not '{options['device']}'")
     check_writable(db)
@@ -111,7 +115,7 @@ def tune_graph(
 
     @lru_cache(maxsize=2)
     def outputs(program: Program) -> list[NDArray[Any]]:
-        executor = Executor(program, _host_intrinsics(target), target.threads)
+        executor = Executor(program, hosts.cpu(_host_intrinsics(target), target.threads))
         return list(executor.run(random_sample(graph), simulate(target.config)).values())
 
     with Database(db) as database:

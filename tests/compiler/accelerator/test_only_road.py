@@ -12,6 +12,7 @@ from tilewright.accel.isa import Depthwise, Gemm, Load
 from tilewright.compiler.loops.expr import Call, call, rewrite
 from tilewright.compiler.lower import lower
 from tilewright.compiler.target import Target
+from tilewright.runtime import hosts
 from tilewright.runtime.devices import simulate
 from tilewright.runtime.executor import Executor
 from tilewright.tensorize_intrins.accelerator import accelerator_intrinsics
@@ -29,7 +30,7 @@ def compile_and_check(intrinsics):
     filtered = net.conv(net.conv(net.input, 40, (3, 3)), 40, (3, 3), groups=40)
     graph, sample = net.build(net.dense(net.reshape(filtered, (1, 3240)), 20)), net.sample()
     program = lower(graph, Target(CONFIG, tuple(intrinsics)))
-    (output,) = Executor(program, (), 1).run({"x": sample}, simulate(CONFIG)).values()
+    (output,) = Executor(program, hosts.cpu((), 1)).run({"x": sample}, simulate(CONFIG)).values()
     np.testing.assert_array_equal(output, evaluate_graph(graph, sample)[0])
     instructions = [op for segment in program.segments for op in segment.instructions]
     return [layer.device for layer in program.layers], instructions

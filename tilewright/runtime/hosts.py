@@ -1,0 +1,33 @@
+"""The two things that can run a program's host layers."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from tilewright.compiler.host import jit, schedule_for_host
+from tilewright.compiler.loops.stmt import Kernel
+from tilewright.compiler.tensorize.intrinsic import Intrinsic
+from tilewright.compiler.tuning.records import Records, recorded_kernel
+
+Bind = Callable[..., Callable[[], None]]
+"""Takes the arrays of a kernel's inputs and outputs, and gives a call of it on them."""
+
+Host = Callable[[Sequence[Kernel]], list[Bind]]
+"""Schedules and compiles kernels."""
+
+
+def cpu(intrinsics: Sequence[Intrinsic], threads: int, tuned: Records | None = None) -> Host:
+    def build(kernels: Sequence[Kernel]) -> list[Bind]:
+        scheduled = [
+            recorded_kernel(kernel, tuned, intrinsics, threads)
+            or schedule_for_host(kernel, intrinsics, threads)
+            for kernel in kernels
+        ]
+        return [function.bind for function in jit(scheduled, threads=threads)]
+
+    return build
+
+
+def opencl(kernels: Sequence[Kernel]) -> list[Bind]:
+    from tilewright.compiler.opencl import OpenClFunction, schedule_for_opencl
+
+    return [partial(partial, OpenClFunction(schedule_for_opencl(kernel))) for kernel in kernels]
