@@ -58,6 +58,8 @@ class GraphBuilder:
 
     def apply(self, op: Operator, *inputs: Value, name: str | None = None) -> Value:
         """The operator's output. If every input is a constant, so is the output."""
+        if not isinstance(op, Operator):
+            raise TilewrightError(f'apply takes an operator, such as op("relu"), not {op!r}')
         name = self._names.fresh(name or op.name)
         for value in inputs:
             self._check_known(value, f"{name} ({op.name})")

@@ -39,6 +39,8 @@ def _absorb(layer: Node, function: str, constant: Value) -> Node | None:
     if constant.data is None or bias is None or any(n > 1 for n in constant.shape[:-1]):
         return None
     operand = np.broadcast_to(constant.data.reshape(-1), channels)
+    if not np.isfinite(operand).all():  # an attention mask, which no int32 bias can hold
+        return None
     if function in ("add", "subtract"):
         bias = bias + operand if function == "add" else bias - operand
     elif function in ("multiply", "divide") and weights.data is not None:

@@ -6,6 +6,7 @@ from tilewright.compiler.frontends.onnx import (  # noqa: F401
     movement,
     quantized,
     recurrent,
+    resizing,
 )
 from tilewright.compiler.frontends.onnx.functions import EXPANDED
 from tilewright.compiler.frontends.onnx.handlers import HANDLERS

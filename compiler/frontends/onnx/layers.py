@@ -1,4 +1,4 @@
-"""ONNX's convolutions, pools, matmuls, normalisations and resizing."""
+"""ONNX's convolutions, pools, matmuls and normalisations."""
 
 import math
 from collections.abc import Sequence
@@ -17,14 +17,12 @@ from tilewright.compiler.frontends.onnx.handlers import (
     OnnxEmitter,
     handles,
     integers,
-    known,
     refuse,
 )
 from tilewright.compiler.graph import limits
 from tilewright.compiler.graph.ir import Value
 from tilewright.compiler.ops.movement import resolve_axis
 from tilewright.compiler.ops.nn import AveragePool, Conv2D, LayerNorm, Softmax
-from tilewright.compiler.ops.resize import Resize
 from tilewright.compiler.ops.shapes import Window
 
 
@@ -174,6 +172,8 @@ def _batch_normalization(
     spatial: int = 1,
     training_mode: int = 0,
 ) -> Value:
+    if training_mode and x.data is not None and x.shape[0] == 1:  # it standardises weights
+        return channels_first.group_norm(emit, x, x.shape[1], gain, bias, epsilon)
     refuse(training_mode=training_mode)
     return channels_first.batch_norm(emit, x, gain, bias, mean, variance, epsilon)
 
@@ -241,67 +241,6 @@ def _lrn(
     means = emit.apply(AveragePool((size, 1), Window(padding=padding), padding), squares)
     base = emit.binary("add", emit.scaled(emit.reshape(means, x.shape), alpha), bias)
     return emit.binary("divide", x, emit.power(base, beta))
-
-
-@handles("Upsample")
-def _upsample(
-    emit: Emitter,
-    x: Value,
-    given: Value | None = None,
-    *,
-    mode: str = "nearest",
-    scales: Sequence[float] = (),
-) -> Value:
-    factors = known(given).tolist() if given else scales
-    for axis, scale in zip(range(len(x.shape)), factors, strict=True):
-        if scale != 1:
-            method = mode.removeprefix("bi")
-            x = emit.apply(Resize(axis, int(x.shape[axis] * scale), method, scale=scale), x)
-    return x
-
-
-@handles("Resize")
-def _resize(
-    emit: OnnxEmitter,
-    x: Value,
-    roi: Value | None = None,
-    scales: Value | None = None,
-    sizes: Value | None = None,
-    *,
-    antialias: int = 0,
-    axes: Sequence[int] = (),
-    coordinate_transformation_mode: str = "half_pixel",
-    cubic_coeff_a: float = -0.75,
-    exclude_outside: int = 0,
-    extrapolation_value: float = 0,
-    keep_aspect_ratio_policy: str = "stretch",
-    mode: str = "nearest",
-    nearest_mode: str = "round_prefer_floor",
-) -> Value:
-    if emit.opset < 11:
-        return _upsample(emit, x, roi, mode=mode)
-    along = axes or range(len(x.shape))
-    extents = np.array([x.shape[axis] for axis in along])
-    if wanted := integers(sizes):
-        factors = wanted / extents
-        if keep_aspect_ratio_policy != "stretch":
-            factors[:] = (
-                factors.min() if keep_aspect_ratio_policy == "not_larger" else factors.max()
-            )
-            wanted = np.floor(factors * extents + 0.5).astype(int).tolist()
-    elif scales:
-        factors = known(scales)
-        wanted = np.floor(factors * extents.astype(np.float32)).astype(int).tolist()
-    else:
-        raise TilewrightError("it has neither scales nor sizes")
-    for axis, size, scale in zip(along, wanted, factors.tolist(), strict=True):
-        if scale != 1:
-            op = Resize(
-                axis, size, mode, coordinate_transformation_mode, nearest_mode, scale,
-                cubic_coeff_a, bool(exclude_outside), bool(antialias),
-            )  # fmt: skip
-            x = emit.apply(op, x)
-    return x
 
 
 @handles("STFT")

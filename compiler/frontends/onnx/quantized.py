@@ -179,6 +179,12 @@ def _concat(emit: Emitter, scale: Value, zero: Value, *inputs: Any, axis: int) -
     return _annotated(emit, lambda *reals: emit.concatenate(reals, axis), parts, scale, zero)
 
 
+@handles("com.microsoft.QLinearWhere")
+def _where(emit: Emitter, condition: Value, *inputs: Any) -> Value:
+    sides = [(*inputs[:3], 0), (*inputs[3:6], 0)]
+    return _annotated(emit, partial(emit.where, condition), sides, *inputs[6:8])
+
+
 def _centred(emit: Emitter, x: Value, zero: Value | None, axis: int) -> Value:
     wide = emit.cast(x, "int32")
     return (

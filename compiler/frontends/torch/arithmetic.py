@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 from tilewright.compiler.frontends.emitter import Emitter
 from tilewright.compiler.frontends.torch.handlers import (
@@ -69,6 +70,29 @@ HANDLERS.update(
     hardtanh=lambda emit, x, min_val=-1, max_val=1: emit.apply(Clip(min_val, max_val), x),
     leaky_relu=lambda emit, x, negative_slope=0.01: emit.unary("leaky_relu", x, negative_slope),
 )
+
+
+def _log(base: int, emit: Emitter, x: Value) -> Value:
+    return emit.binary("divide", _unary("log", True, emit, x), math.log(base))
+
+
+HANDLERS.update(log2=partial(_log, 2), log10=partial(_log, 10))
+
+
+@handles("log1p")
+def _log1p(emit: Emitter, x: Value) -> Value:
+    """In float64, where adding 1 loses less of a small argument; so is `expm1`."""
+    return emit.unary("log", emit.binary("add", emit.cast(x, "float64"), 1))
+
+
+@handles("expm1")
+def _expm1(emit: Emitter, x: Value) -> Value:
+    return emit.binary("subtract", emit.unary("exp", emit.cast(x, "float64")), 1)
+
+
+@handles("isinf")
+def _is_inf(emit: Emitter, x: Value) -> Value:
+    return emit.binary("equal", _unary("abs", True, emit, x), math.inf)
 
 
 @handles("div")
@@ -188,6 +212,16 @@ def _var(
     total = emit.reduce("sum", emit.unary("square", centred), axes, keepdim)
     count = math.prod(x.shape[axis] for axis in axes)
     return emit.binary("divide", total, count - (unbiased if correction is None else correction))
+
+
+@handles("var_mean")
+def _var_mean(
+    emit: Emitter, x: Value, dim: Axes = None, keepdim: bool = False, **bias: Any
+) -> list[Value]:
+    return [_var(emit, x, dim, keepdim=keepdim, **bias), _reduce("mean", emit, x, dim, keepdim)]
+
+
+HANDLERS["std"] = lambda emit, x, **given: emit.unary("sqrt", _var(emit, x, **given))
 
 
 @handles("linalg_vector_norm")

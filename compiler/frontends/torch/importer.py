@@ -142,7 +142,11 @@ class _Importer:
         """An in-place operator's result takes over from its argument, but not from other views."""
         name = target.split(".")[1]
         in_place = name.endswith("_") and not name.endswith("__")
-        if first and (in_place or key in VIEWS):
+        tensors = self._module["graph"]["tensor_values"]
+        converts = key in ("to", "type_as") and (
+            tensors[first[0]]["dtype"] != tensors[outputs[0]]["dtype"]
+        )
+        if first and (in_place or (key in VIEWS and not converts)):
             sharing = self._sharing.setdefault(first[0], first[:1])
             if in_place and key not in VIEWS:
                 self._overwritten.update(sharing)

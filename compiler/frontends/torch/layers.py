@@ -149,18 +149,23 @@ def _softmax(
 handles("_log_softmax", "log_softmax")(partial(_softmax, log=True))
 
 
-@handles("_native_batch_norm_legit_no_training", "batch_norm")
+@handles("_native_batch_norm_legit.no_stats", "_native_batch_norm_legit_no_training", "batch_norm")
 def _batch_norm(
     emit: Emitter,
     x: Value,
     weight: Value | None,
     bias: Value | None,
-    running_mean: Value,
-    running_var: Value,
     eps: float,
+    running_mean: Value | None = None,
+    running_var: Value | None = None,
     training: bool = False,
     **for_training: Any,
 ) -> Value:
+    if running_mean is None or running_var is None:
+        # Standardised weights and decomposed instance norms are spelt as a batch of one.
+        if x.shape[0] > 1:
+            raise TilewrightError("it has no running statistics, so it mixes the batch's samples")
+        return channels_first.group_norm(emit, x, x.shape[1], weight, bias, eps)
     if training:
         raise TilewrightError("it is in training mode; call eval() on the module before export")
     return channels_first.batch_norm(emit, x, weight, bias, running_mean, running_var, eps)
@@ -246,7 +251,7 @@ def _attention(
 
 
 def _upsample(
-    method: str,
+    style: Resize,
     emit: Emitter,
     x: Value,
     output_size: Sequence[int] | None,
@@ -254,22 +259,31 @@ def _upsample(
     scale_factors: Sequence[float] | None = None,
     **each_scale: float | None,
 ) -> Value:
-    coordinates = "align_corners" if align_corners else "half_pixel"
+    if align_corners:
+        if style.antialias:
+            raise TilewrightError("antialias with align_corners is not supported")
+        style = replace(style, coordinates="align_corners")
     scales: list[float | None] = [*(scale_factors or each_scale.values()), None, None]
     for axis in range(2, len(x.shape)):
         scale = scales[axis - 2]
         size = output_size[axis - 2] if output_size else int(x.shape[axis] * (scale or 1))
         if size != x.shape[axis]:
-            placing = "asymmetric" if method == "nearest" else coordinates
-            op = Resize(axis, size, method, placing, scale=None if align_corners else scale)
+            op = replace(style, axis=axis, size=size, scale=None if align_corners else scale)
             x = emit.apply(op, x)
     return x
 
 
-HANDLERS.update(
-    upsample_nearest1d=partial(_upsample, "nearest"),
-    upsample_nearest2d=partial(_upsample, "nearest"),
-    upsample_linear1d=partial(_upsample, "linear"),
-    upsample_bilinear2d=partial(_upsample, "linear"),
-    upsample_bicubic2d=partial(_upsample, "cubic"),
-)
+_style = partial(Resize, 0, 0, coordinates="half_pixel")
+_antialiased = partial(_style, cubic_coefficient=-0.5, exclude_outside=True, antialias=True)
+_STYLES = {
+    "upsample_nearest1d": _style(coordinates="asymmetric"),
+    "upsample_nearest2d": _style(coordinates="asymmetric"),
+    "_upsample_nearest_exact1d": _style(coordinates="tf_half_pixel_for_nn"),
+    "_upsample_nearest_exact2d": _style(coordinates="tf_half_pixel_for_nn"),
+    "upsample_linear1d": _style("linear"),
+    "upsample_bilinear2d": _style("linear"),
+    "upsample_bicubic2d": _style("cubic"),
+    "_upsample_bilinear2d_aa": _antialiased("linear"),
+    "_upsample_bicubic2d_aa": _antialiased("cubic"),
+}
+HANDLERS.update({name: partial(_upsample, style) for name, style in _STYLES.items()})

@@ -149,6 +149,14 @@ def _chunk(emit: Emitter, x: Value, chunks: int, dim: int = 0) -> list[Value]:
     return _split(emit, x, -(-x.shape[dim] // chunks), dim)
 
 
+@handles("unfold", view=True)
+def _unfold(emit: Emitter, x: Value, dimension: int, size: int, step: int) -> Value:
+    axis = resolve_axis(dimension, len(x.shape))
+    starts = emit.unsqueeze(emit.arange(0, x.shape[axis] - size + 1, step), [1])
+    frames = emit.apply(Gather(axis), x, emit.binary("add", starts, emit.arange(0, size, 1)))
+    return emit.transpose(frames, [*range(axis + 1), *range(axis + 2, len(x.shape) + 1), axis + 1])
+
+
 @handles("cat", "concat")
 def _cat(emit: Emitter, tensors: Sequence[Value], dim: int = 0) -> Value:
     return emit.concatenate(promoted(emit, *tensors), dim)

@@ -44,6 +44,11 @@ CASES = {
     "pad attributes": ("Pad", IMAGE, [], 10, {"pads": [0, 0, 1, 2, 0, 0, 2, 1], "mode": "reflect"}),
     "upsample": ("Upsample", IMAGE, [], 7, {"scales": [1.0, 1.0, 2.0, 3.0]}),
     "resize 10": ("Resize", IMAGE, [np.float32([1, 1, 2, 1.5])], 10, {"mode": "linear"}),
+    "resize by 1/3": ("Resize", (1, 1, 20, 12), [np.float32([]), np.float32([1, 1, 1.7, 1 / 3])],
+                          11, {"coordinate_transformation_mode": "asymmetric",
+                               "nearest_mode": "floor"}),
+    "resize 10 rounds sizes in float32": ("Resize", (1, 1, 10, 10), [np.float32([1, 1, 0.7, 1.3])],
+                                          10, {"mode": "linear"}),
     "reduce attributes": ("ReduceL2", IMAGE, [], 11, {"axes": [1, -1], "keepdims": 0}),
     "einsum": ("Einsum", IMAGE, [floats(4, 6, 5)], 17, {"equation": "...hqd,hdk->...kq"}),
     "instance norm": ("InstanceNormalization", IMAGE, [floats(4), floats(4, seed=1)], 7, {}),
@@ -72,6 +77,24 @@ def test_batch_norm_folds_into_the_convolution(sides, tmp_path):
     constants |= {"w": floats(4, 3, *[3] * len(sides)), "v": floats(4) ** 2}
     graph = checked(tmp_path, nodes, (1, 3, *sides), constants)
     assert set(labels(graph)) <= {"conv2d", "transpose", "reshape"}
+
+
+def test_weights_that_a_batch_norm_standardises_are_constants(tmp_path):
+    nodes = [
+        node("BatchNormalization", "w g b m v", "flat mean variance", training_mode=1),
+        node("Reshape", "flat shape", "k"),
+        node("Conv", "x k", "y"),
+    ]
+    constants = {name: floats(3, seed=index) for index, name in enumerate("gbmv")}
+    constants |= {"w": floats(1, 3, 8), "shape": ints(3, 4, 2, 1)}
+    graph = checked(tmp_path, nodes, IMAGE, constants)
+    assert labels(graph) == ["transpose", "conv2d", "transpose"]
+
+
+def test_an_infinite_mask_does_not_become_a_bias(tmp_path):
+    nodes = [node("MatMul", "x w", "p"), node("Add", "p mask", "q"), node("Softmax", "q", "y")]
+    constants = {"w": floats(3, 3), "mask": np.float32([0, 0, -np.inf])}
+    assert labels(checked(tmp_path, nodes, (2, 3), constants)) == ["matmul", "add", "softmax"]
 
 
 def test_a_result_that_is_used_twice_is_not_rescaled_in_place(tmp_path):

@@ -174,6 +174,13 @@ def test_qgemm_and_qlinear_softmax(tmp_path):
     checked(tmp_path, [softmax], np.uint8, constants)
 
 
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8])
+def test_stored_values_are_resized_and_selected(dtype, tmp_path):
+    constants = {"scales": np.float32([1, 1, 2, 1.5]), "mask": floats(*IMAGE) > 0}
+    checked(tmp_path, [node("Resize", "x _ scales", "y", mode="linear")], dtype, constants)
+    checked(tmp_path, [node("com.microsoft.QLinearWhere", f"mask {TWO}", "y")], dtype, constants)
+
+
 def test_dynamically_quantised_matmuls_are_int8(tmp_path):
     nodes = [
         node("DynamicQuantizeLinear", "x", "q scale zero"),

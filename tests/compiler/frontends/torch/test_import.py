@@ -103,12 +103,26 @@ def movement(x):
     )  # fmt: skip
 
 
+def undecomposable(x):
+    """What `run_decompositions` leaves, or makes."""
+    size, mask = x.abs(), x > 0
+    return (
+        size.log2(), size.log10(), (size / 1e6).log1p(), (x / 1e6).expm1(), (1 / x.relu()).isinf(),
+        x.std(1), *torch.var_mean(x, (2, 3), correction=0, keepdim=True), x.unfold(2, 3, 2),
+        F.interpolate(x, (3, 9), mode="bicubic", antialias=True), x.split([4, 0], 1)[0] + 1,
+        F.interpolate(x, scale_factor=0.6, mode="bilinear", antialias=True), F.instance_norm(x),
+        F.interpolate(x, (9, 4), mode="nearest-exact"), F.batch_norm(x, None, None, training=True),
+        mask.float().mul_(2) + mask,
+    )  # fmt: skip
+
+
 MODULES = {
     "convolutional": (convolutional, (2, 4, 8, 8)),
     "audio": (audio, (1, 4, 21)),
     "encoder": (encoder, (2, 5, 8)),
     "arithmetic": (lambda: Function(arithmetic), (2, 3, 4)),
     "movement": (lambda: Function(movement), (1, 4, 5, 6)),
+    "undecomposable": (lambda: Function(undecomposable), (1, 4, 7, 6)),
 }
 
 
@@ -127,6 +141,15 @@ def test_a_module_is_imported_in_evaluation_mode_and_left_as_it_was(name):
     graph = import_module(module, x)
     assert module.training
     assert_matches(graph, module.eval(), x)
+
+
+@pytest.mark.full
+@pytest.mark.filterwarnings("ignore:Using padding='same'", "ignore::FutureWarning")
+@pytest.mark.parametrize("name", MODULES)
+def test_a_decomposed_program_matches_pytorch(name, tmp_path):
+    module, x = seeded(MODULES[name][0]()), torch.randn(MODULES[name][1])
+    torch.export.save(torch.export.export(module, (x,)).run_decompositions(), tmp_path / "m.pt2")
+    assert_matches(load_graph(tmp_path / "m.pt2"), module, x)
 
 
 def test_layers_have_their_modules_names_and_batch_norm_is_folded(tmp_path):
