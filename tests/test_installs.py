@@ -11,12 +11,14 @@ import numpy as np
 import pytest
 
 from support.eda import require_compiler, require_tool
-from support.shared import ROOT
+from support.manual import blocks
+from support.shared import ROOT, shared
 
 pytestmark = pytest.mark.full
 
 FOLDERS = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["package-dir"]
 UV = sys.executable, "-m", "uv", "--system-certs", "--quiet"
+LIGHT_EXTRAS = "explore", "opencl", "tune"
 RUN = "run", "matmul:40x20x40", "--config", "tiny"
 # Python puts a script's folder first on its path, so there the user's sim.py would win a clash.
 SCRIPT = """
@@ -27,9 +29,10 @@ print(sim.OWNER, tilewright.compile("matmul:40x20x40", "tiny").run().report.devi
 """
 
 
-def run(*command, folder):
+def run(*command, folder, **variables):
     # Neither the checkout on PYTHONPATH nor a Git hook's repository may reach the new environment.
     environment = {k: v for k, v in os.environ.items() if not k.startswith(("PYTHON", "GIT_"))}
+    environment |= variables
     done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
@@ -53,7 +56,7 @@ def source(tmp_path_factory):
     return folder
 
 
-@pytest.fixture(scope="module", params=["wheel", "git"])
+@pytest.fixture(scope="module", params=["wheel", "git", "lowest"])
 def environment(request, source, tmp_path_factory):
     folder = tmp_path_factory.mktemp(request.param)
     requirement = f"git+{source.as_uri()}"
@@ -62,8 +65,12 @@ def environment(request, source, tmp_path_factory):
         run(*UV, "build", "--wheel", "-o", folder, *folder.glob("*.tar.gz"), folder=folder)
         (requirement,) = folder.glob("*.whl")
     run(*UV, "venv", "--python", sys.executable, "venv", folder=folder)
-    pins = shutil.copy(ROOT / "constraints.txt", folder)
-    run(*UV, "pip", "install", "--python", "venv", "-c", pins, requirement, folder=folder)
+    versions = "-c", shutil.copy(ROOT / "constraints.txt", folder)
+    if request.param == "lowest":
+        # Only what is named to uv counts as direct, so it gets the project's own list.
+        listed = "-r", source / "pyproject.toml", *(f"--extra={extra}" for extra in LIGHT_EXTRAS)
+        versions = "--resolution", "lowest-direct", "--only-binary", "numpy", *listed
+    run(*UV, "pip", "install", "--python", "venv", *versions, requirement, folder=folder)
     return folder / "venv"
 
 
@@ -115,3 +122,36 @@ def test_the_rtl_gives_the_simulators_values(environment, project):
     simulated, measured = values
     assert np.ptp(simulated.astype(np.int64)) > 0
     np.testing.assert_array_equal(measured, simulated)
+
+
+@pytest.mark.parametrize("name", ["kws", "resnet8_float"])
+def test_a_real_model_gives_its_frameworks_values(environment, project, name):
+    folder = shared(f"models/{name}")
+    options = "--input", folder / "input.npy", "--output", "values.npz"
+    run(environment / "bin/tilewright", "run", *folder.glob("model.*"), *options, folder=project)
+    with np.load(project / "values.npz") as found, np.load(folder / "expected.npz") as expected:
+        for ours, theirs in zip(found.values(), expected.values(), strict=True):
+            np.testing.assert_allclose(ours, theirs, rtol=0, atol=1e-4)
+
+
+def test_the_manuals_setting_up_works_in_a_fresh_checkout(source, tmp_path):
+    require_tool("make")
+    checkout = shutil.copytree(source, tmp_path / "checkout")
+    (checkout / "models").symlink_to(shared("models"))
+    # The pin keeps pip to the PyTorch that CI has, which may be a CPU build.
+    (tmp_path / "pins.txt").write_text("torch==2.13.0")
+    variables = {
+        "PATH": os.pathsep.join([str(checkout / ".venv/bin"), os.environ["PATH"]]),
+        "PYTHON": sys.executable,
+        "PIP_CONSTRAINT": str(tmp_path / "pins.txt"),
+        "PIP_REQUIRE_VIRTUALENV": "1",
+        "PYTEST_ADDOPTS": "tests/accel",  # `make test` is what is running now.
+    }
+    printed = "".join(
+        run("bash", "-euc", code, folder=checkout, **variables)
+        for page in ("README.md", "docs/benchmarks.md", "docs/getting-started.md")
+        for language, code in blocks(ROOT / page)
+        if language == "shell"
+    )
+    for sign in ("resnet8 takes", " passed", "Ours ÷ Vela's", "Successfully installed"):
+        assert sign in printed

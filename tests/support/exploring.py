@@ -1,6 +1,7 @@
 """A small sweep, and a Dask cluster inside the test's own process to run it on."""
 
 import contextlib
+import socket
 import sqlite3
 
 import pytest
@@ -32,3 +33,9 @@ def scheduler():
 def query(study, statement):
     with contextlib.closing(sqlite3.connect(study / "study.sqlite")) as connection, connection:
         return connection.execute(statement).fetchall()
+
+
+def free_address():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return f"tcp://127.0.0.1:{probe.getsockname()[1]}"

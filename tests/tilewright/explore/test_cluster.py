@@ -11,17 +11,11 @@ import psutil
 import pytest
 from distributed import Client
 
-from support.exploring import DESIGNS, MODEL, SPACE, query
+from support.exploring import DESIGNS, MODEL, SPACE, free_address, query
 from tilewright import TilewrightError
 from tilewright.explore import explore
 
 PATIENCE_SECONDS = 120
-
-
-def free_address():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return f"tcp://127.0.0.1:{probe.getsockname()[1]}"
 
 
 @contextlib.contextmanager

@@ -1,0 +1,13 @@
+"""The pages of the manual, and their fenced blocks."""
+
+import re
+
+from support.shared import ROOT
+
+BLOCK = re.compile(r"^```(\w*)[^\n]*\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page):
+    """The language and the text of each."""
+    return BLOCK.findall(page.read_text(encoding="utf-8"))
