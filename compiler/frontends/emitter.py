@@ -1,6 +1,5 @@
 """A graph builder with the NumPy-like vocabulary that ONNX and PyTorch share."""
 
-import itertools
 import math
 from collections.abc import Iterable, Sequence
 
@@ -130,23 +129,13 @@ class Emitter(GraphBuilder):
         return self.apply(Expand(expanded), value)
 
     def slice(self, value: Value, slices: dict[int, slice]) -> Value:
-        shape = list(value.shape)
-        for axis, chosen in slices.items():
-            shape[axis] = len(range(shape[resolve_axis(axis, len(shape))])[chosen])
-        if 0 in shape:
-            return self.constant(np.zeros(shape, value.dtype))
         return rearrange.take_slices(self, value, slices)
 
     def select(self, value: Value, axis: int, index: int) -> Value:
         return self.squeeze(self.slice(value, {axis: slice(index, index + 1 or None)}), [axis])
 
     def split(self, value: Value, axis: int, sizes: Sequence[int]) -> list[Value]:
-        """Parts may be empty."""
-        extent = value.shape[resolve_axis(axis, len(value.shape))]
-        if sum(sizes) != extent or min(sizes) < 0:
-            raise TilewrightError(f"cannot split an axis of {extent} into {list(sizes)}")
-        bounds = itertools.pairwise(itertools.accumulate(sizes, initial=0))
-        return [self.slice(value, {axis: slice(*each)}) for each in bounds]
+        return rearrange.split(self, value, axis, sizes)
 
     def stack(self, parts: Sequence[Value], axis: int = 0) -> Value:
         return self.concatenate([self.unsqueeze(part, [axis]) for part in parts], axis)

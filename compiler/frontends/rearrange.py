@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from tilewright.accel.errors import TilewrightError
 from tilewright.compiler.graph.builder import GraphBuilder
 from tilewright.compiler.graph.ir import Value
@@ -31,7 +33,8 @@ def transpose(
 def take_slices(
     builder: GraphBuilder, value: Value, slices: dict[int, slice], name: str | None = None
 ) -> Value:
-    """Python's slices, by axis; the other axes stay whole."""
+    """Python's slices, by axis; the other axes stay whole. Shape arithmetic takes empty slices,
+    which become constants."""
     ranges = [range(extent) for extent in value.shape]
     for axis, chosen in slices.items():
         if chosen.step == 0:
@@ -41,6 +44,8 @@ def take_slices(
     if ranges == [range(extent) for extent in value.shape]:
         return value
     start, size = tuple(r.start for r in ranges), tuple(map(len, ranges))
+    if 0 in size:
+        return builder.constant(np.zeros(size, value.dtype))
     step = tuple(r.step if len(r) > 1 else 1 for r in ranges)
     return builder.apply(Slice(start, size, step if set(step) != {1} else None), value, name=name)
 
@@ -49,7 +54,7 @@ def split(
     builder: GraphBuilder, value: Value, axis: int, sizes: Sequence[int], name: str | None = None
 ) -> list[Value]:
     extent = value.shape[resolve_axis(axis, len(value.shape))]
-    if sum(sizes) != extent or min(sizes) < 1:
+    if sum(sizes) != extent or min(sizes) < 0:
         raise TilewrightError(f"cannot split an axis of {extent} into {list(sizes)}")
     parts, start = [], 0
     for size in sizes:

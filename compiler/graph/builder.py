@@ -81,6 +81,8 @@ class GraphBuilder:
         if name in self._outputs:
             raise TilewrightError(f"'{self.name}' has two outputs called '{name}'")
         self._check_known(value, f"the output '{name}'")
+        if 0 in value.shape:
+            raise TilewrightError(f"the output '{name}' has no elements")
         self._outputs[name] = Port(name, value, scale, zero_point)
 
     def note(self, text: str) -> None:

@@ -72,8 +72,6 @@ class _Importer:
         for output, value in zip(graph.output, results, strict=True):
             if value is None:
                 raise TilewrightError(f"nothing computes the output '{output.name}'")
-            if 0 in value.shape:
-                raise TilewrightError(f"the output '{output.name}' has no elements")
             self._emit.output(_text(output.name), value)
         return self._emit.build()
 

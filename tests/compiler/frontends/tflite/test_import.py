@@ -74,6 +74,17 @@ def test_a_function_of_a_concatenation_is_applied_to_the_parts():
     assert labels(graph) == ["relu", "requantize+relu", "concatenate"]
 
 
+def test_shape_arithmetic_may_take_empty_slices():
+    model = Model()
+    x = model.input((2, 4, 3))
+    shape = model.op("SHAPE", [x], model.result("int32"), "Shape", outType=2)
+    nothing = model.op("STRIDED_SLICE", [shape, [0], [-3], [1]], model.like(shape), "StridedSlice")
+    target = model.op("CONCATENATION", [nothing, [-1, 3]], model.like(shape), "Concatenation")
+    assert labels(agrees(model, model.op("RESHAPE", [x, target], model.like(x)))) == ["reshape"]
+    with pytest.raises(TilewrightError, match="has no elements"):
+        imported(model, nothing)
+
+
 def test_four_bit_weights_are_unpacked():
     model = Model()
     x, weights = model.input((2, 6)), model.tensor((3, 6), "int4", scale=0.1, zero=0)
@@ -114,6 +125,14 @@ def test_a_model_that_would_mix_samples_takes_no_batch(kind, constants):
     model = Model(dtype="float32")
     with pytest.raises(TilewrightError, match=rf"\({kind}\): .* takes no batch"):
         imported(model, model.op(kind, [model.input((2, 4)), *constants]), batch=2)
+
+
+@pytest.mark.parametrize(("kind", "dtype"), [("ADD", "float32"), ("LESS", "bool")])
+def test_a_batch_is_not_broadcast_against_another_axis_of_its_size(kind, dtype):
+    model = Model(dtype="float32")
+    y = model.op(kind, [model.input((1, 2, 3)), model.input((1, 3))], model.result(dtype))
+    with pytest.raises(TilewrightError, match="takes no batch"):
+        imported(model, y, batch=2)
 
 
 @pytest.mark.parametrize(
