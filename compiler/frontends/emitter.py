@@ -12,7 +12,7 @@ from tilewright.compiler.graph.builder import GraphBuilder
 from tilewright.compiler.graph.ir import Node, Value
 from tilewright.compiler.graph.operator import Operator
 from tilewright.compiler.ops.elementwise import Binary, Cast, Unary, Where
-from tilewright.compiler.ops.movement import Concatenate, Expand, resolve_axis
+from tilewright.compiler.ops.movement import Concatenate, Expand, Gather, resolve_axis
 from tilewright.compiler.ops.nn import MatMul
 from tilewright.compiler.ops.reductions import Reduce
 from tilewright.compiler.ops.selection import GatherElements, TopK
@@ -143,6 +143,27 @@ class Emitter(GraphBuilder):
     def concatenate(self, parts: Sequence[Value], axis: int) -> Value:
         filled = [part for part in parts if 0 not in part.shape] or parts[:1]
         return filled[0] if len(filled) == 1 else self.apply(Concatenate(axis), *filled)
+
+    def positions(self, shape: Sequence[int]) -> Value:
+        """Each element's own row-major position, for a gather to turn indices into targets."""
+        limits.check_tensor(self.scope, shape, "int32")
+        return self.constant(np.arange(math.prod(shape), dtype=np.int32).reshape(shape))
+
+    def scatter(self, rows: Value, targets: Value, updates: Value) -> Value:
+        """`rows[targets] = updates`, as a gather from both. Of equal targets, the last wins.
+        Targets that depend on an input are each compared with every row."""
+        count, targets = rows.shape[0], self.reshape(targets, [-1])
+        new = self.binary("add", self.positions(targets.shape), count)
+        if targets.data is None or new.data is None:
+            own = self.positions((count, 1))
+            hits = self.where(self.binary("equal", own, targets), new, own)
+            sources = self.reduce("max", hits, [1])
+        else:
+            chosen = np.arange(count, dtype=np.int32)
+            chosen[targets.data] = new.data
+            sources = self.constant(chosen)
+        both = self.concatenate([rows, self.reshape(updates, (-1, *rows.shape[1:]))], 0)
+        return self.apply(Gather(), both, sources)
 
     def linear(self, value: Value, weights: Value, bias: Value | None = None) -> Value:
         """`value` times the transpose of `weights`; either may be a vector."""

@@ -12,7 +12,7 @@ from tilewright.compiler.loops.te import Tensor
 from tilewright.compiler.ops.movement import resolve_axis
 from tilewright.compiler.ops.shapes import broadcast_element
 
-REDUCTIONS = {"sum": "add", "mean": "add", "product": "multiply", "max": "maximum", "min": "minimum"}
+REDUCERS = {"sum": "add", "mean": "add", "product": "multiply", "max": "maximum", "min": "minimum"}
 
 
 def fold(
@@ -51,13 +51,13 @@ class Reduce(Operator):
         return (f"reduce_{self.function}",)
 
     def compute(self, values: Tensor) -> Tensor:
-        if self.function not in REDUCTIONS:
-            hint = did_you_mean(self.function, REDUCTIONS)
+        if self.function not in REDUCERS:
+            hint = did_you_mean(self.function, REDUCERS)
             raise TilewrightError(f"unknown reduction '{self.function}'.{hint}")
         axes = {resolve_axis(axis, len(values.shape)) for axis in self.axes}
         count = math.prod(values.shape[axis] for axis in axes)
         return fold(
-            REDUCTIONS[self.function],
+            REDUCERS[self.function],
             values,
             self.axes,
             name=self.function,

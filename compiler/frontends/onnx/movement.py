@@ -212,16 +212,11 @@ def _gather_nd(emit: Emitter, x: Value, indices: Value, *, batch_dims: int = 0) 
 def _scatter_nd(
     emit: Emitter, x: Value, indices: Value, updates: Value, *, reduction: str = "none"
 ) -> Value:
-    """With known indices, as assignments to slices give, a scatter is a gather from both."""
     refuse(reduction=reduction != "none" and reduction)
-    depth = indices.shape[-1]
-    targets, rows = known(indices).reshape(-1, depth), math.prod(x.shape[:depth])
-    sources = np.arange(rows, dtype=np.int32).reshape(x.shape[:depth])
-    sources[tuple(targets.T)] = rows + np.arange(len(targets))
-    both = [emit.reshape(x, (rows, -1)), emit.reshape(updates, (len(targets), -1))]
-    return emit.reshape(
-        emit.apply(Gather(), emit.concatenate(both, 0), emit.constant(sources)), x.shape
-    )
+    indexed = x.shape[: indices.shape[-1]]
+    targets = emit.apply(GatherND(), emit.positions(indexed), indices)
+    rows = emit.reshape(x, (math.prod(indexed), -1))
+    return emit.reshape(emit.scatter(rows, targets, updates), x.shape)
 
 
 @handles("OneHot")

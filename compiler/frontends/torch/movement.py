@@ -1,5 +1,6 @@
 """ATen's constants and operators that move elements."""
 
+import math
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -251,6 +252,27 @@ def _index(emit: Emitter, x: Value, indices: Sequence[Value | None]) -> Value:
     order = list(range(len(found.shape)))
     order[: len(shape) + first] = [*order[len(shape) : len(shape) + first], *order[: len(shape)]]
     return emit.transpose(found, order)
+
+
+@handles("index_put")
+def _index_put(
+    emit: Emitter,
+    x: Value,
+    indices: Sequence[Value | None],
+    values: Value,
+    accumulate: bool = False,
+) -> Value:
+    if accumulate:
+        raise TilewrightError("accumulate is not supported")
+    *skipped, mask = indices
+    values = emit.cast(values, x.dtype)
+    if mask and mask.dtype == "bool" and not any(skipped) and math.prod(values.shape) == 1:
+        later = len(x.shape) - len(skipped) - len(mask.shape)
+        mask = emit.reshape(mask, mask.shape + (1,) * later)
+        return emit.where(mask, emit.reshape(values, ()), x)
+    targets = _index(emit, emit.positions(x.shape), indices)
+    updated = emit.scatter(emit.reshape(x, [-1]), targets, emit.expand(values, targets.shape))
+    return emit.reshape(updated, x.shape)
 
 
 HANDLERS["tril"] = lambda emit, x, diagonal=0: emit.triangle(x, diagonal, upper=False)

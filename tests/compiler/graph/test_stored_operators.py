@@ -13,7 +13,7 @@ from tilewright.compiler.graph.operator import OPERATORS
 from tilewright.compiler.ops.arithmetic import Requantization
 from tilewright.compiler.ops.elementwise import BINARY, UNARY
 from tilewright.compiler.ops.movement import PadMode
-from tilewright.compiler.ops.reductions import REDUCTIONS
+from tilewright.compiler.ops.reductions import REDUCERS
 from tilewright.compiler.ops.shapes import Window
 
 # With their defaults as JSON, where `{}` is a group of attributes with its own defaults.
@@ -116,5 +116,5 @@ def test_attributes_stay_as_they_are_and_a_new_one_has_a_default(name):
 def test_the_values_of_attributes_keep_their_spelling():
     assert (set(UNARY), set(BINARY)) == (set(UNARY_NAMES.split()), set(BINARY_NAMES.split()))
     assert {mode.name: mode.value for mode in Rounding} == {"DOUBLE": 0, "AWAY": 1, "EVEN": 2}
-    assert set(REDUCTIONS) == {"max", "mean", "min", "product", "sum"}
+    assert set(REDUCERS) == {"max", "mean", "min", "product", "sum"}
     assert set(PadMode) == {"constant", "edge", "reflect", "symmetric", "wrap"}

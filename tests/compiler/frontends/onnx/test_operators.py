@@ -91,6 +91,11 @@ def test_weights_that_a_batch_norm_standardises_are_constants(tmp_path):
     assert labels(graph) == ["transpose", "conv2d", "transpose"]
 
 
+def test_a_scatter_may_take_its_indices_from_the_input(tmp_path):
+    nodes = [node("ArgMax", "x", "at", axis=1), node("ScatterND", "base at x", "y")]
+    checked(tmp_path, nodes, (2, 5), {"base": floats(5, 5)})
+
+
 def test_an_infinite_mask_does_not_become_a_bias(tmp_path):
     nodes = [node("MatMul", "x w", "p"), node("Add", "p mask", "q"), node("Softmax", "q", "y")]
     constants = {"w": floats(3, 3), "mask": np.float32([0, 0, -np.inf])}

@@ -105,14 +105,16 @@ def movement(x):
 
 def undecomposable(x):
     """What `run_decompositions` leaves, or makes."""
-    size, mask = x.abs(), x > 0
+    size, mask, (a, b, c, d) = x.abs(), x > 0, (x + n for n in range(4))
+    a[mask], b[:, mask[0, :, :, 0]], c[:, [2, 0], :, [1, -1]] = 0, 5, x[0, 0, :, 0]
+    d[:, x[0, :, 0, 0].argmax()[None] - 4] = x[:, 1]
     return (
         size.log2(), size.log10(), (size / 1e6).log1p(), (x / 1e6).expm1(), (1 / x.relu()).isinf(),
         x.std(1), *torch.var_mean(x, (2, 3), correction=0, keepdim=True), x.unfold(2, 3, 2),
         F.interpolate(x, (3, 9), mode="bicubic", antialias=True), x.split([4, 0], 1)[0] + 1,
         F.interpolate(x, scale_factor=0.6, mode="bilinear", antialias=True), F.instance_norm(x),
         F.interpolate(x, (9, 4), mode="nearest-exact"), F.batch_norm(x, None, None, training=True),
-        mask.float().mul_(2) + mask,
+        mask.float().mul_(2) + mask, a, b, c, d,
     )  # fmt: skip
 
 
