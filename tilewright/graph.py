@@ -1,19 +1,16 @@
 """Graphs, patterns and pipelines: the graph level of the compiler, as users see it."""
 
-from tilewright.compiler.graph.bind_parameters import bind_parameters
+from tilewright.compiler import pipeline as _pipeline
+from tilewright.compiler.checks import checked
+from tilewright.compiler.graph import bind_parameters as _binding
+from tilewright.compiler.graph import external as _external
+from tilewright.compiler.graph import patterns as _patterns
 from tilewright.compiler.graph.builder import GraphBuilder
-from tilewright.compiler.graph.external import (
-    CallExternal,
-    CallKernel,
-    register_backend,
-    register_function,
-    register_kernel,
-)
+from tilewright.compiler.graph.external import CallExternal, CallKernel
 from tilewright.compiler.graph.ir import Graph
 from tilewright.compiler.graph.operator import Operator, OpKind, operator
-from tilewright.compiler.graph.patterns import is_constant, is_op, rewrite, wildcard
-from tilewright.compiler.ops.by_name import op
-from tilewright.compiler.pipeline import Pipeline, get_pipeline, print_ir, register_pipeline
+from tilewright.compiler.ops import by_name as _by_name
+from tilewright.compiler.pipeline import Pipeline, print_ir
 from tilewright.compiler.tuning.records import apply_tuning
 from tilewright.tuning import pipeline as _registers_its_pipeline  # noqa: F401
 
@@ -40,3 +37,15 @@ __all__ = [
     "rewrite",
     "wildcard",
 ]
+
+bind_parameters = checked(_binding.bind_parameters)
+get_pipeline = checked(_pipeline.get_pipeline)
+is_constant = checked(_patterns.is_constant)
+is_op = checked(_patterns.is_op)
+op = checked(_by_name.op)
+register_backend = checked(_external.register_backend)
+register_function = checked(_external.register_function)
+register_kernel = checked(_external.register_kernel)
+register_pipeline = checked(_pipeline.register_pipeline)
+rewrite = checked(_patterns.rewrite)
+wildcard = checked(_patterns.wildcard)

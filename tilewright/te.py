@@ -3,35 +3,22 @@
 from tilewright.accel.config import Config
 from tilewright.accel.errors import TilewrightError, did_you_mean
 from tilewright.compiler.accelerator.calls import Instructions
+from tilewright.compiler.checks import checked
 from tilewright.compiler.host.implementations import ExternalCall, LlvmCode
+from tilewright.compiler.loops import expr as _expr
+from tilewright.compiler.loops import te as _te
 from tilewright.compiler.loops.builder import KernelBuilder
-from tilewright.compiler.loops.expr import Scalar, call
+from tilewright.compiler.loops.expr import Scalar
 from tilewright.compiler.loops.stmt import Kernel
-from tilewright.compiler.loops.te import (
-    Tensor,
-    clamp,
-    compute,
-    const,
-    constant,
-    exp,
-    index_value,
-    kernel,
-    max,
-    maximum,
-    min,
-    minimum,
-    placeholder,
-    reduce_axis,
-    sum,
-    where,
-)
+from tilewright.compiler.loops.te import Tensor, clamp, exp, maximum, minimum, where
 from tilewright.compiler.schedule import Schedule
 from tilewright.compiler.tensorize.intrinsic import Flexible, Intrinsic, Operand
 from tilewright.compiler.tensorize.registry import register_intrinsic
 from tilewright.files import PathLike
-from tilewright.kernels.functions import auto_tensorize, load_config
+from tilewright.kernels.functions import auto_tensorize
 from tilewright.kernels.intrinsic_check import check_intrinsic
 from tilewright.kernels.trace_file import load_trace, save_trace
+from tilewright.modules.compilation import load_config
 from tilewright.tensorize_intrins.accelerator import accelerator_intrinsics
 
 __all__ = [
@@ -70,7 +57,21 @@ __all__ = [
     "where",
 ]
 
+# The compiler calls these often and correctly, so only its users pay for the checks.
+call = checked(_expr.call)
+compute = checked(_te.compute)
+const = checked(_te.const)
+constant = checked(_te.constant)
+index_value = checked(_te.index_value)
+kernel = checked(_te.kernel)
+max = checked(_te.max)
+min = checked(_te.min)
+placeholder = checked(_te.placeholder)
+reduce_axis = checked(_te.reduce_axis)
+sum = checked(_te.sum)
 
+
+@checked
 def accelerator_intrinsic(name: str, config: Config | PathLike | None = None) -> Intrinsic:
     """One of the accelerator's own intrinsics, such as "gemm", "load" or "store"."""
     declared = {i.name: i for i in accelerator_intrinsics(load_config(config))}

@@ -72,6 +72,10 @@ def compute(shape: Iterable[int], element: Callable[..., ExprLike], name: str = 
         names = tuple(f"i{dimension}" for dimension in range(len(extents)))
     axes = tuple(map(Var, names, extents))
     body = element(*axes)
+    if not isinstance(body, Expr | int | float | np.number):
+        raise TilewrightError(
+            f"the function of '{name}' must return an expression or a number, not {body!r}"
+        )
     if not isinstance(body, Expr):
         body = const(body, "int32" if isinstance(body, int) else "float32")
     reductions = [node for node in walk(body) if isinstance(node, Reduce)]
@@ -192,7 +196,10 @@ def _shape(shape: Iterable[int], name: str) -> tuple[int, ...]:
 
 
 def _dtype(dtype: DTypeLike, name: str) -> str:
-    text = dtype if isinstance(dtype, str) else np.dtype(dtype).name
+    try:
+        text = dtype if isinstance(dtype, str) else np.dtype(dtype).name
+    except (TypeError, ValueError):
+        text = repr(dtype)
     if text not in DTYPES:
         raise TilewrightError(f"'{name}' has dtype {text}; the dtypes are {', '.join(DTYPES)}")
     return text

@@ -10,6 +10,7 @@ from dataclasses import replace
 from typing import Any, TypeAlias, TypeVar
 
 from tilewright.accel.errors import TilewrightError, did_you_mean
+from tilewright.compiler.checks import checked
 from tilewright.compiler.loops.expr import Buffer
 from tilewright.compiler.loops.index import Var
 from tilewright.compiler.loops.stmt import Block, For, Kernel, LoopKind, blocks, statements, storage
@@ -68,6 +69,7 @@ class Schedule:
         twin.kernel, twin.trace = self.kernel, self.trace
         return twin
 
+    @checked
     def replay(self, trace: Trace, intrinsics: Iterable[Intrinsic] = ()) -> Schedule:
         """Take all the steps of a trace or none, and return this schedule. A stored trace has
         its intrinsics by name, so they must be given here or be registered."""

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from tilewright.accel.errors import TilewrightError, did_you_mean
+from tilewright.compiler.checks import check_arguments
 from tilewright.compiler.loops.expr import (
     GLOBAL,
     Buffer,
@@ -70,6 +71,7 @@ class Intrinsic:
     flexible: Mapping[str, Flexible] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
+        check_arguments(Intrinsic, **vars(self))
         if self.description.body is None:
             raise TilewrightError(f"{self.name}: the description must be made by `compute`")
         for kind, known, given in (

@@ -21,7 +21,7 @@ def register_intrinsic(declaration: Declaration) -> Declaration:
 
 
 def users_intrinsics(
-    given: Iterable[Declaration | str] | None, config: Config
+    given: Iterable[Declaration | str] | Declaration | None, config: Config
 ) -> tuple[Intrinsic, ...]:
     """The given ones, where a string is a registered name; by default, all that are registered."""
     if isinstance(given, Intrinsic | str) or callable(given):

@@ -52,7 +52,7 @@ class KernelSearch:
     ) -> None:  # fmt: skip
         self._kernel, self._space, self._judge = kernel, space, judge
         self._database, self._key, self._intrinsics = database, key, tuple(intrinsics)
-        self._seed, self._rng = seed, random.Random(seed)
+        self._seed, self._rng = seed, random.Random(int(seed))
         self._schedules: dict[str, Schedule | None] = {}
         self._judged = {holder := database.winners().get(str(key), "")}
         self.trials = {trial.candidate: trial for trial in database.trials(key)}

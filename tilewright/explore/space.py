@@ -11,6 +11,7 @@ from typing import Any
 from tilewright.accel.config import Config
 from tilewright.accel.config_file import flatten, read_toml
 from tilewright.accel.errors import TilewrightError, did_you_mean
+from tilewright.compiler.checks import checked
 from tilewright.files import PathLike
 from tilewright.hw_rtl.synthesis.area_model import FAMILY
 from tilewright.hw_rtl.synthesis.parts import Part, Resources, find_part
@@ -48,6 +49,7 @@ class Space:
     limits: Limits = field(default_factory=Limits)
 
     @classmethod
+    @checked
     def load(cls, source: PathLike | Mapping[str, Any]) -> Space:
         """From a TOML file, or from a mapping of the same shape: `{"space": {...}}`."""
         if isinstance(source, Mapping):

@@ -16,9 +16,10 @@ from tilewright.accel.memories import Memory, capacity_bytes
 from tilewright.accel.semantics import accesses
 from tilewright.accel.timing import FETCH_AHEAD, PAGE_BYTES, ceil_div
 from tilewright.compiler.accelerator.synchronize import synchronize
+from tilewright.compiler.checks import checked
 from tilewright.compiler.program import Segment
 from tilewright.files import PathLike
-from tilewright.kernels.functions import load_config
+from tilewright.modules.compilation import load_config
 from tilewright.runtime.devices import Rtl, simulate
 from tilewright.sim.timing import time_program
 
@@ -31,10 +32,11 @@ class Run:
 
     def read(self, address: int, shape: int | Sequence[int], dtype: DTypeLike = "int8") -> Any:
         try:
-            return np.ndarray(shape, dtype, self.dram, address).copy()
-        except (TypeError, ValueError):
+            count = int(np.prod(shape))
+            return np.frombuffer(self.dram, dtype, count, address).reshape(shape).copy()
+        except (TypeError, ValueError, OverflowError):
             raise TilewrightError(
-                f"cannot read {dtype}{shape} at {address}: DRAM has {self.dram.size} bytes"
+                f"cannot read {shape} of {dtype} at {address}: DRAM has {self.dram.size} bytes"
             ) from None
 
 
@@ -76,13 +78,12 @@ class Assembly:
         return Run(dram[:entry], trace.total_cycles)
 
 
+@checked
 def assemble(
     text: str, config: Config | PathLike | None = None, *, derive_waits: bool = False
 ) -> Assembly:
     """Parse, encode and hazard-check a program. With `derive_waits`, the waits in the text are
     replaced by those that the compiler would place."""
-    if not isinstance(text, str):
-        raise TilewrightError(f"assemble takes the text of a program, not a {type(text).__name__}")
     config = load_config(config)
     program = decode(encode(assembly.parse(text), config), config)
     if derive_waits:

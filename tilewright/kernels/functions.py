@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from tilewright.accel.config import Config
 from tilewright.accel.errors import TilewrightError
 from tilewright.compiler.accelerator.calls import Instructions
+from tilewright.compiler.checks import check_count, checked
 from tilewright.compiler.graph.ir import Graph, Port, Value
 from tilewright.compiler.host import jit, schedule_for_host
 from tilewright.compiler.host.execution import aligned_copy
@@ -32,7 +33,7 @@ from tilewright.compiler.target import Target
 from tilewright.compiler.tensorize.intrinsic import Intrinsic
 from tilewright.compiler.tensorize.registry import Declaration, users_intrinsics
 from tilewright.files import PathLike
-from tilewright.modules.compilation import make_target
+from tilewright.modules.compilation import load_config, make_target
 from tilewright.modules.listings import assembly_text
 from tilewright.modules.module import Module, Source, check_device
 from tilewright.report import Report
@@ -91,22 +92,19 @@ class Function:
         return self._run
 
 
+@checked
 def build(
     source: Schedule | Kernel,
     *,
     device: str = "host",
     config: Config | PathLike | None = None,
     threads: int = 1,
-    intrinsics: Iterable[Declaration | str] | None = None,
+    intrinsics: Iterable[Declaration | str] | Declaration | None = None,
 ) -> Function:
     """Compile for "host", "opencl", "sim" or "rtl". A schedule runs as it is written. A plain
     kernel is scheduled automatically, with `intrinsics` (by default, all that are registered) tried
     ahead of the built-in ones."""
-    if not isinstance(source, Schedule | Kernel):
-        raise TilewrightError(
-            f"build takes a schedule or a kernel, not a {type(source).__name__}; make one with "
-            "te.kernel(inputs, outputs)"
-        )
+    check_count("threads", threads, least=1)
     verify(source.original if isinstance(source, Schedule) else source)
     kernel = source.kernel if isinstance(source, Schedule) else source
     is_automatic = source is kernel and not is_scheduled(kernel)
@@ -131,6 +129,7 @@ def build(
     return Function(kernel, _on_accelerator(kernel, target, device, threads))
 
 
+@checked
 def auto_tensorize(
     schedule: Schedule,
     block: BlockRef,
@@ -146,10 +145,6 @@ def auto_tensorize(
     else:
         done = tensorize_on_host(schedule, name, intrinsic)
     schedule.kernel, schedule.trace = done.kernel, done.trace
-
-
-def load_config(config: Config | PathLike | None) -> Config:
-    return config if isinstance(config, Config) else Config.load(config or "default")
 
 
 def _offloaded(kernel: Kernel, target: Target) -> Kernel:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from tilewright.accel.config import Config
 from tilewright.accel.errors import TilewrightError
 from tilewright.compiler.accelerator.calls import Instructions
+from tilewright.compiler.checks import check_count, checked
 from tilewright.compiler.host.implementations import Routines
 from tilewright.compiler.host.schedules.declared import can_update
 from tilewright.compiler.loops.evaluate import evaluate
@@ -19,13 +20,14 @@ from tilewright.compiler.schedule.automatic import stage_operands
 from tilewright.compiler.tensorize.instances import Instance, Sampler, instantiate
 from tilewright.compiler.tensorize.intrinsic import Intrinsic
 from tilewright.files import PathLike
-from tilewright.kernels.functions import build, load_config
-from tilewright.modules.compilation import make_target
+from tilewright.kernels.functions import build
+from tilewright.modules.compilation import load_config, make_target
 
 _DRAWS = 8
 """Most random scalars saturate every result, so of this many draws the most telling is used."""
 
 
+@checked
 def check_intrinsic(
     intrinsic: Intrinsic,
     *,
@@ -41,6 +43,7 @@ def check_intrinsic(
     Extents, scalars and contents are random. `samplers` draw, by name, the tensors for which only
     some values are legal. `tolerance` is for floats; integers must be equal.
     """
+    check_count("seed", seed, least=0)
     hardware, rng = load_config(config), np.random.default_rng(seed)
     on_accelerator = isinstance(intrinsic.implementation, Instructions)
     device, kernels = device or ("sim" if on_accelerator else "host"), []

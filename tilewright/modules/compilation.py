@@ -42,7 +42,7 @@ def compile(
     quantize: Calibration | None = None,
     threads: int = 1,
     pipeline: Pipeline | str | None = None,
-    intrinsics: Iterable[Declaration | str] | None = None,
+    intrinsics: Iterable[Declaration | str] | Declaration | None = None,
     db: PathLike | None = None,
     dump: PathLike | None = None,
     progress: Progress | None = None,
@@ -61,8 +61,7 @@ def compile(
     """
     folder = None if dump is None else make_folder(dump)
     records = {} if db is None else _winners(db)
-    if config is not None and not isinstance(config, Config):
-        config = Config.load(config)
+    config = None if config is None else load_config(config)
     if not isinstance(model, Graph) and module_file.is_module(model):
         source, fixed = module_file.read(model), os.fspath(model)
         intrinsics = source.intrinsics if intrinsics is None else intrinsics
@@ -109,6 +108,12 @@ def load(path: PathLike, *, threads: int = 1) -> Module:
     return _build(source, get_pipeline(source.pipeline), source.intrinsics, threads, None, None)
 
 
+def load_config(config: Config | PathLike | None) -> Config:
+    if isinstance(config, Config):
+        return config
+    return Config.load("default" if config is None else config)
+
+
 def make_target(config: Config, device: str, users: Sequence[Intrinsic] = ()) -> Target:
     if device in ("host", "opencl"):
         intrinsics = Target(config, tuple(users)).host_intrinsics
@@ -127,7 +132,7 @@ def _winners(db: PathLike) -> dict[str, str]:
 def _build(
     source: Source,
     pipeline: Pipeline,
-    intrinsics: Iterable[Declaration | str] | None,
+    intrinsics: Iterable[Declaration | str] | Declaration | None,
     threads: int,
     folder: PathLike | None,
     progress: Progress | None,

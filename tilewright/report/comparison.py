@@ -7,6 +7,8 @@ from functools import cached_property
 from typing import NamedTuple
 
 from tilewright.accel.config import Config
+from tilewright.accel.errors import TilewrightError
+from tilewright.compiler.checks import check_arguments
 from tilewright.report.analysis.causes import bottleneck_of
 from tilewright.report.model import Cause, LayerReport, Report
 from tilewright.report.units import bytes_text, joules_text, percent_text, seconds_text
@@ -56,6 +58,11 @@ class Comparison:
     a: Report
     b: Report
     labels: tuple[str, str] = ("A", "B")
+
+    def __post_init__(self) -> None:
+        check_arguments(Comparison, self.a, self.b, self.labels)
+        if len(self.labels) != 2:
+            raise TilewrightError(f"a comparison takes two labels, not {self.labels!r}")
 
     @property
     def reports(self) -> tuple[Report, Report]:

@@ -11,6 +11,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PrivateAttr, model_validator
 
+from tilewright.compiler.checks import checked
+
 FORMAT_VERSION = 1
 
 Count = Annotated[int, Field(ge=0, lt=1 << 63)]
@@ -240,6 +242,7 @@ class Report(_Record):
         return self.model_copy(update={"details": make()}) if make and not self.details else self
 
     @staticmethod
+    @checked
     def load(path: str | os.PathLike[str]) -> Report:
         """Read what `--json` or `to_json` wrote."""
         from tilewright.report.report_file import read_report

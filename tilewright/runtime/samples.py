@@ -90,7 +90,7 @@ def join_outputs(results: Sequence[Arrays], padding: int, batch: int) -> dict[st
 def _converted(values: ArrayLike, port: Port) -> NDArray[Any]:
     try:
         array = np.asarray(values)
-    except ValueError as error:
+    except (ValueError, TypeError, RuntimeError) as error:  # PyTorch's tensors raise the last two.
         raise TilewrightError(f"input '{port.name}' is not an array: {error}") from None
     dtype = np.dtype(port.value.dtype)
     if array.dtype.kind not in "biuf":

@@ -4,6 +4,7 @@ from functools import partial
 
 from tilewright.accel.config import Config
 from tilewright.accel.errors import TilewrightError
+from tilewright.compiler.checks import check_count, checked
 from tilewright.compiler.loops.stmt import Kernel
 from tilewright.compiler.loops.verify import verify
 from tilewright.compiler.schedule import Schedule
@@ -14,13 +15,13 @@ from tilewright.compiler.tuning.keys import Key, accelerator_name, host_name, ke
 from tilewright.compiler.tuning.search import Judge, KernelSearch
 from tilewright.compiler.tuning.spaces import Space, generic_space
 from tilewright.files import PathLike
-from tilewright.kernels.functions import load_config
-from tilewright.modules.compilation import make_target
+from tilewright.modules.compilation import load_config, make_target
 from tilewright.tensorize_intrins.cpu import cpu_intrinsics
 from tilewright.tuning.judges import CycleCounter, Stopwatch
-from tilewright.tuning.pipeline import DEFAULT_TRIALS, check_count
+from tilewright.tuning.pipeline import DEFAULT_TRIALS
 
 
+@checked
 def tune_kernel(
     kernel: Kernel,
     space: Space | None = None,
@@ -35,8 +36,6 @@ def tune_kernel(
 ) -> Schedule:
     """The fastest schedule found, for `build`. `space` is a function that schedules a `Schedule`
     with some steps sampled; the host has a generic one. Trials that `db` has already count."""
-    if not isinstance(kernel, Kernel):
-        raise TilewrightError(f"tune_kernel takes a kernel, not a {type(kernel).__name__}")
     if device not in ("host", "sim"):
         raise TilewrightError(f"a kernel is tuned on 'host' or 'sim', not on '{device}'")
     if device == "sim" and space is None:

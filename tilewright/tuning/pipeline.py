@@ -1,6 +1,6 @@
 """The pipeline that tunes as it compiles. The searches are imported only when it runs."""
 
-from tilewright.accel.errors import TilewrightError
+from tilewright.compiler.checks import check_count, checked
 from tilewright.compiler.graph.ir import Graph
 from tilewright.compiler.pipeline import Pipeline, get_pipeline, register_pipeline
 from tilewright.compiler.target import Target
@@ -9,11 +9,7 @@ from tilewright.files import PathLike, make_folder
 DEFAULT_TRIALS = 200
 
 
-def check_count(name: str, count: int, least: int) -> None:
-    if not isinstance(count, int) or count < least:
-        raise TilewrightError(f"{name} must be a whole number of at least {least}, not {count!r}")
-
-
+@checked
 def static_shape_tuning(
     total_trials: int = DEFAULT_TRIALS,
     max_trials_per_task: int | None = None,
