@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from tilewright.compiler.target import Progress
 
 _QUIET_SECONDS = 0.5
+_INTERRUPTED = 130
 
 
 def plain(text: str) -> str:
@@ -25,6 +26,20 @@ def console() -> Console:
     from rich.console import Console
 
     return Console(markup=False, highlight=False, emoji=False)
+
+
+def note(text: str) -> None:
+    print(f"note: {plain(text)}", file=sys.stderr)
+
+
+@contextlib.contextmanager
+def resumable(kept: str) -> Iterator[None]:
+    """Around a search that stores its results as it goes."""
+    try:
+        yield
+    except KeyboardInterrupt:
+        print(f"Interrupted. The {kept} so far are kept; run again to go on.", file=sys.stderr)
+        sys.exit(_INTERRUPTED)
 
 
 @contextlib.contextmanager

@@ -1,18 +1,20 @@
 """tilewright explore"""
 
+import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
 
 from tilewright.accel.errors import TilewrightError
-from tilewright.cli.console import console, plain, progress_bar
-from tilewright.cli.options import MODEL_HELP, Compiling, Hardware, output_file, with_option_groups
+from tilewright.cli.console import console, note, plain, progress_bar, resumable
+from tilewright.cli.options import MODEL_HELP, Hardware, Loading, output_file, with_option_groups
 from tilewright.files import check_outputs, make_folder, write_text
 
 if TYPE_CHECKING:
     from tilewright.explore import Exploration
 
+_BEST = 3
 _SHOWN_REASONS = 5
 
 
@@ -26,12 +28,12 @@ def explore(
         Path, Option("--study", metavar="DIR", help="Keeps the results; running again resumes.")
     ],
     hardware: Hardware,
-    compiling: Compiling,
+    loading: Loading,
     trials: Annotated[
         int | None,
         Option("--trials", metavar="N", help="Search with N designs, instead of trying them all."),
     ] = None,
-    seed: Annotated[int, Option("--seed", metavar="N", help="The search's seed.")] = 0,
+    seed: Annotated[int | None, Option("--seed", metavar="N", help="The search's seed.")] = None,
     part: Annotated[
         str | None, Option("--part", metavar="PART", help="Only designs that fit, say, ecp5-85f.")
     ] = None,
@@ -48,28 +50,35 @@ def explore(
     verify: Annotated[
         bool, Option("--verify", help="Check the best designs on the RTL, with every model.")
     ] = False,
-    best: Annotated[int, Option("--best", metavar="N", help="How many --verify checks.")] = 3,
+    best: Annotated[
+        int | None, Option("--best", metavar="N", help=f"How many --verify checks: {_BEST}.")
+    ] = None,
     json_file: Annotated[Path | None, output_file("--json", "Write every point as JSON.")] = None,
     csv_file: Annotated[Path | None, output_file("--csv", "Write every point as CSV.")] = None,
     html_file: Annotated[Path | None, output_file("--html", "Write an interactive plot.")] = None,
 ) -> None:
     """Find the designs that trade cycles, area and energy best for some models."""
     from tilewright.explore import Space, outputs, sweep
+    from tilewright.explore.study import FILE_NAME
 
     space, config = Space.load(space_file).limited(part, sram_kib), hardware.load()
-    if best < 1:
+    if best is not None and best < 1:
         raise TilewrightError(f"--best must be at least 1, not {best}")
-    if compiling.db is not None:
-        raise TilewrightError(
-            "--db has records for one design; explore, then tune the one you pick"
-        )
+    if best is not None and not verify:
+        raise TilewrightError("--best counts the designs that --verify checks; give that too")
+    if seed is not None and trials is None:
+        raise TilewrightError("--seed is for a search; give --trials too, or leave it out")
+    if varied := sorted(space.values.keys() & map(str.lower, hardware.overrides)):
+        raise TilewrightError(f"--set gives {varied[0]}, and {space_file} lists its values too")
     make_folder(study)
-    inputs = (*models, space_file, hardware.config, *compiling.files)
+    inputs = (*models, space_file, study / FILE_NAME, hardware.config, *loading.files)
     check_outputs((json_file, csv_file, html_file), inputs)
-    with progress_bar() as progress:
+    with resumable("points"), warnings.catch_warnings(), progress_bar() as progress:
+        warnings.showwarning = lambda message, *_, **__: note(str(message))
         result = sweep.explore(
-            models, space, study, config=config, trials=trials, seed=seed, workers=workers,
-            scheduler=scheduler, progress=progress, **compiling.keywords(),
+            models, space, study, config=config, trials=trials, seed=seed or 0, workers=workers,
+            scheduler=scheduler, preload=loading.plugin or (), progress=progress,
+            **loading.keywords(),
         )  # fmt: skip
     if json_file:
         write_text(json_file, result.model_dump_json(indent=2) + "\n")
@@ -80,7 +89,7 @@ def explore(
 
         write_text(html_file, to_html(result))
     _print_summary(result, study)
-    if verify and not _verify(result, best, compiling):
+    if verify and not _verify(result, best or _BEST, loading):
         raise Exit(1)
 
 
@@ -126,7 +135,7 @@ def _print_front(result: "Exploration") -> None:
     console().print(table)
 
 
-def _verify(result: "Exploration", count: int, compiling: Compiling) -> bool:
+def _verify(result: "Exploration", count: int, loading: Loading) -> bool:
     from tilewright.hardware.verification import verify
     from tilewright.modules.compilation import compile
 
@@ -134,7 +143,7 @@ def _verify(result: "Exploration", count: int, compiling: Compiling) -> bool:
     for point in result.best(count):
         for model in result.models:
             with progress_bar() as progress:
-                module = compile(model, result.config(point), device="sim", **compiling.keywords())
+                module = compile(model, result.config(point), device="sim", **loading.keywords())
                 check = verify(module, None, progress)
             verdict = "; ".join(check.problems) or "the bits agree"
             cycles = f"{check.total.rtl_cycles:,} cycles on the RTL ({check.total.error:+.2%})"

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from tilewright.accel.errors import TilewrightError
+from tilewright.cli.console import note
 
 if TYPE_CHECKING:
     from tilewright.accel.config import Config
@@ -80,19 +81,25 @@ class Hardware:
         Option("--set", metavar="KEY=VALUE", help="Change one configuration key. Repeatable."),
     ] = None
 
+    @property
+    def overrides(self) -> dict[str, str]:
+        return _assignments("--set", self.changes, "dram.latency=100")
+
     def load(self, model: str | None = None) -> "Config":
         """A saved module's own configuration is the base, unless --config names another."""
         from tilewright.accel.config import Config
         from tilewright.modules import module_file
 
-        changes = _assignments("--set", self.changes, "dram.latency=100")
+        changes = self.overrides
         if self.config is None and model is not None and module_file.is_module(model):
             return module_file.read(model).config.override(changes)
-        return Config.load(self.config or "default").override(changes)
+        return Config.load("default" if self.config is None else self.config).override(changes)
 
 
 @dataclass(frozen=True)
-class Compiling:
+class Loading:
+    """How a model is read and compiled, whatever the design."""
+
     shape: Annotated[
         list[str] | None,
         Option("--shape", metavar="NAME=1,3,224,224", help="An input's shape. Repeatable."),
@@ -114,12 +121,6 @@ class Compiling:
         str | None,
         Option("--pipeline", metavar="NAME", help="default, zero, or one that a plugin registers."),
     ] = None
-    db: Annotated[
-        Path | None,
-        Option(
-            "--db", metavar="FILE", help="Tuning records: `tune` writes them, others apply them."
-        ),
-    ] = None
     plugin: Annotated[
         list[Path] | None,
         Option(
@@ -138,10 +139,10 @@ class Compiling:
     @property
     def files(self) -> list[Path | str | None]:
         """What it may read."""
-        return [self.quantize, self.db, *(self.plugin or ())]
+        return [self.quantize, *(self.plugin or ())]
 
     def keywords(self) -> dict[str, Any]:
-        """As `tilewright.compile` takes them, but for the database."""
+        """As `tilewright.compile` takes them."""
         shapes = _assignments("--shape", self.shape, "image=1,3,224,224")
         return {
             "shapes": {name: _numbers("--shape", text, int) for name, text in shapes.items()},
@@ -151,6 +152,22 @@ class Compiling:
             "pipeline": self.pipeline,
         }
 
+
+@dataclass(frozen=True)
+class Compiling(Loading):
+    """The same, for one design."""
+
+    db: Annotated[
+        Path | None,
+        Option(
+            "--db", metavar="FILE", help="Tuning records: `tune` writes them, others apply them."
+        ),
+    ] = None
+
+    @property
+    def files(self) -> list[Path | str | None]:
+        return [*super().files, self.db]
+
     def compile(
         self, model: str, hardware: Hardware, progress: "Progress | None", **extra: Any
     ) -> "Module":
@@ -159,6 +176,10 @@ class Compiling:
         module = compile(
             model, hardware.load(model), db=self.db, progress=progress, **self.keywords(), **extra
         )
+        if self.db and not module.source.tuned:
+            note(
+                f"{self.db} has nothing faster for this model with this hardware and these options"
+            )
         if module.quantization_errors:
             from tilewright.cli.quantization import print_errors
 

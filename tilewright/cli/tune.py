@@ -1,18 +1,15 @@
 """tilewright tune"""
 
-import sys
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Exit, Option
+from typer import Option
 
 from tilewright.accel.errors import TilewrightError
-from tilewright.cli.console import console, plain, progress_bar
+from tilewright.cli.console import console, plain, progress_bar, resumable
 from tilewright.cli.options import Compiling, Device, Hardware, Model, with_option_groups
 
 if TYPE_CHECKING:
     from tilewright.tuning.models import Gain
-
-_INTERRUPTED = 130
 
 
 @with_option_groups
@@ -35,16 +32,12 @@ def tune(
         raise TilewrightError("tune needs --db FILE, to keep its records in")
     from tilewright.tuning import models
 
-    try:
-        with progress_bar() as progress:
-            gains = models.tune(
-                model, hardware.load(model), db=compiling.db, trials=trials, seed=seed,
-                max_trials_per_task=max_trials_per_task, device=device, progress=progress,
-                **compiling.keywords(),
-            )  # fmt: skip
-    except KeyboardInterrupt:
-        print("Interrupted. The records so far are kept; run again to go on.", file=sys.stderr)
-        raise Exit(_INTERRUPTED) from None
+    with resumable("records"), progress_bar() as progress:
+        gains = models.tune(
+            model, hardware.load(model), db=compiling.db, trials=trials, seed=seed,
+            max_trials_per_task=max_trials_per_task, device=device, progress=progress,
+            **compiling.keywords(),
+        )  # fmt: skip
     if gains:
         _print_gains(gains)
         print(f"Apply the records with --db {plain(str(compiling.db))}.")

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import logging
+import os
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError
+from pathlib import Path
 from typing import Any
 
 import dask.config
@@ -15,6 +17,7 @@ from dask.system import CPU_COUNT
 
 from tilewright.accel.errors import TilewrightError
 from tilewright.explore.evaluation import RELEASE, Outcome, Workload, evaluate
+from tilewright.files import PathLike
 
 CONNECT_SECONDS = 3
 FIRST_WORKER_SECONDS = 60
@@ -34,12 +37,17 @@ _RESUME = "Finished points are kept; run the same command to resume."
 class Workers:
     """A local cluster starts on first use, so resuming a finished study starts nothing."""
 
-    def __init__(self, stack: contextlib.ExitStack, count: int | None, scheduler: str | None):
+    def __init__(
+        self, stack: contextlib.ExitStack, count: int | None, scheduler: str | None,
+        preload: Sequence[PathLike],
+    ) -> None:  # fmt: skip
+        if missing := [os.fspath(path) for path in preload if not os.path.isfile(path)]:
+            raise TilewrightError(f"preload takes a list of files, and {missing[0]} is not one")
         if count is not None and scheduler is not None:
             raise TilewrightError("--workers counts local processes; leave it out with --scheduler")
         if count is not None and count < 1:
             raise TilewrightError(f"--workers must be at least 1, not {count}")
-        self._stack, self._count = stack, count or CPU_COUNT
+        self._stack, self._count, self._preload = stack, count or CPU_COUNT, preload
         self._client: Any = None if scheduler is None else _connect(stack, scheduler)
         self._models: Any = None
 
@@ -62,7 +70,7 @@ class Workers:
 
     def _prepare(self, workloads: Sequence[Workload]) -> None:
         if self._client is None:
-            self._client = _start_local(self._stack, self._count)
+            self._client = _start_local(self._stack, self._count, self._preload)
         if self._models is None:
             self._await_workers()
             with warnings.catch_warnings():
@@ -99,7 +107,7 @@ class Workers:
             return design, Outcome(reason=f"{type(error).__name__}: {error}", final=False)
 
 
-def _start_local(stack: contextlib.ExitStack, count: int) -> Any:
+def _start_local(stack: contextlib.ExitStack, count: int, preload: Sequence[PathLike]) -> Any:
     stack.enter_context(dask.config.set(_LOCAL_SETTINGS))
     # Dask serves HTTP even without a dashboard, and by default on every interface.
     any_port = f"{_LOOPBACK}:0"
@@ -112,10 +120,16 @@ def _start_local(stack: contextlib.ExitStack, count: int) -> Any:
         worker_dashboard_address=None,
         scheduler_kwargs={"dashboard": False, "dashboard_address": any_port},
         memory_limit=0,
+        preload=[_script_that_runs(Path(path)) for path in preload],
         silence_logs=logging.CRITICAL,
     )
     stack.enter_context(cluster)
     return stack.enter_context(distributed.Client(cluster, set_as_default=False))
+
+
+def _script_that_runs(path: Path) -> str:
+    """Given the file itself, Dask would import a copy, away from the files beside it."""
+    return f"import runpy; runpy.run_path({str(path.absolute())!a}, run_name={path.stem!a})"
 
 
 def _connect(stack: contextlib.ExitStack, address: str) -> Any:

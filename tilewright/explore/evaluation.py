@@ -19,6 +19,7 @@ from tilewright.accel.errors import TilewrightError
 from tilewright.compiler.graph.ir import Graph
 from tilewright.compiler.graph.serialize import graph_from_bytes, graph_to_bytes
 from tilewright.compiler.program import Layer
+from tilewright.compiler.tensorize.registry import INTRINSICS
 from tilewright.files import PathLike
 from tilewright.modules.compilation import compile
 from tilewright.modules.module import Module
@@ -66,6 +67,8 @@ class Workload:
                 f"no layer of {name} runs on the accelerator, so every design would cost the same. "
                 "`tilewright inspect` gives the reasons; a float model needs --quantize."
             )
+        # Without this, every worker would report it as its design's fault.
+        INTRINSICS.require(module.source.intrinsics)
         # The name is left out so that a renamed file is still the same model.
         graph = graph_to_bytes(dataclasses.replace(module.source.graph, name="model"))
         host_ops = tuple(op for layer in _host_layers(module) for op in layer.ops)

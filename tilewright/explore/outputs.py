@@ -1,16 +1,13 @@
 """An exploration as files: a configuration for each Pareto design, and a table of every point."""
 
 import contextlib
-import csv
-import io
 from pathlib import Path
 
 from tilewright.accel.config_file import to_toml
 from tilewright.explore.points import Exploration, Point
 from tilewright.files import make_folder, write_text
 from tilewright.hw_rtl.synthesis.parts import Resources
-
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+from tilewright.report.views.spreadsheet import csv_text
 
 
 def design_file(study: Path, point: Point) -> Path:
@@ -31,23 +28,13 @@ def write_designs(exploration: Exploration, study: Path) -> None:
 def to_csv(exploration: Exploration) -> str:
     figures = ("total_cycles", "area", "energy_joules_estimate", "sram_kib", "pareto", "reason")
     per_model = [f"cycles of {name}" for name in exploration.models]
-    text = io.StringIO()
-    writer = csv.writer(text)
-    writer.writerow(["design", *exploration.space, *figures, *Resources._fields, *per_model])
-    for point in exploration.points:
-        resources, costs = point.resources or {}, point.models
-        cells = [
-            point.design,
-            *point.overrides.values(),
-            *(getattr(point, name) for name in figures),
-            *(resources.get(name) for name in Resources._fields),
-            *(costs[name].total_cycles if costs else None for name in exploration.models),
-        ]
-        writer.writerow(map(_inert, cells))
-    return text.getvalue()
-
-
-def _inert(cell: object) -> object:
-    """A reason starts with a model's name, which a spreadsheet must not take for a formula."""
-    risky = isinstance(cell, str) and cell.lstrip(" ").startswith(_FORMULA_STARTS)
-    return f"'{cell}" if risky else cell
+    columns = ["design", *exploration.space, *figures, *Resources._fields, *per_model]
+    rows = (
+        dict.fromkeys(columns)
+        | dict(point)
+        | point.overrides
+        | (point.resources or {})
+        | {f"cycles of {name}": cost.total_cycles for name, cost in point.models.items()}
+        for point in exploration.points
+    )
+    return csv_text(columns, rows)

@@ -16,6 +16,8 @@ _PROPOSALS = 8
 """After this many proposals that are no use, a design is drawn at random."""
 _DRAWS = 2000
 _WORST = (1e3, 1e3, 1e3)
+_LEAST = 1e-300
+"""Stands for a cost of nothing, such as the energy when every price is 0."""
 
 
 def search_rounds(
@@ -70,5 +72,5 @@ def search_rounds(
         yield list(proposed)
         for design, trial in proposed.items():
             costs = points[design].objectives
-            study.tell(trial, [math.log(cost) for cost in costs] if costs else _WORST)
+            study.tell(trial, [math.log(cost or _LEAST) for cost in costs] if costs else _WORST)
         done += len(proposed)

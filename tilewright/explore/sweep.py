@@ -10,7 +10,9 @@ from typing import Any
 
 from tilewright.accel.config import Config
 from tilewright.accel.errors import TilewrightError
+from tilewright.compiler.checks import check_arguments, checked
 from tilewright.compiler.graph.ir import Graph
+from tilewright.compiler.pipeline import Pipeline
 from tilewright.compiler.target import Progress
 from tilewright.explore.evaluation import Outcome, Workload
 from tilewright.explore.outputs import write_designs
@@ -20,20 +22,23 @@ from tilewright.explore.study import open_study
 from tilewright.files import PathLike, make_folder
 from tilewright.hw_rtl.synthesis.area_model import estimate, lut_equivalents
 from tilewright.hw_rtl.synthesis.parts import total
+from tilewright.modules.compilation import compile, load_config
 
 LARGEST_GRID = 100_000
 
 
+@checked
 def explore(
     models: PathLike | Graph | Sequence[PathLike | Graph],
     space: Space | PathLike | Mapping[str, Any],
     study: PathLike,
     *,
-    config: Config | PathLike = "default",
+    config: Config | PathLike | None = None,
     trials: int | None = None,
     seed: int = 0,
     workers: int | None = None,
     scheduler: str | None = None,
+    preload: Sequence[PathLike] = (),
     progress: Progress | None = None,
     **compile_options: Any,
 ) -> Exploration:
@@ -41,15 +46,17 @@ def explore(
 
     `config` gives the keys that the space leaves alone. The folder `study` gets each point as it
     finishes and a TOML file for each Pareto design; points that it already has are not repeated.
+    Each local worker first runs the Python files in `preload`, to register the user's own code.
     """
     space = space if isinstance(space, Space) else Space.load(space)
-    base = config if isinstance(config, Config) else Config.load(config)
+    base = load_config(config)
     _check(space, trials, seed)
+    _check_options(compile_options)
     from tilewright.explore.cluster import Workers
 
     report = progress or (lambda *_: None)
     with contextlib.ExitStack() as stack:
-        pool = Workers(stack, workers, scheduler)
+        pool = Workers(stack, workers, scheduler, preload)
         workloads = _load(models, compile_options, report)
         folder = make_folder(study)
         stored = stack.enter_context(open_study(folder, workloads, space, base))
@@ -134,7 +141,7 @@ def _plan(
         return [grid], len(grid)
     from tilewright.explore.search import search_rounds
 
-    return search_rounds(space, trials, seed, ledger.admits, ledger.points), trials
+    return search_rounds(space, trials, int(seed), ledger.admits, ledger.points), trials
 
 
 def _check(space: Space, trials: int | None, seed: int) -> None:
@@ -149,6 +156,19 @@ def _check(space: Space, trials: int | None, seed: int) -> None:
         )
     if not all(map(importlib.util.find_spec, ("distributed", "optuna"))):
         raise TilewrightError("exploring needs Dask and Optuna: pip install '.[explore]'")
+
+
+def _check_options(options: Mapping[str, Any]) -> None:
+    check_arguments(compile, "", **options)
+    if refused := sorted(options.keys() & {"db", "device", "dump"}):
+        raise TilewrightError(
+            f"explore simulates many designs, untuned, so it takes no '{refused[0]}'. "
+            "Compile or tune the design that you pick."
+        )
+    if isinstance(options.get("pipeline"), Pipeline):
+        raise TilewrightError(
+            "a pipeline reaches the workers by name; register it and give explore that name"
+        )
 
 
 def _load(

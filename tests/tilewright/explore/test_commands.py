@@ -1,37 +1,32 @@
 import csv
 import json
 import re
+import warnings
 from pathlib import Path
 
 import pytest
 
 from support.exploring import DESIGNS, MODEL, SPACE_TOML, scheduler  # noqa: F401
-from tilewright.cli import main
+from tilewright.compiler.pipeline import PIPELINES
+from tilewright.explore.study import Study
 
 
-@pytest.fixture
-def command(tmp_path, monkeypatch, capsys):
+@pytest.fixture(autouse=True)
+def in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
-    def command(*arguments):
-        with pytest.raises(SystemExit) as stop:
-            main(list(arguments))
-        return stop.value.code, *capsys.readouterr()
-
-    return command
-
 
 @pytest.fixture
-def explore(command, scheduler):  # noqa: F811
+def explore(cli, scheduler):  # noqa: F811
     def explore(model, space, *options):
         Path("space.toml").write_text(space)
         where = ("--space", "space.toml", "--study", "study", "--scheduler", scheduler)
-        return command("explore", model, *where, *options)
+        return cli("explore", model, *where, *options)
 
     return explore
 
 
-def test_the_table_the_files_and_run_agree_on_a_design(explore, command):
+def test_the_table_the_files_and_run_agree_on_a_design(explore, cli):
     status, out, _ = explore(MODEL, SPACE_TOML, "--json", "study/p.json", "--csv", "p.csv")
     assert status == 0
     points = json.loads(Path("study/p.json").read_text())["points"]
@@ -45,13 +40,13 @@ def test_the_table_the_files_and_run_agree_on_a_design(explore, command):
 
     point = next(point for point in points if point["pareto"])
     design = f"study/pareto/design-{point['design']}.toml"
-    assert command("run", MODEL, "--config", design, "--json", "run.json")[0] == 0
+    assert cli("run", MODEL, "--config", design, "--json", "run.json")[0] == 0
     assert json.loads(Path("run.json").read_text())["total_cycles"] == point["total_cycles"]
 
 
-def test_a_models_name_is_neither_markup_nor_a_formula(explore, command):
+def test_a_models_name_is_neither_markup_nor_a_formula(explore, cli):
     name = "=<img src=x>.twm"
-    command("compile", MODEL, "-o", name)
+    cli("compile", MODEL, "-o", name)
     explore(name, '[space]\n"gemm.block_in" = [8, 9]', "--csv", "p.csv", "--html", "p.html")
     cells = [cell for row in csv.reader(Path("p.csv").read_text().splitlines()) for cell in row]
     assert f"cycles of {name}" in cells
@@ -67,6 +62,52 @@ def test_a_space_with_no_usable_design_fails_with_the_reasons(explore):
     assert status == 2
     assert "does not fit ecp5-25f" in out
     assert "every design was left out" in err
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--best", "2"], "--best counts the designs that --verify checks"),
+        (["--seed", "0"], "--seed is for a search"),
+        (["--set", "DRAM.latency=5"], "--set gives dram.latency, and space.toml lists its values"),
+        (["--config", ""], "configuration '' is neither a file nor a preset"),
+    ],
+)
+def test_an_option_that_would_do_nothing_is_refused(explore, options, message):
+    status, _, err = explore(MODEL, SPACE_TOML, *options)
+    assert status == 2
+    assert message in err
+
+
+def test_ctrl_c_keeps_the_points_and_says_so(explore, monkeypatch):
+    space, add = '[space]\n"dram.latency" = [8, 64]', Study.add
+
+    def add_and_interrupt(*arguments):
+        add(*arguments)
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Study, "add", add_and_interrupt)
+        status, _, err = explore(MODEL, space)
+    assert status == 130
+    assert "The points so far are kept" in err
+    monkeypatch.setattr("tilewright.explore.study.RELEASE", "99.0")
+    with warnings.catch_warnings(action="default"):
+        _, out, err = explore(MODEL, space)
+    assert "2 in all, 1 evaluated in this run" in out
+    assert "note: the first points in study were measured by Tilewright" in err
+
+
+@pytest.mark.full
+def test_local_workers_run_the_plugins(cli, monkeypatch):
+    monkeypatch.setattr(PIPELINES, "entries", dict(PIPELINES.entries))
+    Path("my plugin.py").write_text(
+        "from tilewright import graph\ngraph.register_pipeline('mine', graph.get_pipeline('zero'))"
+    )
+    Path("space.toml").write_text('[space]\n"dram.latency" = [8]')
+    where = ("--space", "space.toml", "--study", "study", "--workers", 1)
+    status, out, _ = cli("explore", MODEL, *where, "--plugin", "my plugin.py", "--pipeline", "mine")
+    assert (status, "0 left out" in out) == (0, True)
 
 
 @pytest.mark.full
@@ -85,15 +126,15 @@ def test_verify_runs_the_best_design_on_the_rtl(explore):
         (["--json", "missing/s.json"], "its folder does not exist"),
     ],
 )
-def test_synth_refuses_bad_options_before_the_long_work(command, options, message):
-    status, _, err = command("synth", *options)
+def test_synth_refuses_bad_options_before_the_long_work(cli, options, message):
+    status, _, err = cli("synth", *options)
     assert status == 2
     assert message in err
 
 
 @pytest.mark.full
-def test_synth_sums_its_units_and_says_what_does_not_fit(command):
-    status, out, _ = command("synth", "--config", "tiny", "--part", "ecp5-25f", "--json", "s.json")
+def test_synth_sums_its_units_and_says_what_does_not_fit(cli):
+    status, out, _ = cli("synth", "--config", "tiny", "--part", "ecp5-25f", "--json", "s.json")
     figures = json.loads(Path("s.json").read_text())
     assert (status, figures["fits"]) == (0, False)
     assert f"{figures['dsps']} DSPs of 28" in out

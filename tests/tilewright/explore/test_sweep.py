@@ -85,6 +85,12 @@ def test_a_resumed_search_ends_where_an_unbroken_one_does(run):
     assert resumed.points == whole.points
 
 
+def test_a_search_takes_designs_that_cost_no_energy(run):
+    free = {key: 0 for key in tw.Config().to_dict() if key.startswith("energy.")}
+    (point,) = run(config=tw.Config().override(free), trials=1).points
+    assert (point.energy_joules_estimate, point.pareto) == (0, True)
+
+
 def test_a_search_ends_when_few_designs_are_within_the_limits(run):
     space = {"space": {"sram.weight_kib": [16, 32, 64, 128]}, "limits": {"sram_kib": 70}}
     result = run(space=space, config="tiny", trials=3)
@@ -156,6 +162,12 @@ def test_two_explorations_cannot_share_a_study(run):
     ("options", "message"),
     [
         ({"trials": 0}, "at least 1"),
+        ({"trials": 1.5}, "'trials' must be a whole number or None, not 1.5"),
+        ({"db": "tuning.db"}, "it takes no 'db'"),
+        ({"device": "host"}, "it takes no 'device'"),
+        ({"batches": 2}, "unexpected keyword argument 'batches'"),
+        ({"pipeline": tw.graph.Pipeline()}, "register it and give explore that name"),
+        ({"preload": ["absent.py"]}, "absent.py is not one"),
         ({"workers": 2}, "leave it out with --scheduler"),
         ({"models": [MODEL, MODEL]}, "name each model once"),
         ({"space": {"space": {"dram.latency": range(999), "clock_mhz": range(999)}}}, "--trials"),

@@ -194,3 +194,10 @@ def test_compiling_without_a_database_imports_no_search():
         "print([m for m in sys.modules if m.endswith(('sqlite3', 'sklearn', 'tuning.search'))])"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[]\n"
+
+
+def test_a_database_with_no_record_for_the_model_gets_a_note(tmp_path, cli):
+    assert cli("tune", "matmul:8x8x8", "--db", tmp_path / "t.db", "--trials", 0)[0] == 0
+    status, _, err = cli("inspect", "matmul:8x8x16", "--db", tmp_path / "t.db")
+    assert status == 0
+    assert "t.db has nothing faster for this model" in err

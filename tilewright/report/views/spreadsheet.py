@@ -30,7 +30,7 @@ def report_csv(report: Report) -> str:
         }
         for layer in report.layers
     )
-    return _table(_LAYER_COLUMNS, rows)
+    return csv_text(_LAYER_COLUMNS, rows)
 
 
 def comparison_csv(comparison: Comparison) -> str:
@@ -45,13 +45,13 @@ def comparison_csv(comparison: Comparison) -> str:
         }
         for name, a, b in comparison.rows
     )
-    return _table(_COMPARISON_COLUMNS, rows)
+    return csv_text(_COMPARISON_COLUMNS, rows)
 
 
-def _table(columns: Sequence[str], rows: Iterable[Mapping[str, object]]) -> str:
+def csv_text(columns: Sequence[str], rows: Iterable[Mapping[str, object]]) -> str:
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(columns)
+    writer.writerow(map(_inert, columns))
     writer.writerows([_inert(row[column]) for column in columns] for row in rows)
     return text.getvalue()
 
