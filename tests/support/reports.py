@@ -1,9 +1,8 @@
-"""Small reports with awkward names, and the command line in this process."""
+"""Small reports with awkward names."""
 
 from functools import cache
 
 import tilewright as tw
-from tilewright.cli import main
 from tilewright.compiler.frontends.seeded import SeededNetwork
 from tilewright.compiler.ops.shapes import Window
 
@@ -29,12 +28,3 @@ def report_of(model, changes=None):
 def awkward_report():
     names = [MARKUP, "卷积/é", "plain"]
     return report_of(convolutions([3, 16, 32, 16], names=names, model=MARKUP + "\udcff"))
-
-
-def command(*arguments):
-    """The exit status."""
-    try:
-        main([str(argument) for argument in arguments])
-    except SystemExit as stop:
-        return stop.code
-    return 0

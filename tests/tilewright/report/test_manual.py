@@ -8,20 +8,20 @@ import pytest
 
 import tilewright as tw
 from support.browser import opened
-from support.reports import command
 from support.shared import ROOT
 
 UPDATING = bool(os.environ.get("TILEWRIGHT_UPDATE_DOCS"))
 EXAMPLE = re.compile(r"(```console\n\$ tilewright ((?:.*\\\n)*.*)\n)(?s:.*?)```")
 
 
-def test_the_manual_shows_what_its_commands_print(tmp_path, monkeypatch, capsys):
+def test_the_manual_shows_what_its_commands_print(tmp_path, monkeypatch, cli):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("COLUMNS", "80")
 
     def with_output(example):
-        assert command(*shlex.split(example[2].replace("\\\n", ""))) == 0
-        return f"{example[1]}{capsys.readouterr().out}```"
+        status, out, _ = cli(*shlex.split(example[2].replace("\\\n", "")))
+        assert status == 0
+        return f"{example[1]}{out}```"
 
     path = ROOT / "docs/reports.md"
     current, examples = EXAMPLE.subn(with_output, path.read_text(encoding="utf-8"))

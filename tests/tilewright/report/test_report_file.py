@@ -7,13 +7,13 @@ import pytest
 
 import tilewright as tw
 from support.damage import damaged
-from support.reports import awkward_report, command
+from support.reports import awkward_report
 from tilewright.report.views import charts, page
 
 STRANGE = [None, True, -1, 0, 1, 10**400, 1e-320, 1e308, float("nan"), "", "\ud800", [], {}, [[]]]
 
 
-def test_a_saved_report_gives_the_same_output_again(tmp_path, capsys):
+def test_a_saved_report_gives_the_same_output_again(tmp_path, cli):
     def outputs(run):
         return [
             x for kind in ("html", "csv", "trace") for x in (f"--{kind}", tmp_path / run / kind)
@@ -22,15 +22,14 @@ def test_a_saved_report_gives_the_same_output_again(tmp_path, capsys):
     for run in "ab":
         (tmp_path / run).mkdir()
     saved = tmp_path / "saved.json"
-    assert command("run", "matmul:8x16x16", "--what-if", "--json", saved, *outputs("a")) == 0
-    first = capsys.readouterr().out
-    assert command("report", saved, *outputs("b")) == 0
-    assert capsys.readouterr().out == first
+    status, first, _ = cli("run", "matmul:8x16x16", "--what-if", "--json", saved, *outputs("a"))
+    assert status == 0
+    assert cli("report", saved, *outputs("b"))[:2] == (0, first)
     assert "twice the bandwidth" in first
     assert "\x1b" not in first
     for path in (tmp_path / "a").iterdir():
         assert path.read_bytes() == (tmp_path / "b" / path.name).read_bytes()
-    assert command("report", saved, "--html", saved) == 2
+    assert cli("report", saved, "--html", saved)[0] == 2
     assert tw.Report.load(saved).model == "matmul:8x16x16"
 
 
@@ -48,12 +47,12 @@ def test_a_saved_report_gives_the_same_output_again(tmp_path, capsys):
     ],
     ids=range(8),
 )
-def test_a_file_that_is_no_report_gets_one_message(tmp_path, capsys, contents, message):
+def test_a_file_that_is_no_report_gets_one_message(tmp_path, cli, contents, message):
     path = tmp_path / "given.json"
     if contents is not None:
         path.write_bytes(contents)
-    assert command("report", path) == 2
-    error = capsys.readouterr().err
+    status, _, error = cli("report", path)
+    assert status == 2
     assert message in error
     assert str(path) in error
 
