@@ -7,6 +7,7 @@ from functools import cache
 from typing import Any
 
 from tilewright.accel.config import Config
+from tilewright.accel.errors import TilewrightError
 from tilewright.accel.isa import Compute, RowLoad, Transfer
 from tilewright.accel.timing import ceil_div
 from tilewright.accel.trace import Trace
@@ -30,6 +31,7 @@ def build_report(
     program: Program, traces: Sequence[Trace], graph: Graph, device: str, notes: Sequence[str] = ()
 ) -> Report:
     """`traces` has one entry for each of the program's segments, from the simulator or the RTL."""
+    _check_rates(program.config)
     config, trace_of = program.config, dict(zip(program.segments, traces, strict=True))
     layers, energies = [], []
     for step in program.steps:
@@ -146,3 +148,11 @@ def _added(records: Iterable[Iterable[tuple[Any, Any]]]) -> dict[Any, Any]:
     for record in records:
         total.update(dict(record))
     return dict(total)
+
+
+def _check_rates(config: Config) -> None:
+    """Past these, times overflow what a report can hold and draw."""
+    values = config.to_dict()
+    for key in ("clock_mhz", "host.clock_mhz", "host.operations_per_cycle"):
+        if not 1e-30 <= values[key] <= 1e30:
+            raise TilewrightError(f"{key} = {values[key]}: a report needs it from 1e-30 to 1e30")

@@ -62,6 +62,7 @@ def split_samples(
         arrays = dict(zip(names, arrays.values(), strict=True))
     if arrays.keys() != set(names):
         found = ", ".join(map(repr, arrays)) if isinstance(given, Mapping) else "one unnamed array"
+        found = found or "no arrays"
         raise TilewrightError(
             f"the model's inputs are {', '.join(map(repr, names))} and it was given {found}. "
             "Give each by name, in a dict or an .npz file."

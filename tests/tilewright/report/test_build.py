@@ -152,3 +152,9 @@ def test_the_rtl_gives_the_same_diagnosis():
     assert measured.energy == simulated.energy
     for (_, a), (_, b) in zip(measured.breakdown, simulated.breakdown, strict=True):
         assert abs(a - b) <= 0.02 * measured.total_cycles
+
+
+@pytest.mark.parametrize(("key", "rate"), [("clock_mhz", 1e300), ("host.clock_mhz", 1e-300)])
+def test_a_rate_that_overflows_the_times_is_named(key, rate):
+    with pytest.raises(tw.TilewrightError, match=f"{key} = .*: a report needs it from"):
+        report_of("matmul:8x8x8", {key: rate})
