@@ -11,7 +11,7 @@ from support.networks import Network, cramped_config, random_network, same
 from tilewright import graph
 from tilewright.compiler.tuning.database import Database
 from tilewright.compiler.tuning.keys import Key
-from tilewright.runtime import executor
+from tilewright.runtime import hosts
 from tilewright.tuning import judges, models
 
 CONFIG = tw.Config.load("tiny").override({"sram.activation_kib": 16, "dram.latency": 200})
@@ -137,8 +137,8 @@ def test_equal_host_layers_share_a_winner_if_it_clearly_beats_the_automatic_sche
     assert (gain.layers, gain.trials) == (2, 2)
 
     tw.compile(two_equal_products(), db=tmp_path / "t.db", device="host").save(tmp_path / "m.twm")
-    automatic, real = [], executor.schedule_for_host
-    monkeypatch.setattr(executor, "schedule_for_host", lambda *a: automatic.append(a) or real(*a))
+    automatic, real = [], hosts.schedule_for_host
+    monkeypatch.setattr(hosts, "schedule_for_host", lambda *a: automatic.append(a) or real(*a))
     x = np.random.default_rng(0).standard_normal((16, 32), "float32")
     np.testing.assert_allclose(tw.load(tmp_path / "m.twm").run(x).outputs["y"], 6 * x, rtol=1e-6)
     assert len(automatic) == 2 - tuned_layers
