@@ -102,7 +102,7 @@ def pad_loop(kernel: Kernel, var: Var, multiple: int) -> tuple[Kernel, Var]:
         name = names.fresh(f"{block.name}_unpadded")
         after.append(nest(axes, Block(name, block.buffer, at, Load(stored.buffer, at))))
     main = nest([longer if s.var is var else s.var for s in loops], padded)
-    return _merged(replace_stmt(kernel, top, *before, main, *after)), longer
+    return _merged(replace_stmt(kernel, top, *before, main, *after), longer), longer
 
 
 def _check_paddable(kernel: Kernel, block: Block, var: Var, refusal: str) -> None:
@@ -167,12 +167,13 @@ def _copy(target: Expr, source: Buffer, real: list[int], fill: Expr, names: Name
     return nest(axes, Block(target.buffer.name, target.buffer, at, value))
 
 
-def _merged(kernel: Kernel) -> Kernel:
+def _merged(kernel: Kernel, kept: Var) -> Kernel:
+    """The nest that was just padded stays, even if it is a copy: its loop goes to the caller."""
     for stmt in kernel.body:
-        copy = perfect_nest(stmt)[1]
-        if copy and _only_feeds_a_copy(kernel, copy):
+        loops, copy = perfect_nest(stmt)
+        if copy and _only_feeds_a_copy(kernel, copy) and all(s.var is not kept for s in loops):
             try:
-                return _merged(compute_inline(kernel, copy))
+                return _merged(compute_inline(kernel, copy), kept)
             except ScheduleError:
                 continue  # It has been scheduled since, so it stays.
     return kernel

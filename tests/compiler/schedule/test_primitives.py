@@ -22,6 +22,16 @@ def test_padded_splits_leave_no_tail_and_copy_each_tensor_once():
     assert_computes(s, product)
 
 
+def test_the_copy_out_of_a_padded_result_can_be_padded_itself():
+    a = te.placeholder((7,), "int32", "A")
+    b = te.compute((7,), lambda i: a[i] * 3, "B")
+    s = te.Schedule(te.kernel([a], te.compute((7,), lambda i: b[i] + 1, "C")))
+    s.split(s.loops("B")[0], 3, pad=True)
+    _, inner = s.split(s.loops("B_unpadded")[0], 5, pad=True)
+    assert inner.extent == 5
+    assert_computes(s, lambda a: a * 3 + 1)
+
+
 def reduction(term, fold=te.sum):
     a, k = te.placeholder((3, 7), "int8", "A"), te.reduce_axis(7, "k")
     return te.Schedule(te.kernel([a], te.compute((3,), lambda i: fold(term(a[i, k]), k), "C")))
