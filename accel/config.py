@@ -148,6 +148,8 @@ class Config(_Section):
         """A preset by name, or a TOML file of the keys that differ from `default`."""
         if isinstance(source, str) and source.strip().lower() in PRESETS:
             return cls().override(PRESETS[source.strip().lower()])
+        if not isinstance(source, str | os.PathLike):
+            raise TilewrightError(f"Config.load takes a preset's name or a path, not {source!r}")
         overrides = read_overrides(source, presets=PRESETS)
         try:
             return cls().override(overrides)
@@ -156,6 +158,8 @@ class Config(_Section):
 
     def override(self, changes: Mapping[str, Any]) -> Config:
         """A copy with some keys changed, such as `{"dram.latency": 100}`."""
+        if not isinstance(changes, Mapping):
+            raise TilewrightError(f"override takes a dict of values by key, not {changes!r}")
         known, nested = self.to_dict(), self.model_dump()
         for key, value in flatten(changes).items():
             if key not in known:

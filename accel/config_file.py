@@ -47,7 +47,7 @@ def read_toml(path: str | os.PathLike[str]) -> dict[str, Any]:
     except (TilewrightError, ValueError) as error:
         raise TilewrightError(f"{name}: {error}") from None
     version = table.pop("format_version", FORMAT_VERSION)
-    if version != FORMAT_VERSION:
+    if str(version).strip() != str(FORMAT_VERSION):  # Like any number here, it may be in quotes.
         raise TilewrightError(
             f"{name} has format_version {version!r} and this release reads {FORMAT_VERSION}. "
             "If a newer Tilewright wrote it, upgrade."

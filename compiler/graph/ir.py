@@ -6,6 +6,7 @@ import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, is_dataclass
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -83,7 +84,9 @@ class Port:
     zero_point: int = 0
 
     def __post_init__(self) -> None:
-        if self.scale is not None and not 0 < self.scale < math.inf:
+        if self.scale is not None and not (
+            isinstance(self.scale, Real) and 0 < self.scale < math.inf
+        ):
             raise TilewrightError(
                 f"the scale of '{self.name}' is {self.scale}; it must be finite and above zero"
             )

@@ -46,6 +46,7 @@ def test_a_file_gives_only_what_differs_from_the_default(load):
         b"dram.latency = 5",
         b'"dram.latency" = 5',
         b"[DRAM]\nLatency = 5",
+        b'format_version = "1"\ndram.latency = "5"',
     ],
 )
 def test_files_from_any_editor_load(content, load):

@@ -13,6 +13,14 @@ Y = te.compute((4,), lambda i: X[i] + 1, "y")
 KERNEL = te.kernel([X], Y)
 
 MISTAKES = {
+    "compile: 'model' must be a string, a path or a Graph, not None": lambda: tw.compile(None),
+    "'shapes' must be a dict": lambda: tw.compile("resnet8", shapes=[1, 32, 32, 3]),
+    "load: 'path' must be a string or a path, not 3": lambda: tw.load(3),
+    "save: 'path' must be a string or a path": lambda: tw.compile("matmul:1x4x4").save(None),
+    "run: 'device' must be a string": lambda: tw.compile("matmul:1x4x4").run(device=1),
+    "Config.load takes a preset's name or a path, not None": lambda: tw.Config.load(None),
+    "override takes a dict of values by key": lambda: tw.Config.load().override("dram.latency=9"),
+    "the scale of 'x' is x": lambda: graph.GraphBuilder("g").input("x", (1,), "int8", scale="x"),
     "build: 'source' must be a Schedule or a Kernel, not a Tensor": lambda: tw.build(Y),
     "'config' must be a Config, a string, a path or None, not a dict": lambda: tw.build(
         KERNEL, config={"dram.latency": 9}

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from tilewright.accel.config import Config
 from tilewright.accel.errors import TilewrightError
 from tilewright.compiler.accelerator.merge_columns import merge_columns
+from tilewright.compiler.checks import checked
 from tilewright.compiler.frontends import load_graph
 from tilewright.compiler.graph.fold_padding import fold_padding
 from tilewright.compiler.graph.ir import Graph
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
     from tilewright.modules.quantization import Calibration
 
 
+@checked
 def compile(
     model: PathLike | Graph,
     config: Config | PathLike | None = None,
@@ -102,6 +104,7 @@ def from_torch(
     return compile(import_module(module, example_inputs), config, **options)
 
 
+@checked
 def load(path: PathLike, *, threads: int = 1) -> Module:
     """Open a module that `Module.save` wrote."""
     source = module_file.read(path)

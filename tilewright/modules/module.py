@@ -15,6 +15,7 @@ from tilewright.accel.config import Config
 from tilewright.accel.errors import TilewrightError
 from tilewright.accel.isa import ISA_VERSION
 from tilewright.accel.trace import Trace
+from tilewright.compiler.checks import checked
 from tilewright.compiler.graph.ir import Graph
 from tilewright.compiler.loops.stmt import Kernel
 from tilewright.compiler.program import Program
@@ -97,6 +98,7 @@ class Module:
     def config(self) -> Config:
         return self.source.config
 
+    @checked
     def run(
         self,
         inputs: Inputs | None = None,
@@ -133,6 +135,7 @@ class Module:
         """The simulator's cycle report. Timing does not depend on data, so nothing is computed."""
         return self._simulated_report("sim" if self.source.device == "rtl" else self.source.device)
 
+    @checked
     def what_if(self, progress: Progress | None = None) -> list[WhatIf]:
         """Compile and simulate again with each resource doubled. The fastest comes first."""
         from tilewright.modules.compilation import compile
@@ -153,11 +156,13 @@ class Module:
         """Each layer's loops: as scheduled for the accelerator, and unscheduled for the host."""
         return [layer.kernel for layer in self.program.layers]
 
+    @checked
     def save(self, path: PathLike) -> None:
         from tilewright.modules import module_file
 
         module_file.write(path, self.source._replace(stamp=Stamp.of(self.program)))
 
+    @checked
     def save_object(self, path: PathLike, triple: str) -> Path:
         """Cross-compile to an object file, with a C header beside it, whose path is returned.
         Layers on the accelerator become calls of its C driver."""

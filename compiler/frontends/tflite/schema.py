@@ -25,7 +25,7 @@ def enum_names(name: str) -> dict[int, str]:
 @cache
 def _module(name: str) -> ModuleType:
     package = find_spec("tflite")
-    spec = PathFinder.find_spec(name, package and package.submodule_search_locations)
+    spec = PathFinder.find_spec(name, package.submodule_search_locations if package else [])
     if spec is None or spec.loader is None:
         raise ModuleNotFoundError(f"No module named '{name}'", name=name)
     module = module_from_spec(spec)

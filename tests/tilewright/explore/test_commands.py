@@ -138,5 +138,6 @@ def test_synth_sums_its_units_and_says_what_does_not_fit(cli):
     figures = json.loads(Path("s.json").read_text())
     assert (status, figures["fits"]) == (0, False)
     assert f"{figures['dsps']} DSPs of 28" in out
+    assert figures.keys() >= {"format_version", "config", "tool", "family", "part", "latches"}
     for resource in ("luts", "ffs", "dsps", "brams"):
         assert figures[resource] == sum(unit[resource] for unit in figures["units"].values()) > 0
