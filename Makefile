@@ -18,7 +18,7 @@ lint: .venv/.lint view
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	cd .view && ../$(BIN)/mypy --config-file ../pyproject.toml -p tilewright
-	cd .view && ../$(BIN)/lint-imports --config ../pyproject.toml
+	cd .view && ../$(BIN)/lint-imports --no-logo ../pyproject.toml
 
 bench: $(if $(MODELS),.venv/.bench)
 	$(if $(MODELS),,$(error name the folder that holds NAME/model.tflite: make bench MODELS=DIR))

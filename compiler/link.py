@@ -17,10 +17,10 @@ from tilewright.accel.errors import TilewrightError
 from tilewright.accel.isa import End, Instruction
 from tilewright.accel.memories import Memory, capacity_bytes
 from tilewright.accel.timing import FETCH_AHEAD, PAGE_BYTES
-from tilewright.compiler.accelerator.allocation import Heap, aligned
-from tilewright.compiler.accelerator.emit import Emitter
-from tilewright.compiler.accelerator.packing import separate_packing
-from tilewright.compiler.accelerator.synchronize import synchronize
+from tilewright.compiler.accelerator.codegen.allocation import Heap, aligned
+from tilewright.compiler.accelerator.codegen.emit import Emitter
+from tilewright.compiler.accelerator.codegen.packing import separate_packing
+from tilewright.compiler.accelerator.codegen.synchronize import synchronize
 from tilewright.compiler.graph import limits
 from tilewright.compiler.graph.ir import Port, Value
 from tilewright.compiler.loops.stmt import For, statements

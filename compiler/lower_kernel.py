@@ -5,7 +5,7 @@ import itertools
 import math
 from collections.abc import Iterable, Sequence
 
-from tilewright.compiler.accelerator.calls import Instructions
+from tilewright.compiler.accelerator.codegen.calls import Instructions
 from tilewright.compiler.accelerator.recipes import schedule_tiles
 from tilewright.compiler.accelerator.tiling import Choice, Room, Searches, Tiler
 from tilewright.compiler.graph.ir import Value

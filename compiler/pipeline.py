@@ -9,11 +9,11 @@ from typing import Any
 
 from tilewright.accel.errors import TilewrightError
 from tilewright.compiler.accelerator.offload import runs_on_accelerator
-from tilewright.compiler.graph import fuse_ops as fusion
 from tilewright.compiler.graph.external import dispatch_external
-from tilewright.compiler.graph.fold_constants import fold_constants
 from tilewright.compiler.graph.ir import Graph, Node
 from tilewright.compiler.graph.operator import Operator
+from tilewright.compiler.graph.passes import fuse_ops as fusion
+from tilewright.compiler.graph.passes.fold_constants import fold_constants
 from tilewright.compiler.loops.verify import verify
 from tilewright.compiler.registry import Registry
 from tilewright.compiler.target import Pass, Target

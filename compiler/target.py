@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from tilewright.accel.config import Config
-from tilewright.compiler.accelerator.calls import Instructions
+from tilewright.compiler.accelerator.codegen.calls import Instructions
 from tilewright.compiler.graph.ir import Graph
 from tilewright.compiler.loops.expr import Buffer, Load
 from tilewright.compiler.tensorize.intrinsic import Intrinsic

@@ -13,7 +13,7 @@ from support.shared import ROOT
 from tilewright import explore, graph, te
 from tilewright.accel import isa
 from tilewright.cli import app
-from tilewright.compiler.accelerator.calls import Placed, PlacedCall
+from tilewright.compiler.accelerator.codegen.calls import Placed, PlacedCall
 from tilewright.compiler.graph.ir import Node
 from tilewright.compiler.graph.patterns import Match
 from tilewright.compiler.schedule.schedule import PRIMITIVES

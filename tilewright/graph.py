@@ -2,13 +2,13 @@
 
 from tilewright.compiler import pipeline as _pipeline
 from tilewright.compiler.checks import checked
-from tilewright.compiler.graph import bind_parameters as _binding
 from tilewright.compiler.graph import external as _external
 from tilewright.compiler.graph import patterns as _patterns
 from tilewright.compiler.graph.builder import GraphBuilder
 from tilewright.compiler.graph.external import CallExternal, CallKernel
 from tilewright.compiler.graph.ir import Graph
 from tilewright.compiler.graph.operator import Operator, OpKind, operator
+from tilewright.compiler.graph.passes import bind_parameters as _binding
 from tilewright.compiler.ops import by_name as _by_name
 from tilewright.compiler.pipeline import Pipeline, print_ir
 from tilewright.compiler.tuning.records import apply_tuning

@@ -2,7 +2,7 @@
 
 from tilewright.accel.config import Config
 from tilewright.accel.errors import TilewrightError, did_you_mean
-from tilewright.compiler.accelerator.calls import Instructions
+from tilewright.compiler.accelerator.codegen.calls import Instructions
 from tilewright.compiler.checks import checked
 from tilewright.compiler.host.implementations import ExternalCall, LlvmCode
 from tilewright.compiler.loops import expr as _expr

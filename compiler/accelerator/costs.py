@@ -23,8 +23,8 @@ from tilewright.accel.timing import (
     Count,
     ceil_div,
 )
-from tilewright.compiler.accelerator.allocation import aligned
-from tilewright.compiler.accelerator.calls import Instructions
+from tilewright.compiler.accelerator.codegen.allocation import aligned
+from tilewright.compiler.accelerator.codegen.calls import Instructions
 from tilewright.compiler.loops.expr import GLOBAL, Buffer, Load, variables
 from tilewright.compiler.loops.index import Index, Var
 from tilewright.compiler.tensorize.addresses import packed_layout

@@ -8,8 +8,8 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from tilewright.accel.memories import Memory, capacity_bytes
-from tilewright.compiler.accelerator.allocation import aligned, free_banks
 from tilewright.compiler.accelerator.bands import Bands
+from tilewright.compiler.accelerator.codegen.allocation import aligned, free_banks
 from tilewright.compiler.accelerator.groups import Group
 from tilewright.compiler.accelerator.offload import offload_node
 from tilewright.compiler.accelerator.tiling import Choice

@@ -1,1 +1,1 @@
-"""The graph IR and the passes over it."""
+"""The graph IR: building, matching, rewriting and storing it."""

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tilewright.compiler.graph.fold_constants import fold_constants, folded
-from tilewright.compiler.graph.fold_padding import fold_padding
 from tilewright.compiler.graph.ir import Graph, Node, Value
 from tilewright.compiler.graph.operator import Operator
+from tilewright.compiler.graph.passes.fold_constants import fold_constants, folded
+from tilewright.compiler.graph.passes.fold_padding import fold_padding
 from tilewright.compiler.graph.rewriter import Rewriter
 from tilewright.compiler.ops.elementwise import (
     Binary,

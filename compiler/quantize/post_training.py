@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tilewright.accel.errors import TilewrightError
-from tilewright.compiler.graph.cancel_transposes import cancel_transposes
-from tilewright.compiler.graph.fold_constants import drop_dead_nodes, fold_constants
 from tilewright.compiler.graph.ir import Graph
-from tilewright.compiler.graph.simplify import simplify
+from tilewright.compiler.graph.passes.cancel_transposes import cancel_transposes
+from tilewright.compiler.graph.passes.fold_constants import drop_dead_nodes, fold_constants
+from tilewright.compiler.graph.passes.simplify import simplify
 from tilewright.compiler.quantize.annotate import annotate
 from tilewright.compiler.quantize.calibration import Observer, Sample, observe_ranges
 from tilewright.compiler.quantize.channel_gains import gains_to_convolutions

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from tilewright.compiler.loops.expr import Buffer
 from tilewright.compiler.loops.stmt import Kernel
-from tilewright.compiler.schedule.intrinsics import rematch
+from tilewright.compiler.schedule.steps.intrinsics import rematch
 from tilewright.compiler.schedule.tree import replace_buffer
 
 

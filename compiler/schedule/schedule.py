@@ -14,7 +14,8 @@ from tilewright.compiler.checks import checked
 from tilewright.compiler.loops.expr import Buffer
 from tilewright.compiler.loops.index import Var
 from tilewright.compiler.loops.stmt import Block, For, Kernel, LoopKind, blocks, statements, storage
-from tilewright.compiler.schedule import (
+from tilewright.compiler.schedule import sampling
+from tilewright.compiler.schedule.steps import (
     caches,
     consumers,
     intrinsics,
@@ -22,7 +23,6 @@ from tilewright.compiler.schedule import (
     padding,
     placement,
     reductions,
-    sampling,
     staging,
 )
 from tilewright.compiler.schedule.trace import Step, Trace

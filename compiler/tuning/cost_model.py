@@ -7,8 +7,8 @@ import numpy as np
 
 from tilewright.accel.errors import TilewrightError
 from tilewright.compiler.host.cost import operation_count
-from tilewright.compiler.host.schedules.accesses import accesses, position, step
 from tilewright.compiler.loops.stmt import Allocate, Block, For, Kernel, LoopKind, statements
+from tilewright.compiler.schedule.accesses import accesses, position, step
 
 _LOOPS, _ACCESSES = 10, 3
 _FEATURES_PER_LOOP = 3 + 2 * _ACCESSES

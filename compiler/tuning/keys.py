@@ -4,7 +4,7 @@ import hashlib
 from typing import NamedTuple
 
 from tilewright.accel.config import Config
-from tilewright.compiler.accelerator.calls import Instructions
+from tilewright.compiler.accelerator.codegen.calls import Instructions
 from tilewright.compiler.graph.ir import Graph
 from tilewright.compiler.host.cpu import Cpu
 from tilewright.compiler.loops.stmt import Kernel

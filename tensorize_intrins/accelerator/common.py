@@ -7,7 +7,7 @@ from tilewright.accel.config import Config
 from tilewright.accel.fixed_point import MAX_SHIFT
 from tilewright.accel.isa import Gemm, Result, Rounding
 from tilewright.accel.memories import Memory, row_bytes
-from tilewright.compiler.accelerator.calls import Placed, PlacedCall
+from tilewright.compiler.accelerator.codegen.calls import Placed, PlacedCall
 from tilewright.compiler.loops import te
 from tilewright.compiler.loops.expr import Expr, Scalar
 from tilewright.compiler.loops.functions import rescale_function

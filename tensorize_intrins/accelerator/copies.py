@@ -11,7 +11,7 @@ from tilewright.accel.codec import field_limit
 from tilewright.accel.config import Config
 from tilewright.accel.isa import Instruction, Load, LoadParameters, LoadWeights, Store, Transfer
 from tilewright.accel.memories import Memory, capacity_bytes, row_bytes
-from tilewright.compiler.accelerator.calls import Instructions, PlacedCall
+from tilewright.compiler.accelerator.codegen.calls import Instructions, PlacedCall
 from tilewright.compiler.loops import te
 from tilewright.compiler.loops.expr import GLOBAL
 from tilewright.compiler.tensorize.intrinsic import Flexible, Intrinsic, Operand

@@ -12,7 +12,7 @@ from tilewright.accel.errors import TilewrightError
 from tilewright.accel.isa import Depthwise, Instruction, Result
 from tilewright.accel.memories import Memory, row_count
 from tilewright.accel.timing import Count, ceil_div
-from tilewright.compiler.accelerator.calls import Extents, Instructions, PlacedCall
+from tilewright.compiler.accelerator.codegen.calls import Extents, Instructions, PlacedCall
 from tilewright.compiler.loops import te
 from tilewright.compiler.loops.expr import Expr
 from tilewright.compiler.loops.index import IndexLike, Var

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from tilewright.accel import timing
 from tilewright.accel.config import Config
 from tilewright.accel.isa import Gemm, Instruction, Result
-from tilewright.compiler.accelerator.calls import Extents, Instructions, PlacedCall
+from tilewright.compiler.accelerator.codegen.calls import Extents, Instructions, PlacedCall
 from tilewright.compiler.loops import te
 from tilewright.compiler.loops.expr import Expr
 from tilewright.compiler.loops.index import Var

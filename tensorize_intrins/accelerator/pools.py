@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from tilewright.accel import timing
 from tilewright.accel.config import Config
 from tilewright.accel.isa import Instruction, Pool, PoolOp, Result, Rounding
-from tilewright.compiler.accelerator.calls import Extents, Instructions, PlacedCall
+from tilewright.compiler.accelerator.codegen.calls import Extents, Instructions, PlacedCall
 from tilewright.compiler.loops import te
 from tilewright.compiler.loops.expr import Expr, ExprLike, call
 from tilewright.compiler.loops.index import Var

@@ -12,7 +12,7 @@ from tilewright.accel.isa import (
     Lookup,
     Rounding,
 )
-from tilewright.compiler.accelerator.calls import Instructions, PlacedCall
+from tilewright.compiler.accelerator.codegen.calls import Instructions, PlacedCall
 from tilewright.compiler.loops import te
 from tilewright.compiler.loops.expr import Expr
 from tilewright.compiler.loops.index import Var

@@ -9,7 +9,18 @@ import sys
 import typer
 
 from tilewright.accel.errors import TilewrightError
-from tilewright.cli import compile, config, explore, inspect, report, rtl, run, synth, tune, verify
+from tilewright.cli.commands import (
+    compile,
+    config,
+    explore,
+    inspect,
+    report,
+    rtl,
+    run,
+    synth,
+    tune,
+    verify,
+)
 from tilewright.cli.console import plain
 
 app = typer.Typer(

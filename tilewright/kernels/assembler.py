@@ -15,7 +15,7 @@ from tilewright.accel.isa import Instruction
 from tilewright.accel.memories import Memory, capacity_bytes
 from tilewright.accel.semantics import accesses
 from tilewright.accel.timing import FETCH_AHEAD, PAGE_BYTES, ceil_div
-from tilewright.compiler.accelerator.synchronize import synchronize
+from tilewright.compiler.accelerator.codegen.synchronize import synchronize
 from tilewright.compiler.checks import checked
 from tilewright.compiler.program import Segment
 from tilewright.files import PathLike

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from tilewright.accel.config import Config
 from tilewright.accel.errors import TilewrightError
-from tilewright.compiler.accelerator.calls import Instructions
+from tilewright.compiler.accelerator.codegen.calls import Instructions
 from tilewright.compiler.checks import check_count, checked
 from tilewright.compiler.graph.ir import Graph, Port, Value
 from tilewright.compiler.host import jit, schedule_for_host

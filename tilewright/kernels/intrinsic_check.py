@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from tilewright.accel.config import Config
 from tilewright.accel.errors import TilewrightError
-from tilewright.compiler.accelerator.calls import Instructions
+from tilewright.compiler.accelerator.codegen.calls import Instructions
 from tilewright.compiler.checks import check_count, checked
 from tilewright.compiler.host.implementations import Routines
 from tilewright.compiler.host.schedules.declared import can_update

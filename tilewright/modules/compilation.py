@@ -13,8 +13,8 @@ from tilewright.accel.errors import TilewrightError
 from tilewright.compiler.accelerator.merge_columns import merge_columns
 from tilewright.compiler.checks import checked
 from tilewright.compiler.frontends import load_graph
-from tilewright.compiler.graph.fold_padding import fold_padding
 from tilewright.compiler.graph.ir import Graph
+from tilewright.compiler.graph.passes.fold_padding import fold_padding
 from tilewright.compiler.lower import lower
 from tilewright.compiler.pipeline import Pipeline, get_pipeline
 from tilewright.compiler.target import Progress, Target

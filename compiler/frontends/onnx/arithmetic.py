@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
 
-from tilewright.compiler.frontends.emitter import Emitter
+from tilewright.compiler.frontends.common.emitter import Emitter
 from tilewright.compiler.frontends.onnx.files import dtype_of
 from tilewright.compiler.frontends.onnx.handlers import (
     HANDLERS,

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from numpy.typing import NDArray
 
 from tilewright.accel.errors import TilewrightError
-from tilewright.compiler.frontends.emitter import Emitter
+from tilewright.compiler.frontends.common.emitter import Emitter
 from tilewright.compiler.graph.ir import Value
 
 Handler = Callable[..., Value | Sequence[Value]]

@@ -9,14 +9,14 @@ import onnx
 from onnx import AttributeProto, helper
 
 from tilewright.accel.errors import TilewrightError
-from tilewright.compiler.frontends.input_shapes import Shapes, build_with_shapes
+from tilewright.compiler.frontends.common.input_shapes import Shapes, build_with_shapes
+from tilewright.compiler.frontends.common.refusals import Refusals, malformed_as_error
 from tilewright.compiler.frontends.onnx import files
 from tilewright.compiler.frontends.onnx.functions import EXPANDED, function_body
 from tilewright.compiler.frontends.onnx.handlers import HANDLERS, OnnxEmitter, known
-from tilewright.compiler.frontends.refusals import Refusals, malformed_as_error
 from tilewright.compiler.graph import limits
 from tilewright.compiler.graph.ir import Graph, Value
-from tilewright.compiler.graph.simplify import simplify
+from tilewright.compiler.graph.passes.simplify import simplify
 from tilewright.compiler.quantize.lower import lower_to_int8
 
 OLDEST_OPSET = 7

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from tilewright.accel.errors import TilewrightError
-from tilewright.compiler.frontends import channels_first
-from tilewright.compiler.frontends.channels_first import Sliding
-from tilewright.compiler.frontends.einsum import einsum
-from tilewright.compiler.frontends.emitter import Emitter
+from tilewright.compiler.frontends.common import channels_first
+from tilewright.compiler.frontends.common.channels_first import Sliding
+from tilewright.compiler.frontends.common.einsum import einsum
+from tilewright.compiler.frontends.common.emitter import Emitter
 from tilewright.compiler.frontends.onnx.handlers import (
     HANDLERS,
     OnnxEmitter,

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tilewright.compiler.frontends import rearrange
-from tilewright.compiler.frontends.emitter import Emitter
+from tilewright.compiler.frontends.common import rearrange
+from tilewright.compiler.frontends.common.emitter import Emitter
 from tilewright.compiler.frontends.onnx.handlers import (
     OnnxEmitter,
     handles,

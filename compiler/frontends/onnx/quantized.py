@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from tilewright.accel.errors import TilewrightError
-from tilewright.compiler.frontends import channels_first
-from tilewright.compiler.frontends.emitter import Emitter
+from tilewright.compiler.frontends.common import channels_first
+from tilewright.compiler.frontends.common.emitter import Emitter
 from tilewright.compiler.frontends.onnx import layers
 from tilewright.compiler.frontends.onnx.files import dtype_of
 from tilewright.compiler.frontends.onnx.handlers import (

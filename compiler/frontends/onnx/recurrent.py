@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from tilewright.accel.errors import TilewrightError
-from tilewright.compiler.frontends.emitter import Emitter
+from tilewright.compiler.frontends.common.emitter import Emitter
 from tilewright.compiler.frontends.onnx.handlers import handles, integers, refuse
 from tilewright.compiler.graph.ir import Value
 

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tilewright.accel.errors import TilewrightError
-from tilewright.compiler.frontends.emitter import Emitter
+from tilewright.compiler.frontends.common.emitter import Emitter
 from tilewright.compiler.frontends.onnx.handlers import (
     OnnxEmitter,
     handles,

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from tilewright.accel.errors import TilewrightError
-from tilewright.compiler.frontends.input_shapes import batched, check_given
+from tilewright.compiler.frontends.common.input_shapes import batched, check_given
 from tilewright.compiler.frontends.tflite.layer import (
     CONVERTERS,
     Conversion,
@@ -17,9 +17,9 @@ from tilewright.compiler.frontends.tflite.layer import (
 from tilewright.compiler.frontends.tflite.model_file import FileOperator, FileTensor, ModelFile
 from tilewright.compiler.frontends.tflite.support import check_supported
 from tilewright.compiler.graph.builder import GraphBuilder
-from tilewright.compiler.graph.fold_lookups import fold_lookups
-from tilewright.compiler.graph.fold_padding import fold_padding
 from tilewright.compiler.graph.ir import Graph, Value
+from tilewright.compiler.graph.passes.fold_lookups import fold_lookups
+from tilewright.compiler.graph.passes.fold_padding import fold_padding
 from tilewright.compiler.loops.names import Names
 from tilewright.compiler.ops.tflite_kernels import Recenter
 

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from tilewright.accel.errors import TilewrightError
 from tilewright.accel.isa import Rounding
-from tilewright.compiler.frontends import rearrange
+from tilewright.compiler.frontends.common import rearrange
 from tilewright.compiler.frontends.tflite import tables
 from tilewright.compiler.frontends.tflite.model_file import FileOperator, FileTensor
 from tilewright.compiler.frontends.tflite.schema import enum_names

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from tilewright.accel.errors import TilewrightError
-from tilewright.compiler.frontends.refusals import first_few
+from tilewright.compiler.frontends.common.refusals import first_few
 from tilewright.compiler.frontends.tflite.layer import CONVERTERS
 from tilewright.compiler.frontends.tflite.model_file import (
     READABLE_DTYPES,

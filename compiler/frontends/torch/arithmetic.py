@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from tilewright.compiler.frontends.emitter import Emitter
+from tilewright.compiler.frontends.common.emitter import Emitter
 from tilewright.compiler.frontends.torch.handlers import (
     HANDLERS,
     Operand,

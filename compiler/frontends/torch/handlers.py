@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from tilewright.compiler.frontends.emitter import Emitter
+from tilewright.compiler.frontends.common.emitter import Emitter
 from tilewright.compiler.graph.ir import Value
 
 _H = TypeVar("_H", bound=Callable[..., Any])

@@ -9,14 +9,14 @@ from pathlib import Path
 from typing import IO, Any
 
 from tilewright.accel.errors import TilewrightError
-from tilewright.compiler.frontends.emitter import Emitter
-from tilewright.compiler.frontends.input_shapes import Shapes, build_with_shapes
-from tilewright.compiler.frontends.refusals import Refusals, malformed_as_error
+from tilewright.compiler.frontends.common.emitter import Emitter
+from tilewright.compiler.frontends.common.input_shapes import Shapes, build_with_shapes
+from tilewright.compiler.frontends.common.refusals import Refusals, malformed_as_error
 from tilewright.compiler.frontends.torch.archive import Archive, dtype_of
 from tilewright.compiler.frontends.torch.handlers import HANDLERS, VIEWS
 from tilewright.compiler.graph import limits
 from tilewright.compiler.graph.ir import Graph, Value
-from tilewright.compiler.graph.simplify import simplify
+from tilewright.compiler.graph.passes.simplify import simplify
 
 Json = Any
 

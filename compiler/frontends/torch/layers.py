@@ -7,10 +7,10 @@ from functools import partial
 from typing import Any
 
 from tilewright.accel.errors import TilewrightError
-from tilewright.compiler.frontends import channels_first
-from tilewright.compiler.frontends.channels_first import Sliding
-from tilewright.compiler.frontends.einsum import einsum
-from tilewright.compiler.frontends.emitter import Emitter
+from tilewright.compiler.frontends.common import channels_first
+from tilewright.compiler.frontends.common.channels_first import Sliding
+from tilewright.compiler.frontends.common.einsum import einsum
+from tilewright.compiler.frontends.common.emitter import Emitter
 from tilewright.compiler.frontends.torch.handlers import HANDLERS, as_list, handles
 from tilewright.compiler.graph.ir import Value
 from tilewright.compiler.ops.nn import Conv2D, LayerNorm, Softmax

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from tilewright.accel.errors import TilewrightError
-from tilewright.compiler.frontends import rearrange
-from tilewright.compiler.frontends.emitter import Emitter
+from tilewright.compiler.frontends.common import rearrange
+from tilewright.compiler.frontends.common.emitter import Emitter
 from tilewright.compiler.frontends.torch.handlers import HANDLERS, VIEWS, as_list, handles, promoted
 from tilewright.compiler.graph.ir import Value
 from tilewright.compiler.ops.movement import Gather, GatherND, Pad, PadMode, Tile, resolve_axis

@@ -9,7 +9,6 @@ from functools import reduce
 
 from tilewright.accel.errors import TilewrightError
 from tilewright.compiler.host.codegen.builder import INDEX, POINTER, Function, Value
-from tilewright.compiler.host.codegen.reductions import in_place, lower_reductions
 from tilewright.compiler.host.codegen.scope import Scope, stored_dtype
 from tilewright.compiler.host.implementations import (
     ExternalCall,
@@ -20,6 +19,7 @@ from tilewright.compiler.host.implementations import (
 )
 from tilewright.compiler.loops.expr import Scalar, walk
 from tilewright.compiler.loops.index import Guard, linear, needed
+from tilewright.compiler.loops.lower_reductions import in_place, lower_reductions
 from tilewright.compiler.loops.stmt import For, Stmt, perfect_nest
 from tilewright.compiler.tensorize.intrinsic import Choice, IntrinsicCall
 

@@ -24,11 +24,11 @@ from tilewright.compiler.host.codegen.constants import precompute
 from tilewright.compiler.host.codegen.expressions import Expressions
 from tilewright.compiler.host.codegen.intrinsic_calls import emit_call
 from tilewright.compiler.host.codegen.narrowing import narrow
-from tilewright.compiler.host.codegen.reductions import lower_reductions
 from tilewright.compiler.host.codegen.scope import Scope, Storage, stored_dtype
 from tilewright.compiler.host.codegen.tails import has_short_end, live_extent
 from tilewright.compiler.loops.expr import walk
 from tilewright.compiler.loops.index import IndexLike, Var
+from tilewright.compiler.loops.lower_reductions import lower_reductions
 from tilewright.compiler.loops.stmt import (
     Allocate,
     Block,

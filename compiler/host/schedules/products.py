@@ -8,18 +8,18 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple, TypeVar
 
-from tilewright.compiler.host.schedules.accesses import (
+from tilewright.compiler.host.schedules.vectors import share_out
+from tilewright.compiler.loops.expr import Call, Cast, Load, Reduce, reads
+from tilewright.compiler.loops.index import Var
+from tilewright.compiler.loops.stmt import Block
+from tilewright.compiler.schedule import Schedule
+from tilewright.compiler.schedule.accesses import (
     even_tile,
     fuse_run,
     iterations,
     moving_loops,
     position,
 )
-from tilewright.compiler.host.schedules.vectors import share_out
-from tilewright.compiler.loops.expr import Call, Cast, Load, Reduce, reads
-from tilewright.compiler.loops.index import Var
-from tilewright.compiler.loops.stmt import Block
-from tilewright.compiler.schedule import Schedule
 from tilewright.compiler.schedule.tree import ScheduleError
 from tilewright.compiler.tensorize.intrinsic import Intrinsic
 from tilewright.compiler.tensorize.search import split_groups

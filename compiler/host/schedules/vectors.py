@@ -3,7 +3,11 @@
 import contextlib
 from collections.abc import Sequence
 
-from tilewright.compiler.host.schedules.accesses import (
+from tilewright.compiler.loops.expr import Guarded, IndexValue, Load, reads, variables, walk
+from tilewright.compiler.loops.index import Index, Var
+from tilewright.compiler.loops.stmt import Block
+from tilewright.compiler.schedule import Schedule
+from tilewright.compiler.schedule.accesses import (
     accesses,
     fuse_run,
     iterations,
@@ -11,10 +15,6 @@ from tilewright.compiler.host.schedules.accesses import (
     position,
     step,
 )
-from tilewright.compiler.loops.expr import Guarded, IndexValue, Load, reads, variables, walk
-from tilewright.compiler.loops.index import Index, Var
-from tilewright.compiler.loops.stmt import Block
-from tilewright.compiler.schedule import Schedule
 from tilewright.compiler.schedule.tree import ScheduleError
 
 _LANES = 16

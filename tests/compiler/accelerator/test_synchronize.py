@@ -8,7 +8,7 @@ import tilewright as tw
 from tilewright.accel import hazards
 from tilewright.accel.isa import NO_WAITS, End, Engine, Load, Lookup, Store
 from tilewright.accel.memories import bank_bytes
-from tilewright.compiler.accelerator.synchronize import synchronize
+from tilewright.compiler.accelerator.codegen.synchronize import synchronize
 
 
 def test_deleting_any_wait_of_a_compiled_program_is_a_hazard_unless_the_others_imply_it():

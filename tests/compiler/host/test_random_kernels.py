@@ -8,8 +8,8 @@ import pytest
 
 from support.host import assert_keeps_meaning, assert_same, random_inputs
 from support.opencl import run_on_opencl
-from tilewright.compiler.graph.fuse_ops import fuse_nodes
 from tilewright.compiler.graph.ir import Node, Value
+from tilewright.compiler.graph.passes.fuse_ops import fuse_nodes
 from tilewright.compiler.host import execution, schedule_for_host, schedules
 from tilewright.compiler.host.schedules import products, vectors
 from tilewright.compiler.loops.evaluate import evaluate

@@ -4,7 +4,7 @@ import pytest
 from support.host import assert_keeps_meaning
 from tilewright.accel.isa import Rounding
 from tilewright.compiler.graph.builder import GraphBuilder
-from tilewright.compiler.graph.fuse_ops import fuse_ops
+from tilewright.compiler.graph.passes.fuse_ops import fuse_ops
 from tilewright.compiler.host import Cpu, schedule_for_host
 from tilewright.compiler.host.schedules import products
 from tilewright.compiler.loops.stmt import Allocate, LoopKind, blocks

@@ -3,7 +3,7 @@
 import numpy as np
 
 from tilewright.accel.errors import TilewrightError
-from tilewright.compiler.frontends import rearrange
+from tilewright.compiler.frontends.common import rearrange
 from tilewright.compiler.frontends.tflite.converters.unary import dequantized
 from tilewright.compiler.frontends.tflite.layer import Layer, converts
 from tilewright.compiler.graph import limits

@@ -7,12 +7,12 @@ from numpy.typing import NDArray
 
 from tilewright.accel.errors import TilewrightError
 from tilewright.accel.isa import Rounding
-from tilewright.compiler.frontends import rearrange
+from tilewright.compiler.frontends.common import rearrange
+from tilewright.compiler.frontends.common.transposed_conv import transposed_conv
 from tilewright.compiler.frontends.tflite.converters.pooling import window_of
 from tilewright.compiler.frontends.tflite.converters.unary import dequantized
 from tilewright.compiler.frontends.tflite.layer import Layer, channel_quantization, converts
 from tilewright.compiler.frontends.tflite.multipliers import exact_multipliers, nearest_multipliers
-from tilewright.compiler.frontends.transposed_conv import transposed_conv
 from tilewright.compiler.graph import limits
 from tilewright.compiler.graph.ir import Value
 from tilewright.compiler.ops.nn import Conv2D, MatMul

@@ -4,7 +4,7 @@ import math
 
 from tilewright.accel.errors import TilewrightError
 from tilewright.accel.fixed_point import MAX_SHIFT, to_fixed_point
-from tilewright.compiler.frontends import rearrange
+from tilewright.compiler.frontends.common import rearrange
 from tilewright.compiler.frontends.tflite import tables
 from tilewright.compiler.frontends.tflite.layer import Layer, converts
 from tilewright.compiler.graph.ir import Value

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from tilewright.accel.errors import TilewrightError
-from tilewright.compiler.frontends import rearrange
+from tilewright.compiler.frontends.common import rearrange
 from tilewright.compiler.frontends.tflite import tables
 from tilewright.compiler.frontends.tflite.layer import Layer, converts, graph_dtype
 from tilewright.compiler.graph import limits

@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from tilewright.accel.errors import TilewrightError
-from tilewright.compiler.frontends import rearrange
-from tilewright.compiler.frontends.emitter import Emitter
-from tilewright.compiler.frontends.transposed_conv import transposed_conv
+from tilewright.compiler.frontends.common import rearrange
+from tilewright.compiler.frontends.common.emitter import Emitter
+from tilewright.compiler.frontends.common.transposed_conv import transposed_conv
 from tilewright.compiler.graph.ir import Value
 from tilewright.compiler.graph.operator import Operator
 from tilewright.compiler.ops.movement import Pad

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from tilewright.compiler.graph.fold_constants import drop_dead_nodes
 from tilewright.compiler.graph.ir import Graph, Node, Value
+from tilewright.compiler.graph.passes.fold_constants import drop_dead_nodes
 from tilewright.compiler.loops.names import Names
 from tilewright.compiler.ops.movement import Concatenate
 from tilewright.compiler.ops.quantized import Lookup

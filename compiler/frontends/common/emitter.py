@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from tilewright.accel.errors import TilewrightError
-from tilewright.compiler.frontends import rearrange
+from tilewright.compiler.frontends.common import rearrange
 from tilewright.compiler.graph import limits
 from tilewright.compiler.graph.builder import GraphBuilder
 from tilewright.compiler.graph.ir import Node, Value

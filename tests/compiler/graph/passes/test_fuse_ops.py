@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from tilewright.compiler.graph.builder import GraphBuilder
-from tilewright.compiler.graph.fuse_ops import MAX_GROUP_SIZE, fuse_ops
 from tilewright.compiler.graph.operator import OpKind
+from tilewright.compiler.graph.passes.fuse_ops import MAX_GROUP_SIZE, fuse_ops
 from tilewright.compiler.loops.evaluate import evaluate
 from tilewright.compiler.ops.elementwise import Binary, Clip, Unary
 from tilewright.compiler.ops.movement import Reshape, Transpose

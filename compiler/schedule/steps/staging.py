@@ -20,7 +20,7 @@ from tilewright.compiler.loops.expr import (
 from tilewright.compiler.loops.index import Guard, Index, Var, as_index
 from tilewright.compiler.loops.ranges import Ranges
 from tilewright.compiler.loops.stmt import Allocate, Block, Kernel, blocks, nest
-from tilewright.compiler.schedule.placement import (
+from tilewright.compiler.schedule.steps.placement import (
     insert_after,
     insert_before,
     untouched_axes,

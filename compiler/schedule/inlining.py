@@ -3,10 +3,10 @@
 import contextlib
 import math
 
-from tilewright.compiler.host.schedules.accesses import iterations, position, step
 from tilewright.compiler.loops.expr import Load, reads, walk
 from tilewright.compiler.loops.stmt import Block, blocks
 from tilewright.compiler.schedule import Schedule
+from tilewright.compiler.schedule.accesses import iterations, position, step
 from tilewright.compiler.schedule.tree import ScheduleError
 
 _MAX_EXPRESSION_NODES = 300

@@ -35,7 +35,7 @@ from tilewright.compiler.loops.stmt import (
     perfect_nest,
     storage,
 )
-from tilewright.compiler.schedule.placement import compute_inline
+from tilewright.compiler.schedule.steps.placement import compute_inline
 from tilewright.compiler.schedule.tree import (
     ScheduleError,
     block_names,

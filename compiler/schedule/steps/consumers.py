@@ -5,8 +5,13 @@ from dataclasses import replace
 from tilewright.compiler.loops.expr import reads
 from tilewright.compiler.loops.index import Guard, Index, IndexLike, Var, needed
 from tilewright.compiler.loops.stmt import Allocate, Block, Kernel, blocks, nest
-from tilewright.compiler.schedule.placement import born_axes, insert_after, insert_before, without
 from tilewright.compiler.schedule.regions import WrittenBox, inner_loops, written_box
+from tilewright.compiler.schedule.steps.placement import (
+    born_axes,
+    insert_after,
+    insert_before,
+    without,
+)
 from tilewright.compiler.schedule.tree import (
     ScheduleError,
     edit,

@@ -9,8 +9,8 @@ from tilewright.accel.config import Config
 from tilewright.accel.errors import TilewrightError
 from tilewright.accel.isa import Instruction
 from tilewright.accel.memories import Memory, row_bytes
-from tilewright.compiler.accelerator.allocation import Ring, place_tiles
-from tilewright.compiler.accelerator.calls import Bound, Instructions, Placed, PlacedCall
+from tilewright.compiler.accelerator.codegen.allocation import Ring, place_tiles
+from tilewright.compiler.accelerator.codegen.calls import Bound, Instructions, Placed, PlacedCall
 from tilewright.compiler.loops.expr import GLOBAL, Buffer
 from tilewright.compiler.loops.index import Var
 from tilewright.compiler.loops.stmt import Allocate, Block, For, Kernel, Stmt

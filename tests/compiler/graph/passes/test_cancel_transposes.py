@@ -4,7 +4,7 @@ import pytest
 from support.graphs import evaluate_graph, labels
 from support.onnx_models import assert_close, floats
 from tilewright.compiler.graph.builder import GraphBuilder
-from tilewright.compiler.graph.cancel_transposes import cancel_transposes
+from tilewright.compiler.graph.passes.cancel_transposes import cancel_transposes
 from tilewright.compiler.ops.elementwise import Binary, Clip, Unary
 from tilewright.compiler.ops.movement import Concatenate, Pad, Reshape, Slice, Tile, Transpose
 from tilewright.compiler.ops.nn import Conv2D, LayerNorm, MatMul, Softmax

@@ -16,8 +16,8 @@ from tilewright.compiler.loops.stmt import (
     statements,
     storage,
 )
-from tilewright.compiler.schedule.placement import insert_before
 from tilewright.compiler.schedule.regions import PackedBuffer
+from tilewright.compiler.schedule.steps.placement import insert_before
 from tilewright.compiler.schedule.tree import (
     ScheduleError,
     block_names,

@@ -1,9 +1,9 @@
 """What every front end for float models does last, and what the quantiser expects."""
 
-from tilewright.compiler.graph.cancel_transposes import cancel_transposes
-from tilewright.compiler.graph.fold_affine import fold_affine
 from tilewright.compiler.graph.ir import Graph
-from tilewright.compiler.graph.recognize_composites import recognize_composites
+from tilewright.compiler.graph.passes.cancel_transposes import cancel_transposes
+from tilewright.compiler.graph.passes.fold_affine import fold_affine
+from tilewright.compiler.graph.passes.recognize_composites import recognize_composites
 
 
 def simplify(graph: Graph) -> Graph:

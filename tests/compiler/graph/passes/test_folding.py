@@ -3,10 +3,10 @@ import pytest
 
 from support.graphs import evaluate_graph, labels
 from tilewright.compiler.graph.builder import GraphBuilder
-from tilewright.compiler.graph.fold_constants import fold_constants
-from tilewright.compiler.graph.fold_lookups import fold_lookups
-from tilewright.compiler.graph.fold_padding import fold_padding
 from tilewright.compiler.graph.ir import Graph, Node, Port, Value
+from tilewright.compiler.graph.passes.fold_constants import fold_constants
+from tilewright.compiler.graph.passes.fold_lookups import fold_lookups
+from tilewright.compiler.graph.passes.fold_padding import fold_padding
 from tilewright.compiler.ops.elementwise import Binary, Unary
 from tilewright.compiler.ops.movement import Pad, PadMode
 from tilewright.compiler.ops.nn import Conv2D

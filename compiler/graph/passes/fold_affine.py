@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from tilewright.compiler.graph.fold_constants import drop_dead_nodes
 from tilewright.compiler.graph.ir import Graph, Node, Value
+from tilewright.compiler.graph.passes.fold_constants import drop_dead_nodes
 from tilewright.compiler.ops.elementwise import Binary
 from tilewright.compiler.ops.nn import Conv2D, MatMul
 

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from tilewright.compiler.graph.fold_constants import drop_dead_nodes
 from tilewright.compiler.graph.ir import Graph, Node, Value
+from tilewright.compiler.graph.passes.fold_constants import drop_dead_nodes
 from tilewright.compiler.ops.elementwise import Binary, Unary
 from tilewright.compiler.ops.nn import LayerNorm
 from tilewright.compiler.ops.reductions import Reduce

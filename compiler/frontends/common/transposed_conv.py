@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from tilewright.accel.errors import TilewrightError
-from tilewright.compiler.frontends import rearrange
+from tilewright.compiler.frontends.common import rearrange
 from tilewright.compiler.graph.builder import GraphBuilder
 from tilewright.compiler.graph.ir import Value
 from tilewright.compiler.ops.movement import Concatenate, Pad

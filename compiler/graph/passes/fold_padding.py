@@ -3,9 +3,9 @@
 from dataclasses import replace
 from typing import Any
 
-from tilewright.compiler.graph.fold_constants import drop_dead_nodes
 from tilewright.compiler.graph.ir import Graph, Node, Value
 from tilewright.compiler.graph.operator import Operator
+from tilewright.compiler.graph.passes.fold_constants import drop_dead_nodes
 from tilewright.compiler.ops.movement import Pad, PadMode
 from tilewright.compiler.ops.nn import Conv2D
 from tilewright.compiler.ops.quantized import QuantizedConv2D, QuantizedMaxPool, QuantizedSumPool

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from tilewright.accel.errors import TilewrightError
-from tilewright.compiler.frontends.emitter import Emitter
+from tilewright.compiler.frontends.common.emitter import Emitter
 from tilewright.compiler.graph.ir import Value
 
 

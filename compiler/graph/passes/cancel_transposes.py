@@ -11,8 +11,8 @@ from typing import TypeVar
 
 from tilewright.compiler.graph.ir import Graph, Node, Value
 from tilewright.compiler.graph.operator import Operator, OpKind
+from tilewright.compiler.graph.passes.views import View
 from tilewright.compiler.graph.rewriter import Rewriter
-from tilewright.compiler.graph.views import View
 from tilewright.compiler.ops.elementwise import Binary, DequantizeChannels, Where
 from tilewright.compiler.ops.movement import Concatenate, Pad, Reshape, Slice, Tile, Transpose
 from tilewright.compiler.ops.nn import LayerNorm, MatMul, Softmax

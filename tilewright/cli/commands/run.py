@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
+from tilewright.cli.commands.report import Showing
 from tilewright.cli.console import progress_bar
 from tilewright.cli.options import (
     Compiling,
@@ -15,7 +16,6 @@ from tilewright.cli.options import (
     output_file,
     with_option_groups,
 )
-from tilewright.cli.report import Showing
 from tilewright.files import check_outputs, write_text
 
 if TYPE_CHECKING:

@@ -1,0 +1,1 @@
+"""From scheduled kernels to instructions: packing, addresses, emitting and waits."""

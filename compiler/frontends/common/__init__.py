@@ -1,0 +1,1 @@
+"""What the importers of model files share."""
