@@ -4,8 +4,12 @@ from collections.abc import Sequence
 
 from rich.table import Column, Table
 
-from tilewright.cli.console import console, plain
+from tilewright.cli.console import console
 from tilewright.compiler.quantize import LayerError
+from tilewright.report.views.names import short_names
+
+_OTHER_CELLS = 24
+"""The result, the error, and the gaps between the columns."""
 
 
 def print_errors(errors: Sequence[LayerError]) -> None:
@@ -18,8 +22,9 @@ def print_errors(errors: Sequence[LayerError]) -> None:
         title_justify="left",
         box=None,
     )
-    for error in errors:
-        table.add_row(
-            plain(error.name), error.op, error.result_dtype, f"{error.relative_error:.2%}"
-        )
-    console().print(table)
+    terminal = console()
+    room = terminal.width - _OTHER_CELLS - max(len("Operator"), *(len(e.op) for e in errors))
+    names = short_names([error.name for error in errors], max(room, 8))
+    for name, error in zip(names, errors, strict=True):
+        table.add_row(name, error.op, error.result_dtype, f"{error.relative_error:.2%}")
+    terminal.print(table)

@@ -33,6 +33,22 @@ def test_wide_letters_and_fused_names_fit_their_column():
     assert names[2] == "short"
 
 
+@pytest.mark.parametrize("separator", [".", "/"])
+def test_a_path_loses_its_common_words_and_keeps_its_numbers(separator):
+    names = [
+        separator.join(["net", "encoder", f"stages.{s}", f"layers.{n}", role, "convolution"])
+        for s in range(3)
+        for n in range(12)
+        for role in ("expand", "project", "shortcut")
+    ]
+    for width, last in (
+        (28, ["stages.2", "layers.11", "shortcut"]),
+        (15, ["s2", "l11", "shortcut"]),
+    ):
+        short = short_names(names, width)
+        assert short[-1] == separator.join(last) and len(set(short)) == len(names)
+
+
 def test_names_reach_the_terminal_as_text():
     text = report_text(awkward_report(), per_layer=True).plain
     assert "\x1b" not in text
