@@ -24,13 +24,29 @@ def test_a_scratchpad_of_32_kib_takes_16_block_rams(family):
     assert result.total.ffs >= 9 + 4, "counters hold the row and the beat"
 
 
+# Amaranth cannot describe a latch, and Yosys 0.71 does not write the RTLIL that Amaranth does.
+LATCH = r"""
+module \tilewright.core.compute.array
+  wire width 1 input 1 \open
+  wire width 1 input 2 \d
+  wire width 1 output 3 \q
+  wire width 1 \next
+  process $hold
+    assign \next \q
+    switch \open
+      case 1'1
+        assign \next \d
+    end
+    sync always
+      update \q \next
+  end
+end
+"""
+
+
 @pytest.mark.full
 def test_a_latch_is_counted(tmp_path, monkeypatch):
-    (tmp_path / "design.v").write_text(
-        r"module \tilewright.core.compute.array (input open, input d, output reg q);"
-        "always @* if (open) q = d; endmodule"
-    )
-    yosys.run_yosys(["read_verilog design.v", "write_rtlil design.il"], tmp_path)
+    (tmp_path / "design.il").write_text(LATCH)
     monkeypatch.setattr(yosys, "rtlil_file", lambda _: tmp_path / "design.il")
     assert synthesize(Config(), "xc7", ["array"]).latches == 1
 
