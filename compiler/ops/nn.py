@@ -13,10 +13,10 @@ from tilewright.compiler.ops.reductions import fold
 from tilewright.compiler.ops.shapes import (
     Window,
     broadcast_element,
-    broadcast_indices,
     broadcast_shape,
     convolution,
     expect,
+    matrix_product,
     tap_axes,
 )
 
@@ -51,18 +51,7 @@ class MatMul(Operator):
     """`a[..., M, K]` times the transpose of `b[..., N, K]`; leading axes broadcast."""
 
     def compute(self, a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:
-        if min(len(a.shape), len(b.shape)) < 2 or a.shape[-1] != b.shape[-1]:
-            raise TilewrightError(f"cannot multiply {list(a.shape)} by {list(b.shape)} transposed")
-        k = te.reduce_axis(a.shape[-1], "k")
-
-        def element(*indices: Var) -> Expr:
-            *batch, row, column = indices
-            left = a[(*broadcast_indices(a.shape[:-2], batch), row, k)]
-            right = b[(*broadcast_indices(b.shape[:-2], batch), column, k)]
-            return _biased(te.sum(left * right, k), bias, column)
-
-        batch = broadcast_shape(a.shape[:-2], b.shape[:-2])
-        return te.compute((*batch, a.shape[-2], b.shape[-2]), element, "matmul")
+        return matrix_product(a, b, Expr.__mul__, lambda total, c: _biased(total, bias, c))
 
 
 def _pooled_shape(image: Tensor, kernel: tuple[int, int], window: Window) -> tuple[int, ...]:

@@ -16,10 +16,10 @@ from tilewright.compiler.ops.arithmetic import Requantization, centered, rescale
 from tilewright.compiler.ops.shapes import (
     Window,
     broadcast_element,
-    broadcast_indices,
     broadcast_shape,
     convolution,
     expect,
+    matrix_product,
     tap_axes,
 )
 
@@ -88,19 +88,12 @@ class QuantizedMatMul(Operator):
     ) -> Tensor:
         expect(a, "int8")
         expect(b, "int8")
-        if min(len(a.shape), len(b.shape)) < 2 or a.shape[-1] != b.shape[-1]:
-            raise TilewrightError(f"cannot multiply {list(a.shape)} by {list(b.shape)} transposed")
-        k = te.reduce_axis(a.shape[-1], "k")
-
-        def element(*indices: Var) -> Expr:
-            *batch, row, column = indices
-            left = a[(*broadcast_indices(a.shape[:-2], batch), row, k)]
-            right = b[(*broadcast_indices(b.shape[:-2], batch), column, k)]
-            term = centered(left, self.input_zero) * centered(right, self.weight_zero)
-            return _finish(te.sum(term, k), column, self.output, (bias, multiplier, shift))
-
-        batch = broadcast_shape(a.shape[:-2], b.shape[:-2])
-        return te.compute((*batch, a.shape[-2], b.shape[-2]), element, "matmul")
+        return matrix_product(
+            a,
+            b,
+            lambda x, w: centered(x, self.input_zero) * centered(w, self.weight_zero),
+            lambda total, c: _finish(total, c, self.output, (bias, multiplier, shift)),
+        )
 
 
 class _Pool(Operator):

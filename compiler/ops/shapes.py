@@ -107,6 +107,27 @@ def convolution(
     return te.compute((image.shape[0], *size, channels), element, "conv")
 
 
+def matrix_product(
+    a: Tensor,
+    b: Tensor,
+    product: Callable[[Expr, Expr], Expr],
+    finish: Callable[[Expr, Var], Expr],
+) -> Tensor:
+    """Sums of the `product` along a row of each. `finish` gets each sum and its column."""
+    if min(len(a.shape), len(b.shape)) < 2 or a.shape[-1] != b.shape[-1]:
+        raise TilewrightError(f"cannot multiply {list(a.shape)} by {list(b.shape)} transposed")
+    k = te.reduce_axis(a.shape[-1], "k")
+
+    def element(*indices: Var) -> Expr:
+        *batch, row, column = indices
+        left = a[(*broadcast_indices(a.shape[:-2], batch), row, k)]
+        right = b[(*broadcast_indices(b.shape[:-2], batch), column, k)]
+        return finish(te.sum(product(left, right), k), column)
+
+    batch = broadcast_shape(a.shape[:-2], b.shape[:-2])
+    return te.compute((*batch, a.shape[-2], b.shape[-2]), element, "matmul")
+
+
 def broadcast_shape(*shapes: tuple[int, ...]) -> tuple[int, ...]:
     try:
         return np.broadcast_shapes(*shapes)

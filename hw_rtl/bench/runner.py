@@ -145,29 +145,6 @@ class Bench:
         )
 
 
-def run_program(
-    config: Config,
-    dram: NDArray[np.uint8],
-    entry: int,
-    *,
-    engine: str | None = None,
-    waves: str | os.PathLike[str] | None = None,
-    back_pressure_seed: int | None = None,
-    junk_seed: int = 0,
-    progress: Progress | None = None,
-) -> RtlRun:
-    """Run the program at `entry` on a new `Bench`, updating `dram` in place."""
-    with Bench(
-        config,
-        engine=engine,
-        waves=waves,
-        back_pressure_seed=back_pressure_seed,
-        junk_seed=junk_seed,
-        progress=progress,
-    ) as bench:
-        return bench.run(dram, entry)
-
-
 def check_waveform_name(path: str | os.PathLike[str]) -> None:
     if Path(path).suffix.lower() == ".fst":
         raise TilewrightError(f"{path}: waveforms are VCD. Name it .vcd; `vcd2fst` converts it.")

@@ -5,13 +5,13 @@ import dataclasses
 import numpy as np
 import pytest
 
-from support.programs import random_program, with_program
+from support.programs import random_program, run_program, with_program
 from tilewright.accel.config import Config
 from tilewright.accel.isa import End, Engine, Gemm, Load, LoadParameters, LoadWeights, Pool, Store
 from tilewright.accel.semantics import Machine, execute
 from tilewright.accel.timing import steps
 from tilewright.accel.trace import Stall
-from tilewright.hw_rtl.bench import Bench, RtlFault, first_difference, run_program
+from tilewright.hw_rtl.bench import Bench, RtlFault, first_difference
 from tilewright.hw_rtl.registers import Fault, engine_register, stall_register
 from tilewright.sim.timing import time_program
 

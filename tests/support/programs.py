@@ -9,6 +9,7 @@ from tilewright.accel.codec import encode
 from tilewright.accel.isa import MAX_WAIT, End, Engine
 from tilewright.accel.memories import Memory, bank_bytes
 from tilewright.accel.semantics import accesses
+from tilewright.hw_rtl.bench import Bench
 
 LIVE_TASKS = 3
 
@@ -91,3 +92,9 @@ def _add_idle_wait(op, random):
     if not waits[engine] and random.random() < 0.1:
         waits[engine] = int(random.choice([1, 2, 5, 130, MAX_WAIT]))
     return dataclasses.replace(op, waits=tuple(waits))
+
+
+def run_program(config, dram, entry, **options):
+    """On a new instance of the RTL."""
+    with Bench(config, **options) as bench:
+        return bench.run(dram, entry)

@@ -112,3 +112,10 @@ def test_bad_input_gets_one_message_and_loses_nothing(
     assert (status, out, err.count("\n")) == (2, "", 1)
     assert err.startswith("error: ") and message in err
     assert (tmp_path / "y.npz").read_text() == "earlier"
+
+
+def test_threads_change_no_value(cli, tmp_path):
+    for threads in (1, 2):
+        options = "--device", "host", "--threads", threads, "--output", tmp_path / f"{threads}.npz"
+        assert cli("run", "matmul:256x64x64", *options)[0] == 0
+    np.testing.assert_equal(dict(np.load(tmp_path / "1.npz")), dict(np.load(tmp_path / "2.npz")))

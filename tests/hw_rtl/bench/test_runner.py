@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 
 from support.eda import require_tool
-from support.programs import random_program, with_program
+from support.programs import random_program, run_program, with_program
 from tilewright.accel.assembly import parse
 from tilewright.accel.config import Config
 from tilewright.accel.errors import TilewrightError
 from tilewright.accel.isa import Engine
-from tilewright.hw_rtl.bench import ENGINES, Bench, RtlError, RtlFault, run_program
+from tilewright.hw_rtl.bench import ENGINES, Bench, RtlError, RtlFault
 from tilewright.hw_rtl.registers import Fault, engine_register
 from tilewright.sim.function import execute_program
 

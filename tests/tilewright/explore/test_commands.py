@@ -64,6 +64,14 @@ def test_a_space_with_no_usable_design_fails_with_the_reasons(explore):
     assert "every design was left out" in err
 
 
+def test_an_sram_budget_leaves_out_the_designs_above_it(explore):
+    space = '[space]\n"sram.weight_kib" = [16, 1024]'
+    assert explore(MODEL, space, "--sram-kib", 500, "--json", "p.json")[0] == 0
+    small, large = json.loads(Path("p.json").read_text())["points"]
+    assert small["total_cycles"] > 0 and small["sram_kib"] == 256 + 16 + 32 + 24
+    assert large["total_cycles"] is None and "500" in large["reason"]
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 
@@ -151,6 +152,12 @@ def test_the_commands_write_and_apply_a_database(cli, tmp_path):
     status, printed, _ = cli("tune", model, "--db", db, "--trials", 4)
     assert (status, cli("run", model, "--db", db, "--json", report)[0]) == (0, 0)
     assert f"{json.loads(report.read_text())['total_cycles']:,} cycles" in printed
+
+
+def test_no_task_gets_more_than_its_most_trials(cli, tmp_path):
+    options = "--db", tmp_path / "t.db", "--trials", 50, "--max-trials-per-task", 2
+    status, printed, _ = cli("tune", "matmul:300x100x200", "--config", "tiny", *options)
+    assert status == 0 and re.findall(r" 1 +(\d+) +[\d,]+ cycles", printed) == ["2"]
 
 
 def test_an_interrupted_command_keeps_its_records(cli, tmp_path, monkeypatch):
