@@ -6,7 +6,7 @@ from collections.abc import Callable
 from importlib import import_module
 from pathlib import Path
 
-from benchmarks import agreement, cycles, speed
+from benchmarks import agreement, cycles, exploration, speed
 from benchmarks.peers import Peers
 from benchmarks.tables import ROOT, machine
 
@@ -23,7 +23,7 @@ def sections(models: Path, peers: Peers) -> dict[str, Callable[[], str]]:
         "scaling": speed.scaling_table,
         "host": lambda: import_module("benchmarks.host").table(models),
         "tuning": lambda: import_module("benchmarks.tuning").table(models),
-        "exploration": lambda: import_module("benchmarks.exploration").table(peers.python, models),
+        "exploration": lambda: exploration.table(models, peers),
     }
 
 

@@ -2,6 +2,7 @@
 
 import shutil
 import statistics
+import subprocess
 import time
 from pathlib import Path
 
@@ -61,7 +62,15 @@ def engines_table() -> str:
         rates = round(trace.total_cycles / theirs, -3), round(cycles / ours, -3)
         error = f"{cycles / trace.total_cycles - 1:+.2%}"
         bits = "same" if np.array_equal(simulated, measured) else "DIFFER"
-        rows.append((workload, engine, *map(int, rates), f"{theirs / ours:.0f}×", error, bits))
+        rows.append(
+            (workload, _name(engine), *map(int, rates), f"{theirs / ours:.0f}×", error, bits)
+        )
     return markdown(
         ("Workload", "RTL engine", "Its cycles/s", "Simulator's", "Speed-up", "Error", "Bits"), rows
     )
+
+
+def _name(engine: str) -> str:
+    if engine != "verilator":
+        return "CXXRTL"
+    return " ".join(subprocess.check_output([engine, "--version"], text=True).split()[:2])

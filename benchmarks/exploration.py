@@ -1,19 +1,15 @@
-"""One ResNet-18 design point beside ZigZag's, and a sweep on two workers beside one.
+"""One ResNet-18 design point beside ZigZag's, and a sweep on two workers beside one."""
 
-python -m venv zigzag && zigzag/bin/pip install zigzag-dse
-python benchmarks/exploration.py [--zigzag zigzag/bin/python] [--models DIR]
-"""
-
-import argparse
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[1]
-MODELS = ROOT.parent / "shared" / "models"
-MLPERF_TINY = ("resnet8", "kws", "vww", "ad01")
+from benchmarks.cycles import MLPERF_TINY
+from benchmarks.peers import Peers
+from benchmarks.tables import ROOT, markdown
+
 LEAST_LEAD_OVER_ZIGZAG = 20
 LEAST_GAIN_FROM_TWO_WORKERS = 1.6
 
@@ -57,34 +53,18 @@ def sweep_seconds(models: Path, workers: int) -> float:
     return time.perf_counter() - start
 
 
-def row(what: str, ours: float, peer: str, theirs: float, target: float) -> str:
-    verdict = "met" if theirs / ours >= target else "MISSED"
-    cells = (what, f"{ours:.2f} s", peer, f"{theirs:.1f} s", f"{theirs / ours:.2f}×")
-    return f"| {' | '.join(cells)} | {target}×, {verdict} |"
+def row(what: str, ours: float, peer: str, theirs: float, target: float) -> tuple[str, ...]:
+    verdict = f"{target}×, {'met' if theirs / ours >= target else 'MISSED'}"
+    return what, f"{ours:.1f} s", peer, f"{theirs:.1f} s", f"{theirs / ours:.1f}×", verdict
 
 
-def table(zigzag_python: Path | None = None, models: Path = MODELS) -> str:
-    lines = ["| Work | Time | Beside | Its time | Speed-up | Target |", "|---|--:|---|--:|--:|---|"]
-    notes = []
-    if zigzag_python:
-        ours = float(printed_by(sys.executable, "-c", OURS)[-1])
-        *_, version, theirs = printed_by(zigzag_python.absolute(), "-c", ZIGZAG)
-        what = "One ResNet-18 design point"
-        lines.append(row(what, ours, f"ZigZag {version}", float(theirs), LEAST_LEAD_OVER_ZIGZAG))
-    else:
-        notes.append("ZigZag was skipped: give --zigzag the Python that has it.")
-    if models.is_dir():
-        one, two = sweep_seconds(models, 1), sweep_seconds(models, 2)
-        what = "examples/space.toml over MLPerf Tiny, two workers"
-        lines.append(row(what, two, "one worker", one, LEAST_GAIN_FROM_TWO_WORKERS))
-    else:
-        notes.append("The sweep was skipped: give --models the folder of the MLPerf Tiny models.")
-    return "\n\n".join(["\n".join(lines), *notes])
-
-
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--zigzag", type=Path, help="a Python that has zigzag-dse")
-    parser.add_argument("--models", type=Path, default=MODELS, help="holds NAME/model.tflite")
-    arguments = parser.parse_args()
-    print(table(arguments.zigzag, arguments.models))
+def table(models: Path, peers: Peers) -> str:
+    ours = float(printed_by(sys.executable, "-c", OURS)[-1])
+    *_, version, theirs = printed_by(peers.python, "-c", ZIGZAG)
+    one, two = sweep_seconds(models, 1), sweep_seconds(models, 2)
+    point, sweep = "One ResNet-18 design point", "examples/space.toml over MLPerf Tiny, two workers"
+    rows = (
+        row(point, ours, f"ZigZag {version}", float(theirs), LEAST_LEAD_OVER_ZIGZAG),
+        row(sweep, two, "one worker", one, LEAST_GAIN_FROM_TWO_WORKERS),
+    )
+    return markdown(("Work", "Time", "Beside", "Its time", "Speed-up", "Target"), rows)

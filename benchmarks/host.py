@@ -1,9 +1,5 @@
-"""Host code beside OpenBLAS, onnxruntime and LiteRT, in one run and on equal threads.
+"""Host code beside OpenBLAS, onnxruntime and LiteRT, in one run and on equal threads."""
 
-python benchmarks/host.py [--models DIR] [--rounds N]
-"""
-
-import argparse
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -18,11 +14,12 @@ from onnx import TensorProto, helper, numpy_helper
 from threadpoolctl import threadpool_limits
 
 import tilewright as tw
+from benchmarks.tables import markdown
 from tilewright.compiler.host import jit, schedule_for_host
 from tilewright.compiler.loops import te
 from tilewright.tensorize_intrins.cpu import cpu_intrinsics
 
-MODELS = Path(__file__).resolve().parents[2] / "shared" / "models"
+ROUNDS = 8
 SIDE = 1024
 CALLS_PER_ROUND = 5
 SETTLE_SECONDS = 0.2
@@ -184,10 +181,10 @@ def integer_mobilenet(path: Path, threads: int) -> Contest:
     return Contest("int8 MobileNetV2", "LiteRT (XNNPACK)", ours, litert_run(OpResolverType.AUTO), 2)
 
 
-def best_seconds(contest: Contest, rounds: int) -> list[float]:
+def best_seconds(contest: Contest) -> list[float]:
     """The sides take turns, so that both meet the same disturbances."""
     best = [float("inf")] * 2
-    for _ in range(rounds):
+    for _ in range(ROUNDS):
         for side, run in enumerate((contest.ours, contest.theirs)):
             time.sleep(SETTLE_SECONDS)
             for _ in range(CALLS_PER_ROUND):
@@ -207,24 +204,13 @@ def contests(models: Path) -> Iterator[tuple[int, Contest]]:
     yield 1, elementwise(1)
 
 
-def table(models: Path = MODELS, rounds: int = 8) -> str:
-    lines = [
-        "| Workload | Threads | Tilewright, ms | Peer | Peer, ms | Time ÷ peer's | Target | Met |",
-        "|---|---:|---:|---|---:|---:|---:|---|",
-    ]
+def table(models: Path) -> str:
+    rows = []
     for threads, contest in contests(models):
         with threadpool_limits(threads):
-            ours, theirs = best_seconds(contest, rounds)
+            ours, theirs = best_seconds(contest)
+        times = f"{ours * 1e3:.2f}", contest.peer, f"{theirs * 1e3:.2f}", f"{ours / theirs:.2f}"
         met = "yes" if ours <= contest.most_time * theirs else "no"
-        lines.append(
-            f"| {contest.workload} | {threads} | {ours * 1e3:.2f} | {contest.peer} "
-            f"| {theirs * 1e3:.2f} | {ours / theirs:.2f} | ≤ {contest.most_time:.2f} | {met} |"
-        )
-    return "\n".join(lines)
-
-
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--models", type=Path, default=MODELS, help="holds mobilenet_v2/")
-    parser.add_argument("--rounds", type=int, default=8)
-    print(table(**vars(parser.parse_args())))
+        rows.append((contest.workload, threads, *times, f"≤ {contest.most_time:.2f}", met))
+    times = "Tilewright, ms", "Peer", "Peer, ms", "Time ÷ peer's"
+    return markdown(("Workload", "Threads", *times, "Target", "Met"), rows)
