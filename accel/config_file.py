@@ -4,7 +4,6 @@ import os
 import re
 import tomllib
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel
@@ -12,6 +11,7 @@ from pydantic import BaseModel
 from tilewright.accel.errors import TilewrightError, refuse_lfs_pointer
 
 FORMAT_VERSION = 1
+MAX_FILE_BYTES = 1 << 20
 
 
 def flatten(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -30,7 +30,10 @@ def read_toml(path: str | os.PathLike[str]) -> dict[str, Any]:
     """The dotted keys of a TOML file that a user wrote, after checking its format version."""
     name = os.fspath(path)
     try:
-        text = Path(path).read_text(encoding="utf-8-sig")
+        with open(path, encoding="utf-8-sig") as file:
+            text = file.read(MAX_FILE_BYTES + 1)
+        if len(text) > MAX_FILE_BYTES:
+            raise TilewrightError(f"it is over {MAX_FILE_BYTES >> 20} MiB, so not a file of keys")
         table = flatten(tomllib.loads(text))
     except OSError as error:
         raise TilewrightError(f"cannot read {name}: {error.strerror}") from None

@@ -11,6 +11,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from tilewright.accel.cache import Cache
+from tilewright.accel.errors import TilewrightError
 
 FORMAT_VERSION = 1
 MAX_CACHE_BYTES = 2 << 30
@@ -36,12 +37,17 @@ def cached_file(key: str, suffix: str, build: Callable[[Path], Path]) -> Path:
         own = replace(shared, folder=Path(_process_folder().name))
         if found := shared.find(key, suffix) or own.find(key, suffix):
             return found
-        with tempfile.TemporaryDirectory(prefix="tilewright-") as folder:
-            content = build(Path(folder)).read_bytes()
         try:
-            return shared.store(key, suffix, content)
-        except OSError:
+            with tempfile.TemporaryDirectory(prefix="tilewright-") as folder:
+                content = build(Path(folder)).read_bytes()
+            with contextlib.suppress(OSError):
+                return shared.store(key, suffix, content)
             return own.store(key, suffix, content)
+        except OSError as error:
+            raise TilewrightError(
+                f"cannot build the RTL in {tempfile.gettempdir()}: {error.strerror}. "
+                "Make room there, or set TMPDIR to another folder."
+            ) from None
 
 
 @cache

@@ -4,6 +4,7 @@ import contextlib
 import os
 import secrets
 import shutil
+import stat
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO
@@ -12,10 +13,19 @@ from tilewright.accel.errors import TilewrightError, refuse_lfs_pointer
 
 PathLike = str | os.PathLike[str]
 
+MAX_READ_BYTES = 16 << 30
+
 
 def read_bytes(path: PathLike, most_bytes: int = -1) -> bytes:
     try:
         with open(path, "rb") as file:
+            status = os.fstat(file.fileno())
+            if stat.S_ISCHR(status.st_mode) or stat.S_ISBLK(status.st_mode):
+                raise TilewrightError(f"{os.fspath(path)} is a device, not a file")
+            if most_bytes < 0 and status.st_size > MAX_READ_BYTES:
+                raise TilewrightError(
+                    f"{os.fspath(path)} is above the limit of {MAX_READ_BYTES >> 30} GiB for a file"
+                )
             content = file.read(most_bytes)
     except OSError as error:
         raise TilewrightError(f"cannot read {os.fspath(path)}: {error.strerror}") from None

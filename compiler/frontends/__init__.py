@@ -10,6 +10,7 @@ from tilewright.compiler.frontends.workloads import WORKLOADS, build_workload, i
 from tilewright.compiler.graph.ir import Graph
 
 _HEAD_BYTES = 4096
+_MAX_TOPOLOGY_BYTES = 16 << 20
 _FORMATS = "TFLite, ONNX, torch.export (.pt2) and topology CSV files"
 _NOT_MODELS = {
     b"\x89HDF": "a Keras HDF5 file; convert it to TFLite or ONNX",
@@ -59,7 +60,12 @@ def load_graph(
         )
     if shapes:
         raise TilewrightError(f"{path}: a topology's shapes are set in the file, so it takes none")
-    return import_topology(_read(path), path.name, batch=batch)
+    if len(text := _read(path, _MAX_TOPOLOGY_BYTES + 1)) > _MAX_TOPOLOGY_BYTES:
+        raise TilewrightError(
+            f"{path} is text of over {_MAX_TOPOLOGY_BYTES >> 20} MiB, too long for a topology; "
+            f"Tilewright reads {_FORMATS}"
+        )
+    return import_topology(text, path.name, batch=batch)
 
 
 def _read(path: Path, size_bytes: int = -1) -> bytes:

@@ -131,10 +131,15 @@ class Database:
         try:
             yield
         except (sqlite3.Error, UnicodeDecodeError) as error:
-            surroundings = ("BUSY", "CANTOPEN", "FULL", "IOERR", "PERM", "READONLY")
-            if any(cause in getattr(error, "sqlite_errorname", "") for cause in surroundings):
+            if is_from_surroundings(error):
                 raise TilewrightError(f"cannot use {self._name}: {error}") from None
             raise self._damaged() from None
+
+
+def is_from_surroundings(error: Exception) -> bool:
+    """Whether SQLite failed over the disk, a permission or a lock, so that the file is sound."""
+    causes = ("BUSY", "CANTOPEN", "FULL", "IOERR", "PERM", "READONLY")
+    return any(cause in getattr(error, "sqlite_errorname", "") for cause in causes)
 
 
 def _checksum(row: tuple[Any, ...]) -> int:

@@ -1,3 +1,4 @@
+import errno
 import threading
 import uuid
 from concurrent.futures import ThreadPoolExecutor
@@ -5,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tilewright.accel.config import Config
+from tilewright.accel.errors import TilewrightError
 from tilewright.hw_rtl.cache import cached_file, fingerprint
 from tilewright.hw_rtl.netlist import design_key
 
@@ -82,3 +84,11 @@ def test_only_keys_that_shape_the_hardware_need_a_rebuild(key, value):
     shapes = key.startswith(("gemm.", "vector.", "sram.")) or key == "dram.bytes_per_cycle"
     changed = Config().override({key: value // 2 if isinstance(value, int) else value + 1})
     assert (design_key(changed) != design_key(Config())) == shapes
+
+
+def test_a_build_that_fills_the_disk_says_where(root):
+    def build(folder):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    with pytest.raises(TilewrightError, match=r"cannot build the RTL in .*No space left.*TMPDIR"):
+        cached_file("key", ".txt", build)

@@ -1,13 +1,14 @@
 import json
 import subprocess
 import sys
+import tomllib
 
 import numpy as np
 import pytest
 from PIL import Image
 
 import tilewright as tw
-from support.shared import model_file
+from support.shared import ROOT, model_file
 from tilewright.accel import assembly
 from tilewright.accel.isa import Gemm
 
@@ -119,3 +120,8 @@ def test_threads_change_no_value(cli, tmp_path):
         options = "--device", "host", "--threads", threads, "--output", tmp_path / f"{threads}.npz"
         assert cli("run", "matmul:256x64x64", *options)[0] == 0
     np.testing.assert_equal(dict(np.load(tmp_path / "1.npz")), dict(np.load(tmp_path / "2.npz")))
+
+
+def test_the_version_is_the_projects(cli):
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    assert cli("--version") == (0, f"tilewright {project['version']}\n", "")

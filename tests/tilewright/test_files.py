@@ -181,3 +181,15 @@ def test_outputs_may_go_to_one_device(cli, tmp_path):
     np.save(tmp_path / "x.npy", np.zeros((4, 40), np.int8))
     arguments = "--input", tmp_path / "x.npy", "--json", os.devnull, "--csv", os.devnull
     assert cli("run", SMALL, *arguments)[0] == 0
+
+
+def test_a_full_disk_is_no_reason_to_delete_a_study(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "space.toml").write_text('[space]\n"dram.latency" = [8]')
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (2048, limits[1]))
+    try:
+        status, _, err = cli("explore", SMALL, "--space", "space.toml", "--study", "study")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert status == 2 and "run again to resume" in err and "delete" not in err

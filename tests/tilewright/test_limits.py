@@ -20,20 +20,25 @@ resource.setrlimit(resource.RLIMIT_CPU, (60, 60))
 from tilewright.cli import main
 for command in sys.argv[1:]:
     try:
-        main(["run", *command.split()])
+        main(command.split())
     except SystemExit as stopped:
         print(stopped.code)
 """
 _CRAMPED = "--config tiny --set sram.activation_kib=16 --set sram.weight_kib=16"
 _REFUSALS = {
-    "matmul:9999999999x4x4": "for one tensor",
-    "matmul:4x99999x99999": "for one tensor",
-    "matmul:4x9999999x4": "channels in a layer",
-    f"matmul:4x4x{'9' * 5000}": "give the sizes",
-    "resnet8 --batch 999999999999999999999": "for one tensor",
-    "resnet8 --shape input=1,99999,99999,3": "for one tensor",
-    f"matmul:1000000x1024x1024 {_CRAMPED}": "instructions",
-    "matmul:4x4x4 --input claims.npy": "claims.npy is damaged",
+    "run matmul:9999999999x4x4": "for one tensor",
+    "run matmul:4x99999x99999": "for one tensor",
+    "run matmul:4x9999999x4": "channels in a layer",
+    f"run matmul:4x4x{'9' * 5000}": "give the sizes",
+    "run resnet8 --batch 999999999999999999999": "for one tensor",
+    "run resnet8 --shape input=1,99999,99999,3": "for one tensor",
+    f"run matmul:1000000x1024x1024 {_CRAMPED}": "instructions",
+    "run matmul:4x4x4 --input claims.npy": "claims.npy is damaged",
+    "run huge.txt": "too long for a topology",
+    "run resnet8 --config huge.txt": "huge.txt: it is over 1 MiB",
+    "run resnet8 --config /dev/zero": "it is over 1 MiB",
+    "report huge.txt": "above the limit of 16 GiB",
+    "report /dev/zero": "is a device",
 }
 
 
@@ -41,6 +46,8 @@ def test_each_refusal_fits_in_a_gibibyte_and_a_minute(tmp_path):
     with (tmp_path / "claims.npy").open("wb") as file:
         header = {"descr": "|i1", "fortran_order": False, "shape": (1 << 40,)}
         np.lib.format.write_array_header_1_0(file, header)
+    (tmp_path / "huge.txt").write_text("a, b\n" * 1000)
+    os.truncate(tmp_path / "huge.txt", 17 << 30)  # The rest is a hole, which takes no disk.
     done = subprocess.run(
         [sys.executable, "-c", _CAPPED, *_REFUSALS],
         cwd=tmp_path, env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},

@@ -5,6 +5,7 @@ import io
 import os
 import signal
 import sys
+from typing import Annotated
 
 import typer
 
@@ -43,6 +44,23 @@ for command in (
 app.command()(synth.synth)
 app.command()(tune.tune)
 app.command()(explore.explore)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"tilewright {version('tilewright')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _common_options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the release.")
+    ] = False,
+) -> None:
+    pass
 
 
 def start() -> None:

@@ -14,6 +14,7 @@ from filelock import FileLock, Timeout
 
 from tilewright.accel.config import Config
 from tilewright.accel.errors import TilewrightError
+from tilewright.compiler.tuning.database import is_from_surroundings
 from tilewright.explore.evaluation import RELEASE, Outcome, Workload
 from tilewright.explore.space import Space
 
@@ -26,6 +27,7 @@ _SCHEMA = (
     f"PRAGMA user_version = {FORMAT_VERSION}",
 )
 _WAY_OUT = "Give --study a new folder, or delete this one to start again."
+_KEPT = "Finished points are kept; run again to resume."
 
 
 class Study:
@@ -79,14 +81,14 @@ def open_study(
                 if outcome.reason is None and outcome.costs.keys() != subject["models"].keys():
                     raise ValueError
         except (sqlite3.Error, ValueError, KeyError, TypeError, AttributeError) as error:
+            if is_from_surroundings(error):
+                raise TilewrightError(f"cannot use {path}: {error}. {_KEPT}") from None
             cause = error if isinstance(error, sqlite3.Error) else "it is damaged"
             raise TilewrightError(f"cannot read {path}: {cause}.\n{_WAY_OUT}") from None
         try:
             yield study
         except sqlite3.Error as error:
-            raise TilewrightError(
-                f"cannot write {path}: {error}. Finished points are kept; run again to resume."
-            ) from None
+            raise TilewrightError(f"cannot write {path}: {error}. {_KEPT}") from None
 
 
 def _stored_subject(

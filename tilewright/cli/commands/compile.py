@@ -29,7 +29,7 @@ def compile(
         ),
     ] = None,
 ) -> None:
-    """Compile a model to a .twm module, which the other commands take as a model."""
+    """Compile a model to a .twm module. The other commands take that as a model."""
     outputs = [output]
     if triple is not None:
         from tilewright.compiler.host.cross import cpu_for_triple

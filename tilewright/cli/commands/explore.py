@@ -57,7 +57,7 @@ def explore(
     csv_file: Annotated[Path | None, output_file("--csv", "Write every point as CSV.")] = None,
     html_file: Annotated[Path | None, output_file("--html", "Write an interactive plot.")] = None,
 ) -> None:
-    """Find the designs that trade cycles, area and energy best for some models."""
+    """Find the designs that trade cycles, area and energy best."""
     from tilewright.explore import Space, outputs, sweep
     from tilewright.explore.study import FILE_NAME
 

@@ -21,7 +21,7 @@ def rtl(
         str | None, Argument(metavar="MODEL", help=MODEL_HELP, show_default=False)
     ] = None,
 ) -> None:
-    """Export Verilog, a register map and a C driver; with a model, a self-checking bench too."""
+    """Export Verilog, a register map and a C driver. A model adds a self-checking bench."""
     from tilewright.hw_rtl.export import check_folder, export
 
     if model is None and (feeding != Feeding() or compiling != Compiling()):

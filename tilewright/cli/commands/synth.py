@@ -31,7 +31,7 @@ def synth(
     ] = False,
     json_file: Annotated[Path | None, output_file("--json", "Write the figures as JSON.")] = None,
 ) -> None:
-    """Count a design's LUTs, flip-flops, DSPs and block RAMs with Yosys."""
+    """Count a design's LUTs, flip-flops, DSPs and block RAMs."""
     from tilewright.hw_rtl.synthesis.nextpnr import check_routable, place_and_route
     from tilewright.hw_rtl.synthesis.yosys import synthesize
 

@@ -27,7 +27,7 @@ def tune(
     ] = None,
     seed: Annotated[int, Option("--seed", metavar="N", help="Seeds the host's search.")] = 0,
 ) -> None:
-    """Search for faster schedules and store them in --db, which the other commands then take."""
+    """Search for faster schedules. They go in --db, which the other commands then take."""
     if compiling.db is None:
         raise TilewrightError("tune needs --db FILE, to keep its records in")
     from tilewright.tuning import models
