@@ -13,7 +13,7 @@ from benchmarks.tables import ROOT, markdown
 from tilewright.compiler.frontends.seeded import SeededNetwork
 from tilewright.compiler.ops.shapes import Window
 
-ROUNDS = 5
+ROUNDS = 10
 
 
 def run(*arguments: str | Path) -> Usage:
