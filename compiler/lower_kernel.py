@@ -36,8 +36,7 @@ def tensorize_for_accelerator(
             continue
         refusal = f"cannot tensorize '{block}' with {intrinsic.name}"
         for stream in tilers[0].streams:
-            ends = (stream.scope, GLOBAL) if stream.writes else (GLOBAL, stream.scope)
-            if not target.copy_intrinsic(*ends, stream.pattern.dtype):
+            if not target.copy_intrinsic(*stream.route, stream.pattern.dtype):
                 refusals.insert(0, f"{refusal}: no intrinsic copies its '{stream.name}'")
                 break
         else:

@@ -7,8 +7,8 @@ import numpy as np
 
 from tilewright.accel.errors import TilewrightError
 from tilewright.compiler.host.cost import operation_count
-from tilewright.compiler.loops.stmt import Allocate, Block, For, Kernel, LoopKind, statements
-from tilewright.compiler.schedule.accesses import accesses, position, step
+from tilewright.compiler.loops.stmt import Allocate, Block, Kernel, LoopKind, statements
+from tilewright.compiler.schedule.accesses import accesses, iterations, position, step
 
 _LOOPS, _ACCESSES = 10, 3
 _FEATURES_PER_LOOP = 3 + 2 * _ACCESSES
@@ -47,13 +47,13 @@ def features(kernel: Kernel) -> list[float]:
     the stride of every access and the elements touched so far."""
     found = list(statements(kernel.body))
     nests = [(stmt, loops) for stmt, loops in found if isinstance(stmt, Block)]
-    block, around = max(nests, key=lambda nest: _iterations(nest[1]))
+    block, around = max(nests, key=lambda nest: iterations([loop.var for loop in nest[1]]))
     values: list[float] = [
         operation_count(kernel),
         len(nests),
         sum(len(other.guards) for other, _ in nests),
         sum(stmt.size_bytes for stmt, _ in found if isinstance(stmt, Allocate)),
-        *(_iterations([loop for loop in around if loop.kind == kind]) for kind in LoopKind),
+        *(iterations([loop.var for loop in around if loop.kind == kind]) for kind in LoopKind),
     ]
     size = len(values) + _LOOPS * _FEATURES_PER_LOOP
     positions = [position(access) for access in accesses(block)]
@@ -66,7 +66,3 @@ def features(kernel: Kernel) -> list[float]:
             touched[number] *= 1 if stride == 0 else loop.var.extent
             values += [loop.var.extent if stride is None else abs(stride), touched[number]]
     return [math.log1p(value) for value in values] + [0.0] * (size - len(values))
-
-
-def _iterations(loops: Sequence[For]) -> int:
-    return math.prod(loop.var.extent for loop in loops)

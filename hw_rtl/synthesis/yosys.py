@@ -70,16 +70,14 @@ def synthesize(
     bodies = modules(rtlil_file(config).read_text(encoding="utf-8"))
     with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_PROCESSES)) as pool:
         results = pool.map(lambda unit: _cell_counts(unit_rtlil(bodies, unit), family), names)
-        counts = []
         for done, unit in enumerate(names):
             report(f"Synthesising {unit}", done, len(names))
-            counts.append(next(results))
-    for unit, (inferred, mapped) in zip(names, counts, strict=True):
-        latches += sum(count for cell, count in inferred.items() if "latch" in cell)
-        resources[unit] = total(
-            Resources(*(count * share for share in _CELL_COSTS.get(cell, Resources())))
-            for cell, count in mapped.items()
-        )
+            inferred, mapped = next(results)
+            latches += sum(count for cell, count in inferred.items() if "latch" in cell)
+            resources[unit] = total(
+                Resources(*(count * share for share in _CELL_COSTS.get(cell, Resources())))
+                for cell, count in mapped.items()
+            )
     return Synthesis(yosys_version(), resources, latches)
 
 

@@ -23,10 +23,9 @@ from tilewright.compiler.target import Progress, Target
 from tilewright.files import PathLike, atomic_writer
 from tilewright.report import Report, WhatIf, build_report
 from tilewright.runtime import hosts
-from tilewright.runtime.devices import Rtl, simulate
+from tilewright.runtime.devices import Rtl, simulate, simulated_traces
 from tilewright.runtime.executor import Executor
 from tilewright.runtime.samples import RANDOM_NOTE, join_outputs, random_sample, split_samples
-from tilewright.sim.timing import time_program
 from tilewright.tensorize_intrins.cpu import cpu_intrinsics
 
 if TYPE_CHECKING:
@@ -186,8 +185,7 @@ class Module:
 
     @cached_property
     def traces(self) -> list[Trace]:
-        """The simulator's timing of each segment."""
-        return [time_program(s.instructions, self.config, s.entry) for s in self.program.segments]
+        return simulated_traces(self.program)
 
     @cached_property
     def _rebuilt(self) -> tuple[str, ...]:

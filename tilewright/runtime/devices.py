@@ -9,10 +9,11 @@ from numpy.typing import NDArray
 
 from tilewright.accel.config import Config
 from tilewright.accel.trace import Trace
-from tilewright.compiler.program import Segment
+from tilewright.compiler.program import Program, Segment
 from tilewright.compiler.target import Progress
 from tilewright.files import PathLike, draft_of
 from tilewright.sim.function import execute_program
+from tilewright.sim.timing import time_program
 
 Device = Callable[[Segment, NDArray[np.uint8]], None]
 """Runs a segment on DRAM, in place."""
@@ -20,6 +21,11 @@ Device = Callable[[Segment, NDArray[np.uint8]], None]
 
 def simulate(config: Config) -> Device:
     return lambda segment, dram: execute_program(segment.instructions, config, dram)
+
+
+def simulated_traces(program: Program) -> list[Trace]:
+    """The simulator's timing of each segment."""
+    return [time_program(s.instructions, program.config, s.entry) for s in program.segments]
 
 
 class Rtl:

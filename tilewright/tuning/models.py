@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 
 from tilewright.accel.config import Config
 from tilewright.accel.errors import TilewrightError
-from tilewright.accel.trace import Trace
 from tilewright.compiler.checks import check_arguments, check_count, checked
 from tilewright.compiler.graph.ir import Graph
 from tilewright.compiler.host import operation_count
@@ -30,10 +29,9 @@ from tilewright.files import PathLike, check_writable
 from tilewright.modules import module_file
 from tilewright.modules.compilation import compile
 from tilewright.runtime import hosts
-from tilewright.runtime.devices import simulate
+from tilewright.runtime.devices import simulate, simulated_traces
 from tilewright.runtime.executor import Executor
 from tilewright.runtime.samples import random_sample
-from tilewright.sim.timing import time_program
 from tilewright.tensorize_intrins.cpu import cpu_intrinsics
 from tilewright.tuning.judges import Stopwatch, are_equal
 from tilewright.tuning.pipeline import DEFAULT_TRIALS
@@ -120,7 +118,7 @@ def tune_graph(
 
     with Database(db) as database:
         tilings = ProgramSearch(
-            graph, target, plan_memory, database, _traces,
+            graph, target, plan_memory, database, simulated_traces,
             lambda untuned, tuned: are_equal(outputs(untuned), outputs(tuned)),
         )  # fmt: skip
         kernels = _host_tasks(graph, tilings.program, target)
@@ -142,10 +140,6 @@ def tune_graph(
 
 def _host_intrinsics(target: Target) -> tuple[Intrinsic, ...]:
     return (*target.host_intrinsics, *cpu_intrinsics())
-
-
-def _traces(program: Program) -> list[Trace]:
-    return [time_program(s.instructions, program.config, s.entry) for s in program.segments]
 
 
 def _host_tasks(graph: Graph, program: Program, target: Target) -> dict[Key, _HostTask]:

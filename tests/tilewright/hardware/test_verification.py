@@ -8,7 +8,7 @@ import tilewright as tw
 from support.networks import Network
 from tilewright.accel.semantics import results
 from tilewright.hardware.verification import verify
-from tilewright.modules import module as module_source
+from tilewright.runtime import devices
 
 ARGUMENTS = ("verify", "matmul:40x20x40", "--config", "tiny")
 
@@ -27,7 +27,7 @@ def test_a_wrong_bit_is_traced_to_its_instruction_and_address(cli, monkeypatch):
 
 
 def test_wrong_cycles_exit_with_1(cli, monkeypatch):
-    time_program = module_source.time_program
+    time_program = devices.time_program
 
     def slower(*arguments):
         trace = time_program(*arguments)
@@ -36,7 +36,7 @@ def test_wrong_cycles_exit_with_1(cli, monkeypatch):
         stalls[:, -1] += 200 * (np.cumsum([op.engine == 2 for op in arguments[0]]) == 1)
         return replace(trace, **late, stalls=stalls, total_cycles=trace.total_cycles + 200)
 
-    monkeypatch.setattr(module_source, "time_program", slower)
+    monkeypatch.setattr(devices, "time_program", slower)
     status, out, _ = cli(*ARGUMENTS)
     assert status == 1 and "total: the simulator's cycles are +" in out
 

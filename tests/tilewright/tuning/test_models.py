@@ -77,8 +77,8 @@ def test_a_choice_that_no_longer_fits_is_ignored(tuned, tmp_path):
 
 def test_a_second_run_simulates_no_trial_again_and_fewer_trials_lose_nothing(tuned, monkeypatch):
     db, gain = tuned
-    simulated, real = [], models._traces
-    monkeypatch.setattr(models, "_traces", lambda p: simulated.append(p) or real(p))
+    simulated, real = [], models.simulated_traces
+    monkeypatch.setattr(models, "simulated_traces", lambda p: simulated.append(p) or real(p))
     assert tw.tune(network(), CONFIG, db=db, trials=16) == [gain]
     assert len(simulated) == 1
     assert tw.tune(network(), CONFIG, db=db, trials=1)[0].after <= gain.after
