@@ -5,16 +5,14 @@ import re
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 from support.eda import require_compiler
 from support.registries import scratch_registries
+from support.shared import ROOT
 from tilewright import graph, te
 from tilewright.compiler.schedule.schedule import PRIMITIVES
-
-ROOT = Path(__file__).parents[1]
 
 
 def snippets(page):

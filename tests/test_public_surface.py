@@ -9,6 +9,7 @@ from pathlib import Path
 import typer
 
 import tilewright as tw
+from support.manual import PAGES
 from support.shared import ROOT
 from tilewright import explore, graph, te
 from tilewright.accel import isa
@@ -106,7 +107,7 @@ def test_the_manual_and_the_examples_import_public_names_only():
     public = {module.__name__: module.__all__ for module in MODULES}
     public["tilewright.accel.isa"] = dir(isa)
     sources = [path.read_text(encoding="utf-8") for path in (ROOT / "examples").glob("*.py")]
-    for page in (ROOT / "README.md", *(ROOT / "docs").glob("*.md")):
+    for page in PAGES:
         for section in page.read_text(encoding="utf-8").split("\n## "):
             if "is internal" not in section:
                 sources += re.findall(r"(?ms)^```python.*?\n(.*?)^```$", section)

@@ -4,13 +4,13 @@ import re
 import runpy
 import shutil
 import sys
-from pathlib import Path
 
 import pytest
 
 from support.registries import scratch_registries
+from support.shared import ROOT
 
-EXAMPLES = Path(__file__).parents[2] / "examples"
+EXAMPLES = ROOT / "examples"
 needs_c = pytest.mark.skipif(not shutil.which("cc"), reason="the example compiles a C function")
 
 

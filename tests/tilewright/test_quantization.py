@@ -1,15 +1,14 @@
 """Quantising through the public interface, down to the simulator."""
 
-import re
-
 import numpy as np
 import onnx
 import pytest
 from typer.testing import CliRunner
 
 import tilewright as tw
+from support.manual import code_of
 from support.onnx_models import assert_close, floats, make_model, node, oracle, saved
-from support.shared import ROOT, model_file
+from support.shared import model_file
 from tilewright.cli import app
 
 
@@ -70,16 +69,11 @@ def test_quantising_an_int8_model_says_that_nothing_changed():
     )
 
 
-def manual_snippet(language):
-    page = (ROOT / "docs/models.md").read_text(encoding="utf-8")
-    return re.search(rf"```{language}\n(.*?)```", page, re.DOTALL)[1]
-
-
 def test_the_manuals_commands_run(perceptron, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     perceptron.rename("net.onnx")
     np.save("samples.npy", floats(5, 16))
-    for command in manual_snippet("sh").splitlines():
+    for command in code_of("models.md", "sh").splitlines():
         assert "Quantised" in CliRunner().invoke(app, command.split()[1:]).output
 
 
@@ -87,7 +81,7 @@ def test_the_manuals_commands_run(perceptron, tmp_path, monkeypatch):
 def test_the_manuals_pytorch_snippet_runs(tmp_path, monkeypatch):
     pytest.importorskip("torch", reason="needs the torch extra")
     monkeypatch.chdir(tmp_path)
-    exec(manual_snippet("python"), names := {})
+    exec(code_of("models.md", "python"), names := {})
     assert accelerated_share(names["module"].report()) == 1
 
 

@@ -2,13 +2,13 @@ import re
 import runpy
 import sys
 
+from support.manual import code_of
 from support.shared import ROOT
 
 
 def test_the_python_on_the_page_runs(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    page = (ROOT / "docs" / "tuning.md").read_text(encoding="utf-8")
-    exec("".join(re.findall(r"^```python\n(.*?)^```$", page, re.MULTILINE | re.DOTALL)), {})
+    exec(code_of("tuning.md", "python"), {})
     assert capsys.readouterr().out.startswith("accelerator ")
     assert (tmp_path / "tuning" / "tuning.db").exists()
 
