@@ -2,14 +2,19 @@ PYTHON ?= python3
 BIN := .venv/bin
 INNER := accel compiler tensorize_intrins sim hw_rtl
 INSTALL := $(BIN)/pip install -q -c constraints.txt
+HOST_TESTS := $(addprefix tests/compiler/,host schedule tensorize tuning quantize) \
+	tests/tensorize_intrins/test_cpu.py tests/tilewright/tuning tests/examples
 
-.PHONY: demo test test-full lint bench lock view clean
+.PHONY: demo test test-host test-full lint bench lock view clean
 
 demo: .venv/.runtime
 	$(BIN)/tilewright run resnet8
 
 test: .venv/.test
 	$(BIN)/pytest -q -n auto -m "not full"
+
+test-host: .venv/.test
+	$(BIN)/pytest -q -n auto -m "not full" $(HOST_TESTS)
 
 test-full: .venv/.test
 	$(BIN)/pytest -q -n auto

@@ -3,10 +3,26 @@
 from dataclasses import replace
 
 import numpy as np
+import pytest
 
-from tilewright.compiler.host import jit
+from tilewright.compiler.host import Cpu, jit
+from tilewright.compiler.host.cpu import X86_LEVELS
 from tilewright.compiler.loops.evaluate import evaluate
 from tilewright.compiler.loops.stmt import For, transform
+
+CPUS = {
+    "portable": Cpu(Cpu.native().triple),
+    **{name: Cpu(Cpu.native().triple, features=features) for name, features in X86_LEVELS.items()},
+}
+"""A test of a schedule names one of these, so that it sees the same loops on every machine."""
+
+on_each_cpu = pytest.mark.parametrize("cpu", CPUS.values(), ids=CPUS)
+
+
+def skip_unless_runnable(cpu):
+    """A schedule can be checked anywhere, but its code needs the instructions."""
+    if missing := cpu.features - Cpu.native().features:
+        pytest.skip(f"the schedule is right, but this processor lacks {min(missing)} to run it")
 
 
 def run_compiled(kernel, inputs, **options):

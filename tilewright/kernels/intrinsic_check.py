@@ -23,7 +23,7 @@ from tilewright.files import PathLike
 from tilewright.kernels.functions import build
 from tilewright.modules.compilation import load_config, make_target
 
-_DRAWS = 8
+_DRAWS = 12
 """Most random scalars saturate every result, so of this many draws the most telling is used."""
 
 

@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 
-from support.host import assert_keeps_meaning
+from support.host import CPUS, assert_keeps_meaning, on_each_cpu, skip_unless_runnable
 from tilewright.accel.isa import Rounding
 from tilewright.compiler.graph.builder import GraphBuilder
 from tilewright.compiler.graph.passes.fuse_ops import fuse_ops
-from tilewright.compiler.host import Cpu, schedule_for_host
+from tilewright.compiler.host import schedule_for_host
 from tilewright.compiler.host.schedules import products
 from tilewright.compiler.loops.stmt import Allocate, LoopKind, blocks
 from tilewright.compiler.ops.arithmetic import Requantization
@@ -120,20 +120,24 @@ OTHERS = {
 }
 
 
+def scheduled_here(kernel):
+    return schedule_for_host(kernel, cpu_intrinsics(), threads=2)
+
+
 @pytest.mark.parametrize("case", PRODUCTS)
 def test_products_are_tensorized_and_keep_their_values(case):
     kernel = PRODUCTS[case]()
-    scheduled = schedule_for_host(kernel, cpu_intrinsics(), threads=2)
-    assert "tensorize gemm_" in str(scheduled)
-    assert_keeps_meaning(kernel, scheduled, threads=2)
+    for cpu in CPUS.values():
+        assert "tensorize gemm_" in str(schedule_for_host(kernel, cpu_intrinsics(cpu), threads=2))
+    assert_keeps_meaning(kernel, scheduled_here(kernel), threads=2)
 
 
 @pytest.mark.parametrize("case", OTHERS)
 def test_other_kernels_are_vectorized_and_keep_their_values(case):
     kernel = OTHERS[case]()
-    scheduled = schedule_for_host(kernel, cpu_intrinsics(), threads=2)
-    assert "vectorized for" in str(scheduled)
-    assert_keeps_meaning(kernel, scheduled, threads=2)
+    for cpu in CPUS.values():
+        assert "vectorized for" in str(schedule_for_host(kernel, cpu_intrinsics(cpu), threads=2))
+    assert_keeps_meaning(kernel, scheduled_here(kernel), threads=2)
 
 
 @pytest.mark.parametrize("case", ["conv, add, relu", "int8 conv of odd depth"])
@@ -147,23 +151,25 @@ def test_without_intrinsics_products_give_the_same_values(case):
 @pytest.mark.parametrize(
     "case", ["matmul with tails", "conv, add, relu", "int8 raw product of two inputs"]
 )
-def test_a_sum_too_long_for_the_cache_is_taken_in_chunks(case, monkeypatch):
-    monkeypatch.setattr(products, "_PANEL_BYTES", 1500)
+@on_each_cpu
+def test_a_sum_too_long_for_the_cache_is_taken_in_chunks(case, cpu, monkeypatch):
+    # Twelve float32 terms of a panel that is one vector wide; every case's sum is longer.
+    monkeypatch.setattr(products, "_PANEL_BYTES", 12 * 4 * cpu.vector_lanes)
     monkeypatch.setattr(products, "_MACS_WORTH_THREADS", 0)
     kernel = PRODUCTS[case]()
-    scheduled = schedule_for_host(kernel, cpu_intrinsics(), threads=2)
+    scheduled = schedule_for_host(kernel, cpu_intrinsics(cpu), threads=2)
     assert "k_outer" in str(scheduled) and "parallel for" in str(scheduled)
-    assert_keeps_meaning(kernel, scheduled, threads=2)
+    skip_unless_runnable(cpu)
+    assert_keeps_meaning(kernel, scheduled, threads=2, cpu=cpu)
 
 
-@pytest.mark.parametrize("features", [set(), {"sse2"}, {"sse2", "avx", "avx2", "fma"}], ids=len)
+@on_each_cpu
 @pytest.mark.parametrize("case", ["conv, add, relu", "int8 conv of odd depth"])
-def test_processors_with_fewer_features_get_the_same_values(case, features):
-    if not features <= Cpu.native().features:
-        pytest.skip(f"this processor lacks some of {features}")
-    cpu, kernel = Cpu(Cpu.native().triple, features=frozenset(features)), PRODUCTS[case]()
+def test_processors_with_fewer_features_get_the_same_values(case, cpu):
+    kernel = PRODUCTS[case]()
     scheduled = schedule_for_host(kernel, cpu_intrinsics(cpu))
-    assert ("int16_pairs" in str(scheduled)) == ("int8" in case and "sse2" in features)
+    assert ("int16_pairs" in str(scheduled)) == ("int8" in case and "sse2" in cpu.features)
+    skip_unless_runnable(cpu)
     assert_keeps_meaning(kernel, scheduled, cpu=cpu)
 
 

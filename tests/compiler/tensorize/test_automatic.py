@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import tilewright as tw
+from support.host import CPUS, on_each_cpu
 from support.kernels import assert_computes, matmul, product, refused
 from support.random_schedules import gemv
 from tilewright import graph, te
@@ -40,8 +41,9 @@ def test_a_convolution_with_padding_and_a_bias_is_staged_to_fit():
     assert_computes(s, convolved)
 
 
-def test_the_default_host_schedule_prefers_a_users_intrinsic():
-    kernel = schedule_for_host(matmul().kernel, [gemv(flexible=False), *cpu_intrinsics()])
+@on_each_cpu
+def test_the_default_host_schedule_prefers_a_users_intrinsic(cpu):
+    kernel = schedule_for_host(matmul().kernel, [gemv(flexible=False), *cpu_intrinsics(cpu)])
     assert "tensorize gemv:" in str(kernel)
 
 
@@ -112,7 +114,9 @@ def test_an_accelerator_intrinsic_of_fixed_extent_is_padded_on_the_host_if_need_
 
 
 @pytest.mark.parametrize(
-    "intrinsic", [gemv(True), gemv(False), *cpu_intrinsics()[:2]], ids=lambda i: i.name
+    "intrinsic",
+    [gemv(True), gemv(False), *cpu_intrinsics(CPUS["portable"])[:2]],
+    ids=lambda i: i.name,
 )
 def test_host_intrinsics_pass_their_check(intrinsic):
     assert all("tensorize" in str(kernel) for kernel in te.check_intrinsic(intrinsic))

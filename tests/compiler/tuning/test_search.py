@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from support.host import assert_keeps_meaning
+from support.host import assert_keeps_meaning, on_each_cpu
 from support.kernels import matmul, refused
 from support.networks import random_network
 from tilewright import te
@@ -127,10 +127,11 @@ def test_points_of_the_generic_space_keep_a_kernels_meaning(seed):
         assert_keeps_meaning(kernel, s.kernel, threads=2)
 
 
-def test_a_layers_space_varies_the_schedule_around_a_micro_kernel():
+@on_each_cpu
+def test_a_layers_space_varies_the_schedule_around_a_micro_kernel(cpu):
     kernel, traces = matmul(60, 40, 24, "float32", relu=True).kernel, set()
     for seed in range(3):
-        layer_space(s := te.Schedule(kernel, Sampler(random.Random(seed))), cpu_intrinsics(), 1)
+        layer_space(s := te.Schedule(kernel, Sampler(random.Random(seed))), cpu_intrinsics(cpu), 1)
         assert "tensorize" in str(s)
         assert_keeps_meaning(kernel, s.kernel)
         traces.add(str(s))

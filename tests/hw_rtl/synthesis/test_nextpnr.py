@@ -12,7 +12,7 @@ from tilewright.hw_rtl.synthesis.parts import PARTS
 def test_the_critical_path_is_the_long_carry_chain_and_sets_fmax(tmp_path, monkeypatch):
     """A small design stands in for the accelerator, which takes many minutes to route."""
     m = Module()
-    step, wide, narrow = Signal(96), Signal(96), Signal(4)
+    step, wide, narrow = Signal(400), Signal(400), Signal(4)
     m.d.sync += [wide.eq(wide + step), narrow.eq(narrow + 1)]
     path = tmp_path / "design.il"
     path.write_text(rtlil.convert(m, TOP_MODULE, ports=[step, wide, narrow], emit_src=False))
@@ -20,6 +20,6 @@ def test_the_critical_path_is_the_long_carry_chain_and_sets_fmax(tmp_path, monke
 
     timing = nextpnr.place_and_route(Config(), PARTS["ecp5-25f"])
     assert timing.fmax_mhz == pytest.approx(1000 / (timing.logic_ns + timing.routing_ns), rel=0.05)
-    assert timing.logic_ns > 2
+    assert timing.logic_ns > 5
     assert timing.critical_path
     assert not any("narrow" in step.net for step in timing.critical_path)
