@@ -50,7 +50,7 @@ def best_bands(stages: Sequence[Stage], banks: int, config: Config, count: int) 
     compute = bus = transfers = first_inputs = first_weights = last_output = 0.0 * rows
     held: dict[str, Count] = dict.fromkeys(("loaded", "stored", "carried"), 0)
     packed: dict[str, int] = {}
-    options = []
+    options, feasible = [], True
     for stage in reversed(stages):
         tiler = next((tiler for tiler in stage.tilers if row_loop(tiler.fit)), None)
         if tiler is None:
@@ -62,6 +62,8 @@ def best_bands(stages: Sequence[Stage], banks: int, config: Config, count: int) 
         tiles, loop = _band_tiles(tiler.fit, rows), row_loop(tiler.fit)
         for stream in tiler.streams:
             size, cycles = costs.tile_move(tiler.fit, stream, tiles, config)
+            is_resident = not stream.packed and stream.buffer.name in stage.resident
+            feasible = feasible & costs.is_addressable(stream, tiles, is_resident, config)
             if not costs.is_activation(stream):
                 packed[stream.scope] = packed.get(stream.scope, 0) + int(np.max(size))
                 bus, first_weights, transfers = bus + cycles, first_weights + cycles, transfers + 1
@@ -70,7 +72,7 @@ def best_bands(stages: Sequence[Stage], banks: int, config: Config, count: int) 
                     return []
                 rows = costs.window_extents(stream, tiles)[1]
                 held["carried"] = held["carried"] + size
-            elif stream.buffer.name in stage.resident:
+            elif is_resident:
                 continue
             elif not stream.writes:
                 held["loaded"], first_inputs = held["loaded"] + 2 * size, first_inputs + cycles
@@ -84,7 +86,8 @@ def best_bands(stages: Sequence[Stage], banks: int, config: Config, count: int) 
     calls = rounds * len(stages)
     work = Work(compute, calls, rounds, bus, transfers, first_inputs, first_weights, last_output)
     cycles, bus = work.estimate(config, float(np.max(first_weights)) / 2)
-    cycles = np.where(costs.banks_for(held.values(), config) <= banks, cycles, np.inf)
+    feasible = feasible & (costs.banks_for(held.values(), config) <= banks)
+    cycles = np.where(feasible, cycles, np.inf)
     return [
         Bands(
             int(band_rows[best]),

@@ -12,8 +12,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tilewright.accel.codec import instruction_bytes
+from tilewright.accel.codec import field_limit, instruction_bytes
 from tilewright.accel.config import Config
+from tilewright.accel.isa import Windowed
 from tilewright.accel.memories import Memory, bank_bytes
 from tilewright.accel.timing import (
     BURST_BEATS,
@@ -48,6 +49,7 @@ class Stream:
     packed: bool
     writes: bool
     whole: bool
+    padded: bool
 
     @property
     def buffer(self) -> Buffer:
@@ -69,7 +71,7 @@ def streams_of(fit: Fit) -> list[Stream]:
         sources = tuple(pair.found for pair in pairs if isinstance(pair.found, Load))
         loops = frozenset().union(*map(variables, sources))
         writes = tensor is fit.intrinsic.description
-        role = (operand.packed, writes, pairs[0].whole)
+        role = (operand.packed, writes, pairs[0].whole, bool(pairs[0].guards))
         found.append(Stream(tensor.name, operand.scope, pairs[0].pattern, sources, loops, *role))
     return found
 
@@ -114,6 +116,22 @@ def window_extents(stream: Stream, tiles: Tiles) -> list[Count]:
     spans = [_span(index, tiles) for index in indices]
     # A result's box is as large as its tile, even where the tile overhangs the tensor.
     return spans if stream.writes else list(map(np.minimum, spans, shape))
+
+
+def is_addressable(stream: Stream, tiles: Tiles, is_resident: bool, config: Config) -> Count:
+    """Whether an instruction's strides can reach across one call's box, padding included.
+
+    Padding takes no room, so a box that fits can still reach too far: three taps that are 36 rows
+    apart span 73 rows, even of an image that has 4.
+    """
+    if not stream.padded:
+        return True
+    held = stream.buffer.shape if is_resident else window_extents(stream, tiles)
+    reach_bytes, stride_bytes = 0, stream.buffer.item_bytes
+    for index, extent in zip(stream.sources[0].indices[::-1], held[::-1], strict=True):
+        reach_bytes = reach_bytes + (_span(index, tiles) - 1) * stride_bytes
+        stride_bytes = stride_bytes * extent
+    return reach_bytes <= field_limit(Windowed, "ky_stride", config)
 
 
 def _span(index: Index, tiles: Tiles) -> Count:

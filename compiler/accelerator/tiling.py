@@ -154,6 +154,11 @@ class _Grid:
         self.calls = math.prod(self.trips.values(), start=ones)
         self.compute = costs.call_cycles(fit, self.tiles) * math.prod(self.shares.values()) * ones
         self.moves = {s: costs.tile_move(fit, s, self.tiles, config) for s in streams}
+        self.addressable = {
+            (stream, is_resident): costs.is_addressable(stream, self.tiles, is_resident, config)
+            for stream in streams
+            for is_resident in (False, True)
+        }
 
         reducing = math.prod((trips for v, trips in self.trips.items() if v.reduces), start=ones)
         results = {a: self.tiles[loop] for a, loop in fit.axes.items() if not loop.reduces}
@@ -211,7 +216,9 @@ class _Grid:
         held = dict.fromkeys(("loaded", "stored"), zeros)
         ends = dict.fromkeys(("loaded", "stored", "packed"), zeros)
         for stream, (count, volume) in self.loads[outermost].items():
-            if not stream.packed and stream.buffer.name in room.resident:
+            is_resident = not stream.packed and stream.buffer.name in room.resident
+            feasible = feasible & self.addressable[stream, is_resident]
+            if is_resident:
                 continue
             size, cycles = self.moves[stream]
             bus, transfers = bus + volume * cycles, transfers + count

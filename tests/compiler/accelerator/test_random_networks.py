@@ -67,6 +67,44 @@ def test_extreme_layers_fit_the_smallest_scratchpads(case, side):
     check(net.build(layer(net, net.input)), net.sample(), config)
 
 
+def far_reaching_network(seed):
+    """A window that spans far more than its image, alone or between two other layers."""
+    random = np.random.default_rng(seed)
+
+    def pair(*options):
+        return tuple(int(number) for number in random.choice(options, 2))
+
+    channels = int(random.choice([8, 64, 100]))
+    net = Network((1, *pair(1, 4, 9, 40), channels), seed)
+    kernel, has_neighbours = pair(1, 2, 3, 3, 5), random.random() < 0.5
+    window = same(kernel, pair(1, 1, 1, 2, 50), pair(1, 12, 36, 36, 300, 2000))
+    if random.random() < 0.3:
+        window = Window(pair(150, 700), window.dilation, tuple(p + 300 for p in window.padding))
+    x = net.conv(net.input, channels) if has_neighbours else net.input
+    match random.choice(["conv", "depthwise", "max", "sum"]):
+        case "conv":
+            y = net.conv(x, 16, kernel, window)
+        case "depthwise":
+            y = net.conv(x, channels, kernel, window, groups=channels)
+        case kind:
+            y = net.pool(x, kind, kernel, window)
+    return net.build(net.conv(y, 8) if has_neighbours else y), net.sample()
+
+
+@pytest.mark.parametrize(
+    "seed", [*range(20), *(pytest.param(s, marks=pytest.mark.full) for s in range(20, 300))]
+)
+def test_dilation_stride_and_padding_may_reach_past_the_scratchpad(seed):
+    check(*far_reaching_network(seed), cramped_config(np.random.default_rng(seed)))
+
+
+@pytest.mark.parametrize("preset", ["tiny", "default", "large"])
+def test_a_dilation_of_nine_images_runs_on_every_preset(preset):
+    net = Network((1, 4, 64, 64))
+    y = net.conv(net.input, 16, (3, 3), same((3, 3), dilation=(36, 36)))
+    check(net.build(y), net.sample(), tw.Config.load(preset))
+
+
 @pytest.mark.parametrize("batch", [1, 2])
 @pytest.mark.parametrize("stride", [1, 2])
 def test_large_tensors_between_layers_stay_on_chip_in_bands(stride, batch):
