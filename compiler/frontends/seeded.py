@@ -48,9 +48,7 @@ class Activation(NamedTuple):
 class SeededNetwork:
     def __init__(self, name: str) -> None:
         self._builder = GraphBuilder(name)
-        self._builder.note(
-            "The weights are seeded: the layer shapes are real, the results are not."
-        )
+        self.note("The weights are seeded: the layer shapes are real, the results are not.")
         self._random = np.random.default_rng(0)
         self._weight_bytes = 0
 
@@ -60,6 +58,9 @@ class SeededNetwork:
 
     def output(self, name: str, x: Activation) -> None:
         self._builder.output(name, x.value, _PORT_SCALE, x.zero)
+
+    def note(self, text: str) -> None:
+        self._builder.note(text)
 
     def build(self) -> Graph:
         return self._builder.build()

@@ -35,7 +35,55 @@ def test_a_second_stride_is_the_widths():
     assert layers(HEADER + "a,9,9,1,1,1,1,2,4,")[0][3] == (1, 5, 3, 1)
 
 
+def test_products_need_no_names():
+    assert layers("M,N,K\n4,16,64\n8,32,16\n") == [
+        ("layer_2", (4, 64), (16, 64), (4, 16)),
+        ("layer_3", (8, 16), (32, 16), (8, 32)),
+    ]
+
+
+@pytest.mark.parametrize("header", ["Name,Rows,Cols,Depth\n", "Layer,M,N,K\n", "Title\n"])
+@pytest.mark.parametrize("row", ['a,4,16,"1,024"', "a,4,16", "a,4,x,y", "a,4,16,-8", "a,4,16,1k"])
+def test_a_faulty_first_layer_is_not_taken_for_a_title(header, row):
+    with pytest.raises(TilewrightError, match=r"net\.csv, line 2: [NK] is"):
+        layers(f"{header}{row}\nsecond,8,32,16\n")
+
+
+def test_a_spreadsheets_error_is_not_taken_for_a_remark():
+    with pytest.raises(TilewrightError, match="line 3: M is '#DIV/0!'"):
+        layers("M,N,K\n#4,8,8\n#DIV/0!,16,64\n8,32,16\n")
+
+
+def test_a_row_with_another_separator_is_not_taken_for_a_title():
+    with pytest.raises(TilewrightError, match="line 4: IFMAP Height is missing"):
+        layers(CLEAN + "third;8;8;3;3;4;5;1")
+
+
+def notes(text):
+    return import_topology(text.encode(), "net.csv").notes[1:]
+
+
+def test_what_could_matter_and_is_not_used_gets_a_note():
+    rows = "a,4,8,8,2:4,\nb,4,8,8,1:1,\nc,4,8,8,1:4,\n"
+    for header in ("Layer,M,N,K,Sparsity,\n", "Layer,M,N,K,\n", "Name,Rows,Cols,Depth,Ratio,\n"):
+        assert layers(header + rows) == layers("Layer,M,N,K\na,4,8,8\nb,4,8,8\nc,4,8,8")
+        assert notes(header + rows) == (
+            "The sparsity ratio (line 2 and 1 more) is ignored: every layer runs dense.",
+        )
+    assert notes("Layer,M,N,K,Batch,Remark\na,4,8,8,12,first") == (
+        "The column 'Batch' (line 2) is ignored.",
+    )
+    assert notes(CLEAN) == notes("Layer,M,N,K,Sparsity,\nb,4,8,8,1:1,") == ()
+
+
+def test_in_scale_sims_own_form_a_number_after_the_last_comma_is_no_stride():
+    text = HEADER.replace("\n", ",\n") + "a,9,9,1,1,1,1,2,4"
+    assert layers(text)[0][3] == (1, 5, 5, 1)
+    assert notes(text) == ("A number after the last comma (line 2) is ignored.",)
+
+
 SAVED = {
+    "remarks": CLEAN.replace(",2\n", ",2,#dw, 3x2\n").replace(",1\n", ",1, depthwise\n"),
     "crlf": CLEAN.replace("\n", "\r\n"),
     "cr": CLEAN.replace("\n", "\r"),
     "bom": "\ufeff" + CLEAN,

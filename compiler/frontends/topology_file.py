@@ -1,0 +1,167 @@
+"""Reading the rows of a SCALE-Sim topology file, as SCALE-Sim or a spreadsheet would."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator
+from decimal import Decimal
+from typing import NamedTuple
+
+from tilewright.accel.errors import TilewrightError
+
+PRODUCT = ("M", "N", "K")
+_CONV = (
+    *("IFMAP Height", "IFMAP Width", "Filter Height", "Filter Width"),
+    *("Channels", "Num Filter", "Strides"),
+)
+_FORMS = f"a name and then either {', '.join(_CONV)}, or {', '.join(PRODUCT)}"
+_SHORTEST_ROW = 1 + len(PRODUCT)
+# Spreadsheets write 24 as 24.0 or 2.4E+01. 1.000 is left out, since it may mean a thousand.
+_SIZE = re.compile(r"\+?(\d{1,10}([.,]0{1,2})?|\d(\.\d+)?[eE]\+?0?\d)", re.ASCII)
+_NUMBER = re.compile(r"[-+]?\d[\d.,'\s]*([eE][-+]?\d+)?")
+"""Also what was meant for a size and is none, such as 1,024."""
+_REMARK = re.compile(r"#(?![A-Z/0]+[!?]$|N/A$)")
+"""A spreadsheet's errors, such as #REF!, are faulty values and not remarks."""
+_TOTAL = re.compile(r"(grand |sub)?totals?:?", re.IGNORECASE)
+_SPARSITY = re.compile(r"(\d+):(\d+)")
+SPARSITY = "The sparsity ratio"
+
+
+class Row(NamedTuple):
+    line: int
+    name: str
+    sizes: list[int]
+    """A product's or a convolution's, which may end with a second stride, for the width."""
+    unread: list[str]
+    """What the row has that could have mattered and is not used, each as a sentence's subject."""
+
+
+def read_rows(data: bytes, file_name: str) -> list[Row]:
+    rows: list[Row] = []
+    header: list[str] = []
+    for line, cells in _lines(data, file_name):
+        filled = [cell for cell in cells if cell]
+        is_wordy = len(filled) >= _SHORTEST_ROW and not any(map(_NUMBER.fullmatch, filled))
+        if _columns(cells) or (is_wordy and not rows and not _columns(header)):
+            header = cells
+        elif _is_layer(filled, is_in_table=bool(rows or header)):
+            try:
+                rows.append(_row(line, cells, header))
+            except TilewrightError as error:
+                raise TilewrightError(f"{file_name}, line {line}: {error}") from None
+    if not rows:
+        raise TilewrightError(
+            f"{file_name} is not a model, and has no layers as a topology CSV, whose rows have "
+            + _FORMS
+        )
+    return rows
+
+
+def _lines(data: bytes, name: str) -> Iterator[tuple[int, list[str]]]:
+    """The cells of each line that is not blank, a comment or a total."""
+    try:
+        text = data.decode("utf-8-sig")
+        delimiter = max(",\t;|", key=text.count)
+        reader = csv.reader(
+            io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True
+        )
+        for row in reader:
+            cells = [cell.strip() for cell in row]
+            if any(cells) and not _REMARK.match(cells[0]) and not _TOTAL.fullmatch(cells[0]):
+                yield reader.line_num, cells
+    except UnicodeDecodeError:
+        raise TilewrightError(f"{name} is not UTF-8 text. Save it as UTF-8.") from None
+    except csv.Error as error:
+        raise TilewrightError(f"{name} is not a model, nor a valid CSV file: {error}") from None
+
+
+def _is_layer(filled: list[str], is_in_table: bool) -> bool:
+    """Whether a row is meant for a layer, even a faulty one, and not for a title such as
+    'My network, 2024'. A title is skipped, so a row in doubt has to count as a layer."""
+    if len(filled) == 1:  # Perhaps its sizes have another separator than the file's.
+        words = re.split(r"[\s,;|]+", filled[0])
+        return is_in_table and sum(map(str.isdigit, words)) >= len(PRODUCT)
+    numbers = sum(bool(_NUMBER.fullmatch(cell)) for cell in filled[1:])
+    return is_in_table or numbers > 1 or (numbers == 1 and len(filled) >= _SHORTEST_ROW)
+
+
+def _key(title: str) -> str:
+    return re.sub(r"[\W_]", "", title.lower()).removesuffix("s")
+
+
+def _columns(header: list[str]) -> dict[str, int]:
+    """Where each size is, if the row is a header that names them all."""
+    keys = [_key(cell) for cell in header]
+    for titles in (_CONV, PRODUCT):
+        if all(_key(title) in keys for title in titles):
+            return {title: keys.index(_key(title)) for title in titles}
+    return {}
+
+
+class _Layout(NamedTuple):
+    """Which cell of a row is what, by position."""
+
+    name: int | None
+    sizes: dict[str, int]
+
+
+def _layout(cells: list[str], header: list[str]) -> _Layout:
+    if sizes := _columns(header):
+        others = [at for at, title in enumerate(header) if title and at not in sizes.values()]
+        named = [at for at in others if _key(header[at]).startswith(("layer", "name"))]
+        name = named[0] if named else None if 0 in sizes.values() else 0
+        return _Layout(name, sizes)
+    name = next(at for at, cell in enumerate(cells) if cell)
+    numbers = sum(bool(_NUMBER.fullmatch(cell)) for cell in cells[name + 1 :])
+    form = _CONV if numbers > len(PRODUCT) + 1 else PRODUCT
+    return _Layout(name, {title: name + 1 + at for at, title in enumerate(form)})
+
+
+def _row(line: int, cells: list[str], header: list[str]) -> Row:
+    layout, given = _layout(cells, header), dict(enumerate(cells))
+    sizes = [_size(given.get(at, ""), title) for title, at in layout.sizes.items()]
+    further, unread = _further_cells(cells, header, layout)
+    most_further = 1 if len(sizes) == len(_CONV) else 0
+    if len(further) > most_further:
+        raise TilewrightError(f"'{further[-1]}' is one value too many; a row has {_FORMS}")
+    sizes += [_size(cell, "the second stride") for cell in further]
+    name = "" if layout.name is None else " ".join(given.get(layout.name, "").split())
+    return Row(line, "".join(filter(str.isprintable, name)), sizes, unread)
+
+
+def _further_cells(
+    cells: list[str], header: list[str], layout: _Layout
+) -> tuple[list[str], list[str]]:
+    """What a row has beside its name, sizes and remarks: the values, and what is left unread."""
+    values, unread = [], []
+    last_size = max(layout.sizes.values())
+    for at, cell in enumerate(cells):
+        if not cell or at == layout.name or at in layout.sizes.values():
+            continue
+        title = header[at] if at < len(header) else ""
+        is_number, follows_last_comma = bool(_NUMBER.fullmatch(cell)), at == len(cells) - 1
+        is_stride = _key(title).startswith("stride")
+        if ratio := _SPARSITY.fullmatch(cell):
+            if int(ratio[1]) != int(ratio[2]):
+                unread.append(SPARSITY)
+        elif not is_stride and (at < last_size or (title and _columns(header))):
+            if is_number and title:
+                unread.append(f"The column '{title}'")
+        elif _REMARK.match(cell) or (follows_last_comma and not is_number and not is_stride):
+            break
+        elif follows_last_comma and not title and header[-1:] == [""]:
+            # The rows of this file end with commas, as SCALE-Sim needs, and it drops this cell.
+            unread.append("A number after the last comma")
+        else:
+            values.append(cell)
+    return values, unread
+
+
+def _size(cell: str, title: str) -> int:
+    number = Decimal(cell.replace(",", ".")) if _SIZE.fullmatch(cell) else 0
+    if number < 1 or number % 1:
+        found = f"'{cell}'" if cell else "missing"
+        raise TilewrightError(
+            f"{title} is {found}, and must be a whole number from 1 up, in digits"
+        )
+    return int(number)
