@@ -8,7 +8,7 @@ import zipfile
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import ExifTags, Image
 
 import tilewright as tw
 from support.damage import damaged
@@ -112,12 +112,54 @@ def test_damaged_images_give_a_result_or_a_message(image_port, monkeypatch, kind
     assert count_refusals(file.getvalue(), lambda f: read_image(f, image_port, None, None)) > 0
 
 
-def test_a_16_bit_image_reads_as_its_8_bit_twin(image_port):
+@pytest.mark.parametrize("kind", ["png", "pgm", "tif"])
+def test_a_16_bit_image_reads_as_its_8_bit_twin(image_port, kind):
     Image.fromarray(PIXELS[..., 0]).save("8.png")
-    Image.fromarray(PIXELS[..., 0].astype(np.uint16) * 257).save("16.png")
+    Image.fromarray(PIXELS[..., 0].astype(np.uint16) * 257).save(f"16.{kind}")
     np.testing.assert_array_equal(
-        *(read_image(name, image_port, None, None) for name in ("16.png", "8.png"))
+        *(read_image(name, image_port, None, None) for name in (f"16.{kind}", "8.png"))
     )
+
+
+def test_a_10_bit_image_fills_the_range(image_port):
+    write("10.pgm", b"P5 6 6 1023\n" + np.repeat([0, 1023], 18).astype(">u2").tobytes())
+    expected = np.repeat([-128, 127], 18 * 3).reshape(6, 6, 3)
+    np.testing.assert_array_equal(read_image("10.pgm", image_port, None, None), expected)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int32"])
+def test_an_image_with_no_known_white_is_refused(image_port, dtype):
+    Image.fromarray(PIXELS[..., 0].astype(dtype)).save("a.tif")
+    with pytest.raises(tw.TilewrightError, match=r"a\.tif has float, signed or 32-bit pixels"):
+        read_image("a.tif", image_port, None, None)
+
+
+@pytest.mark.parametrize("kind", ["tif", "png"])
+@pytest.mark.parametrize("channels", [0, slice(None)], ids=["grey", "colour"])
+@pytest.mark.parametrize(("orientation", "quarter_turns"), [(3, 2), (6, 1), (8, 3)])
+def test_a_turned_image_reads_upright(image_port, kind, channels, orientation, quarter_turns):
+    pixels, exif = PIXELS[:4, :, channels], Image.Exif()
+    exif[ExifTags.Base.Orientation] = orientation
+    Image.fromarray(pixels).save("upright.png")
+    Image.fromarray(np.rot90(pixels, quarter_turns)).save(f"turned.{kind}", exif=exif)
+    np.testing.assert_array_equal(
+        *(read_image(name, image_port, None, None) for name in (f"turned.{kind}", "upright.png"))
+    )
+
+
+@pytest.mark.parametrize(
+    ("scaling", "message"),
+    [
+        ("--mean nan", "mean takes finite numbers"),
+        ("--std 1,inf,1", "std takes finite numbers"),
+        ("--std 0", "cannot be 0"),
+        ("--mean 1,2", "mean takes 1 or 3 numbers"),
+    ],
+)
+def test_a_scaling_that_makes_no_sense_is_refused(cli, scaling, message):
+    Image.fromarray(PIXELS).save("a.png")
+    status, _, err = cli("run", "resnet8", "--input", "a.png", *scaling.split())
+    assert status == 2 and message in err
 
 
 @pytest.mark.parametrize("command", ["run", "run --per-layer", "inspect", "inspect --asm"])
