@@ -1,4 +1,4 @@
-"""The one exception type that users see."""
+"""The one exception type that users see, and the one type of warning."""
 
 import difflib
 import os
@@ -7,6 +7,10 @@ from collections.abc import Iterable
 
 class TilewrightError(Exception):
     """Something the user can fix. The message names the place, the cause and the way out."""
+
+
+class TilewrightWarning(UserWarning):
+    """Something the user should know, which does not stop the work."""
 
 
 def refuse_lfs_pointer(path: str | os.PathLike[str], content: bytes) -> None:

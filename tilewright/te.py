@@ -11,6 +11,7 @@ from tilewright.compiler.loops.builder import KernelBuilder
 from tilewright.compiler.loops.expr import Scalar
 from tilewright.compiler.loops.stmt import Kernel
 from tilewright.compiler.loops.te import Tensor, clamp, exp, maximum, minimum, where
+from tilewright.compiler.ops import arithmetic as _arithmetic
 from tilewright.compiler.schedule import Schedule
 from tilewright.compiler.tensorize.intrinsic import Flexible, Intrinsic, Operand
 from tilewright.compiler.tensorize.registry import register_intrinsic
@@ -52,6 +53,7 @@ __all__ = [
     "placeholder",
     "reduce_axis",
     "register_intrinsic",
+    "requantize",
     "save_trace",
     "sum",
     "where",
@@ -68,6 +70,7 @@ max = checked(_te.max)
 min = checked(_te.min)
 placeholder = checked(_te.placeholder)
 reduce_axis = checked(_te.reduce_axis)
+requantize = checked(_arithmetic.requantize)
 sum = checked(_te.sum)
 
 

@@ -89,6 +89,30 @@ class Expr:
     def __rtruediv__(self, other: ExprLike) -> Expr:
         return call("divide", other, self)
 
+    def __floordiv__(self, other: ExprLike) -> Expr:
+        return _floor_divmod(self, as_expr(other, self.dtype))[0]
+
+    def __rfloordiv__(self, other: ExprLike) -> Expr:
+        return as_expr(other, self.dtype) // self
+
+    def __mod__(self, other: ExprLike) -> Expr:
+        return _floor_divmod(self, as_expr(other, self.dtype))[1]
+
+    def __rmod__(self, other: ExprLike) -> Expr:
+        return as_expr(other, self.dtype) % self
+
+    def __pow__(self, other: ExprLike) -> Expr:
+        return call("power", self, other)
+
+    def __rpow__(self, other: ExprLike) -> Expr:
+        return call("power", other, self)
+
+    def __abs__(self) -> Expr:
+        return call("abs", self)
+
+    def __pos__(self) -> Expr:
+        return self
+
     def __neg__(self) -> Expr:
         return call("negative", self)
 
@@ -98,11 +122,26 @@ class Expr:
     def __rshift__(self, other: ExprLike) -> Expr:
         return call("shift_right", self, other)
 
+    def __rlshift__(self, other: ExprLike) -> Expr:
+        return call("shift_left", other, self)
+
+    def __rrshift__(self, other: ExprLike) -> Expr:
+        return call("shift_right", other, self)
+
     def __and__(self, other: ExprLike) -> Expr:
         return call("and", self, other)
 
     def __or__(self, other: ExprLike) -> Expr:
         return call("or", self, other)
+
+    def __xor__(self, other: ExprLike) -> Expr:
+        return call("xor", self, other)
+
+    __rand__, __ror__, __rxor__ = __and__, __or__, __xor__
+
+    def __invert__(self) -> Expr:
+        all_ones = {"bool": 1, "uint8": 0xFF}.get(self.dtype, -1)
+        return call("xor", self, all_ones)
 
     def __lt__(self, other: ExprLike) -> Expr:
         return call("less", self, other)
@@ -234,6 +273,19 @@ def call(function: str, *arguments: ExprLike) -> Expr:
         raise TilewrightError(f"{function} is not defined for {dtype}")
     typed = [as_expr(a, "bool" if i < conditions else dtype) for i, a in enumerate(arguments)]
     return Call(function, tuple(typed), "bool" if definition.returns_bool else dtype)
+
+
+def _floor_divmod(dividend: Expr, divisor: Expr) -> tuple[Expr, Expr]:
+    """`//` and `%` as NumPy has them: the quotient rounds down, and a zero divisor gives 0."""
+    if np.dtype(dividend.dtype).kind not in "iu":
+        raise TilewrightError(
+            f"// and % take integers, not {dividend.dtype}; for floats, use call('floor', a / b)"
+        )
+    toward_zero = dividend / divisor
+    remainder = dividend - toward_zero * divisor
+    is_rounded_up = ((remainder < 0) & (divisor > 0)) | ((remainder > 0) & (divisor < 0))
+    quotient = toward_zero - is_rounded_up.astype(dividend.dtype)
+    return quotient, call("select", call("equal", divisor, 0), 0, dividend - quotient * divisor)
 
 
 def guarded(guards: Iterable[Guard], value: Expr, otherwise: Expr) -> Expr:

@@ -129,7 +129,7 @@ class Kernel:
         """Useful multiply-accumulates: the terms of every sum of products of tensors."""
         total = 0
         for block, around in statements(self.body):
-            if isinstance(block, Block) and (fold := block.reduction) and _is_dot_product(fold):
+            if isinstance(block, Block) and (fold := block.reduction) and is_dot_product(fold):
                 # Loops that a split made longer than their tensors come with a guard each.
                 count = Fraction(math.prod(loop.var.extent for loop in around))
                 for position, limit in block.guards:
@@ -144,7 +144,7 @@ class Kernel:
         return kernel_text(self)
 
 
-def _is_dot_product(fold: Reduce) -> bool:
+def is_dot_product(fold: Expr) -> bool:
     match fold:
         case Reduce("add", Call("multiply", (left, right))):
             return left is not right and bool(reads(left) and reads(right))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import operator
+import warnings
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -11,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from tilewright.accel.errors import TilewrightError
+from tilewright.accel.errors import TilewrightError, TilewrightWarning
 from tilewright.compiler.loops.expr import (
     Buffer,
     Const,
@@ -125,6 +126,13 @@ def clamp(value: Expr, low: ExprLike, high: ExprLike) -> Expr:
 
 
 def where(condition: Expr, then: ExprLike, otherwise: ExprLike) -> Expr:
+    if isinstance(condition, bool):
+        warnings.warn(
+            f"the condition of `where` is the constant {condition}. `==` and `!=` compare "
+            "expressions as objects; to compare their values, use call('equal', a, b)",
+            TilewrightWarning,
+            stacklevel=2,
+        )
     return call("select", condition, then, otherwise)
 
 

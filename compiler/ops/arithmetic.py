@@ -1,11 +1,15 @@
 """The integer arithmetic of quantised operators, as scalar expressions."""
 
 from dataclasses import dataclass
+from numbers import Real
 
+from tilewright.accel.errors import TilewrightError
+from tilewright.accel.fixed_point import MAX_SHIFT, to_fixed_point
 from tilewright.accel.isa import Rounding
 from tilewright.compiler.loops import te
 from tilewright.compiler.loops.expr import Expr, ExprLike, call
 from tilewright.compiler.loops.functions import rescale_function
+from tilewright.compiler.loops.stmt import is_dot_product
 
 
 def centered(value: Expr, zero: ExprLike) -> Expr:
@@ -35,3 +39,53 @@ class Requantization:
     def apply(self, value: Expr, multiplier: ExprLike, shift: ExprLike) -> Expr:
         scaled = rescale(value, multiplier, shift, self.rounding)
         return saturate(scaled + self.output_zero, self.low, self.high)
+
+
+def requantize(
+    value: Expr,
+    scale: float | tuple[ExprLike, ExprLike],
+    *,
+    bias: ExprLike = 0,
+    zero_point: int = 0,
+    low: int = -128,
+    high: int = 127,
+    rounding: str = "even",
+) -> Expr:
+    """`clamp(round((value + bias) * scale) + zero_point, low, high)` as int8, in the form that the
+    accelerator's intrinsics have.
+
+    `scale` is a number, or a multiplier and a shift that stand for `multiplier / 2**shift`; like
+    `bias`, those may be read from int32 tensors. `rounding` is "even" or "away" for where ties go,
+    or "double" for the two roundings of TFLite's convolutions.
+    """
+    modes = {mode.name.lower(): mode for mode in Rounding}
+    if rounding not in modes:
+        raise TilewrightError(f"unknown rounding '{rounding}'; it may be {', '.join(modes)}")
+    for name, limit in (("zero_point", zero_point), ("low", low), ("high", high)):
+        if not -128 <= limit <= 127:
+            raise TilewrightError(f"requantize gives int8, so {name} cannot be {limit}")
+    multiplier, shift = _fixed_point(scale)
+    for term in (value, bias, multiplier, shift):
+        if isinstance(term, Expr) and term.dtype.startswith("float"):
+            raise TilewrightError(f"requantize works on integers, and was given {term.dtype}")
+    total = value.astype("int64")
+    if isinstance(bias, Expr):
+        total += bias.astype("int64")
+    elif bias or is_dot_product(value):  # The array always adds a bias, and the lanes never do.
+        total += bias
+    return Requantization(zero_point, low, high, modes[rounding]).apply(total, multiplier, shift)
+
+
+def _fixed_point(scale: float | tuple[ExprLike, ExprLike]) -> tuple[ExprLike, ExprLike]:
+    if isinstance(scale, Real):
+        if not 0 <= scale < 1 << 30:
+            raise TilewrightError(f"the scale is {scale}; it must be from 0 to below 2**30")
+        return to_fixed_point(float(scale))
+    if not isinstance(scale, tuple | list) or len(scale) != 2:
+        raise TilewrightError("the scale must be a number, or a multiplier and a shift")
+    for name, part, most in zip(
+        ("multiplier", "shift"), scale, (2**31 - 1, MAX_SHIFT), strict=True
+    ):
+        if not isinstance(part, Expr) and not 0 <= part <= most:
+            raise TilewrightError(f"the {name} is {part}; it must be from 0 to {most}")
+    return scale[0], scale[1]

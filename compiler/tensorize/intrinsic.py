@@ -19,10 +19,13 @@ from tilewright.compiler.loops.expr import (
     Reduce,
     as_expr,
     call,
+    children,
     reads,
     walk,
+    with_children,
 )
 from tilewright.compiler.loops.index import Guard, Index, Var, linear
+from tilewright.compiler.loops.printer import expr_text
 from tilewright.compiler.loops.te import Tensor
 
 IMMEDIATE = "immediate"
@@ -60,7 +63,7 @@ class Implementation:
     """How an intrinsic runs. Each back end defines the subclasses that it can generate."""
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Intrinsic:
     """`description` is a tensor expression. Its axes, tensors and scalars are known by name."""
 
@@ -88,6 +91,21 @@ class Intrinsic:
         for tensor in self.tensors:
             if len(self.strides(tensor)) != len(tensor.shape):
                 raise TilewrightError(f"{self.name}: '{tensor.name}' needs a stride per dimension")
+
+    def __repr__(self) -> str:
+        """What a loop nest has to look like to match."""
+        lines = [f"intrinsic {self.name}:"]
+        for tensor in self.tensors:
+            operand = self.operand(tensor)
+            packed = ", packed" if operand.packed else ""
+            lines.append(f"  {tensor.name}: {tensor.dtype} @{operand.scope}{packed}")
+        loops = (
+            f"{axis} < {'up to ' if axis.name in self.flexible else ''}{axis.extent}"
+            for axis in self.axes
+        )
+        result = f"{self.description.name}[{', '.join(map(str, self.description.axes))}]"
+        value = expr_text(_with_options_shown(self.body))
+        return "\n".join([*lines, f"  for {', '.join(loops)}:", f"    {result} = {value}"])
 
     @property
     def body(self) -> Expr:
@@ -138,6 +156,16 @@ def may_be_padded(load: Expr, fill: ExprLike, along: Iterable[Iterable[Var]]) ->
     """
     groups = tuple(Guard(linear((axis, 1) for axis in group), 1) for group in along)
     return Guarded(groups, load, as_expr(fill, load.dtype), load.dtype)
+
+
+def _with_options_shown(expr: Expr) -> Expr:
+    """For printing: a choice names all its functions, and a load that may be padded says so."""
+    parts = [_with_options_shown(child) for child in children(expr)]
+    if isinstance(expr, Choice):
+        return Call(f"{{{' or '.join(expr.functions)}}}", tuple(parts), expr.dtype)
+    if isinstance(expr, Guarded):
+        return Call("may_be_padded", tuple(parts), expr.dtype)
+    return with_children(expr, parts) if parts else expr
 
 
 class Padding(NamedTuple):

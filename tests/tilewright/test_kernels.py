@@ -1,5 +1,8 @@
 """Built functions and hand-written programs, as users call them."""
 
+import operator
+from fractions import Fraction
+
 import numpy as np
 import pytest
 
@@ -83,3 +86,85 @@ def test_a_listing_assembles_to_the_same_program():
 def test_bad_dram_contents_are_refused(contents, message):
     with refused(message):
         tw.assemble(SQUARE, TINY).run(contents)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int32"])
+@pytest.mark.parametrize("name", ["floordiv", "mod", "xor", "and_", "or_"])
+def test_integer_operators_are_numpys(name, dtype):
+    apply, values = getattr(operator, name), np.arange(-9, 10).astype(dtype)
+    x = te.placeholder(values.shape, dtype)
+    table = te.compute((19, 19), lambda i, j: apply(x[i], x[j]))
+    reflected = te.compute((19,), lambda i: ~apply(7, x[i]), "reflected")
+    with np.errstate(divide="ignore"):
+        expected = apply(values[:, None], values), ~apply(7, values)
+    np.testing.assert_equal(tw.build(te.kernel([x], [table, reflected]))(values), expected)
+
+
+def test_a_sum_can_be_halved():
+    x, k = te.placeholder((5, 8), "int32"), te.reduce_axis(8)
+    values = np.arange(-21, 19, dtype="int32").reshape(5, 8) ** 3 // 5
+    function = tw.build(te.kernel([x], te.compute((5,), lambda i: te.sum(x[i, k], k) // 2)))
+    np.testing.assert_array_equal(function(values), values.sum(axis=1) // 2)
+
+
+def test_floats_have_powers_and_are_told_how_to_divide_downwards():
+    x, values = te.placeholder((4,)), np.array([-2, -0.5, 1, 3], "float32")
+    function = tw.build(te.kernel([x], te.compute((4,), lambda i: abs(x[i]) ** 2 + 2 ** +x[i])))
+    np.testing.assert_allclose(function(values), abs(values) ** 2 + 2**values, rtol=1e-6)
+    with refused("// and % take integers, not float32; for floats, use call('floor', a / b)"):
+        x[0] // 2
+
+
+def test_comparing_expressions_as_objects_is_pointed_out():
+    x = te.placeholder((4,))
+    with pytest.warns(UserWarning, match="use call.'equal', a, b."):
+        te.where(x[0] == 0, 1.0, x[0])
+
+
+@pytest.mark.parametrize("per_channel", [False, True])
+def test_requantize_gives_int8_results_from_the_array(per_channel):
+    random = np.random.default_rng(0)
+    a, weights = (random.integers(-128, 128, (n, 50), "int8") for n in (9, 20))
+    multipliers = random.integers(2**30, 2**31, 20, "int32") if per_channel else np.full(20, 2**30)
+    biases = random.integers(-999, 999, 20, "int32") * per_channel
+    x, w, k = te.placeholder(a.shape, "int8"), te.constant(weights), te.reduce_axis(50)
+    m, b = te.constant(multipliers, "m"), te.constant(biases, "b")
+
+    def element(i, j):
+        total = te.sum(x[i, k].astype("int32") * w[j, k].astype("int32"), k)
+        if per_channel:
+            return te.requantize(total, (m[j], 39), bias=b[j], zero_point=3, low=-100)
+        return te.requantize(total, 2**-9, zero_point=3, low=-100)
+
+    sums = (a.astype(int) @ weights.T + biases).tolist()
+    exact = [
+        [Fraction(s * int(n), 2**39) for s, n in zip(r, multipliers, strict=True)] for r in sums
+    ]
+    expected = np.clip(np.vectorize(round)(exact) + 3, -100, 127)
+    kernel = te.kernel([x], te.compute((9, 20), element))
+    function = tw.build(kernel, device="sim")
+    np.testing.assert_array_equal(function(a), expected)
+    np.testing.assert_array_equal(tw.build(kernel)(a), expected)
+    assert [layer.tiling for layer in function.report.layers] == ["gemm"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"scale": float("nan")}, "the scale is nan"),
+        ({"scale": (1, 64)}, "the shift is 64"),
+        ({"scale": (1, 2, 3)}, "a number, or a multiplier and a shift"),
+        ({"scale": 0.5, "rounding": "up"}, "unknown rounding 'up'"),
+        ({"scale": 0.5, "high": 255}, "high cannot be 255"),
+        ({"scale": 0.5, "bias": te.const(1, "float32")}, "works on integers"),
+    ],
+)
+def test_requantize_names_a_wrong_argument(arguments, message):
+    with refused(message):
+        te.requantize(te.const(1, "int32"), **arguments)
+
+
+def test_a_printed_intrinsic_shows_its_expression():
+    text = str(te.accelerator_intrinsic("vector_multiply"))
+    assert "other: int8 @activation" in text and "c < up to 65535" in text
+    assert "{rescale_double or rescale_away or rescale_even}(int64((int32(input[y, x, c])" in text
