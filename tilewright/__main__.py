@@ -1,3 +1,42 @@
-from tilewright.cli import start
+"""The program itself. It imports nothing heavy until it is ready for Ctrl-C."""
 
-start()
+import gc
+import os
+import signal
+import sys
+
+_INTERRUPTED = 130
+
+
+def start() -> None:
+    interrupted = False
+
+    def stop(*_: object) -> None:
+        nonlocal interrupted
+        interrupted = True
+        raise KeyboardInterrupt
+
+    # Unwinding removes drafts and build folders, and ends a sweep's workers.
+    signal.signal(signal.SIGTERM, stop)
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:  # A background job's is not.
+        signal.signal(signal.SIGINT, stop)
+    # Imports and compiling make many objects and little garbage, so the collector's usual pace,
+    # and its last pass on the way out, would be much of a short run.
+    gc.set_threshold(200_000)
+    # Otherwise pydantic reads every installed package's metadata, to look for its plugins.
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
+    try:
+        from tilewright.cli import main
+
+        main()
+    except (KeyboardInterrupt, Exception):
+        # A library that is stopped in mid-import may raise an error of its own instead.
+        if not interrupted:
+            raise
+        sys.exit(_INTERRUPTED)
+    finally:
+        gc.freeze()
+
+
+if __name__ == "__main__":
+    start()

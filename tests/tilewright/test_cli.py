@@ -125,3 +125,33 @@ def test_threads_change_no_value(cli, tmp_path):
 def test_the_version_is_the_projects(cli):
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     assert cli("--version") == (0, f"tilewright {project['version']}\n", "")
+
+
+@pytest.mark.parametrize("module", ["typer", "numpy", "simpy"])
+@pytest.mark.parametrize("disguise", ["", "ImportError"])
+def test_ctrl_c_in_the_middle_of_an_import_is_a_quiet_exit(module, disguise):
+    script = f"""
+import runpy, signal, sys
+signal.signal(signal.SIGINT, signal.default_int_handler)
+
+def interrupt(event, arguments):
+    if event == "import" and arguments[0] == {module!r}:
+        try:
+            signal.raise_signal(signal.SIGINT)
+        except KeyboardInterrupt:
+            raise {disguise}
+
+sys.addaudithook(interrupt)
+runpy.run_module("tilewright", run_name="__main__")
+"""
+    done = subprocess.run([sys.executable, "-c", script, "run", SMALL], capture_output=True)
+    assert (done.returncode, done.stderr) == (130, b"")
+
+
+def test_a_librarys_warning_is_hidden_and_our_own_is_a_note(tmp_path):
+    (tmp_path / "plugin.py").write_text(
+        "import numpy\nfrom tilewright import te\nnumpy.float32(1e300)\nte.where(False, 1, 2)\n"
+    )
+    command = [sys.executable, "-m", "tilewright", "run", SMALL, "--plugin", tmp_path / "plugin.py"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert done.stderr.startswith("note: the condition of `where`") and done.stderr.count("\n") == 1

@@ -80,9 +80,9 @@ def test_a_kill_during_a_write_leaves_the_earlier_file(earlier):
 
 def test_a_request_to_terminate_leaves_no_draft(earlier):
     script = (
-        "import os, signal, tilewright.cli\n"
+        "import os, signal, tilewright.__main__\n"
         "os.fsync = lambda _: signal.raise_signal(signal.SIGTERM)\n"
-        "tilewright.cli.start()"
+        "tilewright.__main__.start()"
     )
     command = [sys.executable, "-c", script, *WRITES[0], earlier]
     done = subprocess.run(command, capture_output=True, text=True)

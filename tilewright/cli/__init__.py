@@ -1,9 +1,7 @@
 """The command line. Commands import the heavy libraries when they run, not before."""
 
-import gc
 import io
 import os
-import signal
 import sys
 from typing import Annotated
 
@@ -22,7 +20,7 @@ from tilewright.cli.commands import (
     tune,
     verify,
 )
-from tilewright.cli.console import plain
+from tilewright.cli.console import plain, warnings_as_notes
 
 app = typer.Typer(
     help="Co-design int8 accelerators: compile a model, count its cycles, run it on the RTL.",
@@ -63,26 +61,13 @@ def _common_options(
     pass
 
 
-def start() -> None:
-    """The program itself. Imports and compiling make many objects and little garbage, so the
-    collector's usual pace, and its last pass on the way out, would be much of a short run."""
-    gc.set_threshold(200_000)
-    # Otherwise pydantic reads every installed package's metadata, to look for its plugins.
-    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
-    # Stopping as for Ctrl-C removes drafts and build folders, and ends a sweep's workers.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        main()
-    finally:
-        gc.freeze()
-
-
 def main(arguments: list[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # Names have letters that a terminal may lack.
     try:
         try:
-            app(arguments, prog_name="tilewright")
+            with warnings_as_notes():
+                app(arguments, prog_name="tilewright")
         finally:
             _flush_output()
     except BrokenPipeError:

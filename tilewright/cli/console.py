@@ -5,8 +5,11 @@ from __future__ import annotations
 import contextlib
 import sys
 import time
+import warnings
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
+
+from tilewright.accel.errors import TilewrightWarning
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -30,6 +33,18 @@ def console() -> Console:
 
 def note(text: str) -> None:
     print(f"note: {plain(text)}", file=sys.stderr)
+
+
+@contextlib.contextmanager
+def warnings_as_notes() -> Iterator[None]:
+    """Our own warnings become notes. Libraries' speak of lines of our code, which users can do
+    nothing about, so they show only under `python -W` or PYTHONWARNINGS."""
+    with warnings.catch_warnings():
+        if not sys.warnoptions:
+            warnings.simplefilter("ignore")
+            warnings.simplefilter("default", TilewrightWarning)
+            warnings.showwarning = lambda message, *_, **__: note(str(message))
+        yield
 
 
 @contextlib.contextmanager

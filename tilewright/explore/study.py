@@ -13,7 +13,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from tilewright.accel.config import Config
-from tilewright.accel.errors import TilewrightError
+from tilewright.accel.errors import TilewrightError, TilewrightWarning
 from tilewright.compiler.tuning.database import is_from_surroundings
 from tilewright.explore.evaluation import RELEASE, Outcome, Workload
 from tilewright.explore.space import Space
@@ -74,6 +74,7 @@ def open_study(
                 warnings.warn(
                     f"the first points in {folder} were measured by Tilewright "
                     f"{stored['release']}, whose cycles may differ from this release's",
+                    TilewrightWarning,
                     stacklevel=1,
                 )
             study = Study(connection)

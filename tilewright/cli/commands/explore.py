@@ -1,13 +1,12 @@
 """tilewright explore"""
 
-import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
 
 from tilewright.accel.errors import TilewrightError
-from tilewright.cli.console import console, note, plain, progress_bar, resumable
+from tilewright.cli.console import console, plain, progress_bar, resumable
 from tilewright.cli.options import MODEL_HELP, Hardware, Loading, output_file, with_option_groups
 from tilewright.files import check_outputs, make_folder, write_text
 
@@ -73,8 +72,7 @@ def explore(
     make_folder(study)
     inputs = (*models, space_file, study / FILE_NAME, hardware.config, *loading.files)
     check_outputs((json_file, csv_file, html_file), inputs)
-    with resumable("points"), warnings.catch_warnings(), progress_bar() as progress:
-        warnings.showwarning = lambda message, *_, **__: note(str(message))
+    with resumable("points"), progress_bar() as progress:
         result = sweep.explore(
             models, space, study, config=config, trials=trials, seed=seed or 0, workers=workers,
             scheduler=scheduler, preload=loading.plugin or (), progress=progress,
