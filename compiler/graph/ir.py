@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields, is_dataclass
+from dataclasses import dataclass, field, fields, is_dataclass, replace
 from numbers import Real
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +17,8 @@ from tilewright.compiler.graph.operator import Operator
 from tilewright.compiler.loops import te
 from tilewright.compiler.loops.names import Names
 from tilewright.compiler.loops.stmt import Kernel
+
+_T = TypeVar("_T")
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,6 +84,8 @@ class Port:
     value: Value
     scale: float | None = None
     zero_point: int = 0
+    alias: str | None = None
+    """Another name that an input may be given by, such as the one in a TFLite signature."""
 
     def __post_init__(self) -> None:
         if self.scale is not None and not (
@@ -102,6 +106,16 @@ class Graph:
     """What a reader of the report should know, such as that the weights are seeded."""
     tuned: Mapping[str, str] = field(default_factory=dict, repr=False)
     """The records of tuning that a pass has attached, for lowering and the host to apply."""
+
+    @property
+    def aliases(self) -> dict[str, str]:
+        """The names of the inputs that have an alias, by that alias."""
+        return {port.alias: port.name for port in self.inputs if port.alias is not None}
+
+    def with_aliases(self, aliases: Mapping[str, str]) -> Graph:
+        by_name = {name: alias for alias, name in aliases.items()}
+        inputs = tuple(replace(port, alias=by_name.get(port.name)) for port in self.inputs)
+        return replace(self, inputs=inputs)
 
     def consumers(self) -> defaultdict[Value, list[Node]]:
         users: defaultdict[Value, list[Node]] = defaultdict(list)
@@ -144,6 +158,14 @@ class Graph:
             lines.append(f"  {target} = {'+'.join(node.op.labels)}({arguments})  # {node.name}")
         results = ", ".join(f"{port.name}={show(port.value)}" for port in self.outputs)
         return "\n".join([*lines, f"  return {results}"])
+
+
+def by_input_name(given: Mapping[str, _T], aliases: Mapping[str, str]) -> dict[str, _T]:
+    """What a user gave for each input, with the inputs' own names in place of aliases."""
+    for alias, name in aliases.items():
+        if alias in given and name in given:
+            raise TilewrightError(f"'{alias}' and '{name}' are the same input; give it once")
+    return {aliases.get(key, key): item for key, item in given.items()}
 
 
 def _type_text(value: Value) -> str:

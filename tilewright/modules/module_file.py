@@ -21,6 +21,9 @@ FORMAT_VERSION = 1
 
 _MARK = b"\x89TWM\r\n\x1a\n"
 _PREFIX = struct.Struct("<8sII32s")  # the mark, the version, header bytes, SHA-256 of the rest
+# The first release calls a module damaged if its header has a key that it does not know, but skips
+# the tuning records that it has no use for. So the aliases of inputs are filed among those.
+_ALIAS_RECORD = "input alias / "
 
 
 class _Header(BaseModel):
@@ -40,13 +43,14 @@ def is_module(path: PathLike) -> bool:
 
 
 def write(path: PathLike, source: Source) -> None:
+    aliases = {_ALIAS_RECORD + alias: name for alias, name in source.graph.aliases.items()}
     header = _Header(
         config=source.config.to_dict(),
         device=source.device,
         batch=source.batch,
         pipeline=source.pipeline,
         intrinsics=source.intrinsics,
-        tuned=dict(source.tuned),
+        tuned={**source.tuned, **aliases},
         stamp=source.stamp,
     )
     text = header.model_dump_json().encode()
@@ -85,13 +89,19 @@ def _parse(data: bytes) -> Source:
         raise damaged from None
     graph, config = graph_from_bytes(rest[header_bytes:]), Config.load().override(header.config)
     device = check_device(header.device)
+    tuned, aliases = {}, {}
+    for key, record in header.tuned.items():
+        if key.startswith(_ALIAS_RECORD):
+            aliases[key.removeprefix(_ALIAS_RECORD)] = record
+        else:
+            tuned[key] = record
     return Source(
-        graph,
+        graph.with_aliases(aliases),
         config,
         device,
         header.batch,
         header.pipeline,
         header.intrinsics,
-        header.tuned,
+        tuned,
         header.stamp,
     )

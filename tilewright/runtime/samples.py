@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tilewright.accel.errors import TilewrightError
-from tilewright.compiler.graph.ir import Graph, Port
+from tilewright.compiler.graph.ir import Graph, Port, by_input_name
 from tilewright.compiler.loops.expr import Expr, Gather, reads
 from tilewright.compiler.loops.stmt import blocks
 
@@ -57,14 +57,19 @@ def split_samples(
 ) -> tuple[list[Arrays], int]:
     """The inputs of each run, and how many samples were added to fill the last batch."""
     names = [port.name for port in graph.inputs]
-    arrays = dict(given) if isinstance(given, Mapping) else {names[0] if names else "": given}
+    named = given if isinstance(given, Mapping) else {names[0] if names else "": given}
+    arrays = by_input_name(named, graph.aliases)
     if len(names) == len(arrays) == 1:
         arrays = dict(zip(names, arrays.values(), strict=True))
     if arrays.keys() != set(names):
-        found = ", ".join(map(repr, arrays)) if isinstance(given, Mapping) else "one unnamed array"
+        found = ", ".join(map(repr, named)) if isinstance(given, Mapping) else "one unnamed array"
         found = found or "no arrays"
+        wanted = ", ".join(
+            f"{port.name!r} (or {port.alias!r})" if port.alias else repr(port.name)
+            for port in graph.inputs
+        )
         raise TilewrightError(
-            f"the model's inputs are {', '.join(map(repr, names))} and it was given {found}. "
+            f"the model's inputs are {wanted} and it was given {found}. "
             "Give each by name, in a dict or an .npz file."
         )
     stacks, padding = {}, 0
