@@ -25,21 +25,27 @@ def load_graph(
     *,
     shapes: Mapping[str, Sequence[int]] | None = None,
     batch: int = 1,
+    signature: str | None = None,
 ) -> Graph:
     """The graph of a model file, which is recognised by its content, or of a built-in workload.
 
     `shapes` gives the shapes of inputs, by name; `batch` multiplies their leading axes.
+    `signature` chooses among the entry points of a TFLite model.
     """
     if batch < 1:
         raise TilewrightError(f"the batch must be at least 1, not {batch}")
     if isinstance(source, str) and is_workload(source) and not os.path.isfile(source):
+        refuse_signature(source, signature)
         return build_workload(source, shapes=shapes, batch=batch)
     path = Path(source)
     head = _read(path, _HEAD_BYTES)
     if head[4:8] == b"TFL3":
         from tilewright.compiler.frontends.tflite import import_tflite
 
-        return import_tflite(_read(path), path.name, shapes=shapes, batch=batch)
+        return import_tflite(
+            _read(path), path.name, shapes=shapes, batch=batch, signature=signature
+        )
+    refuse_signature(str(path), signature)
     if head.startswith(b"PK\x03\x04"):
         from tilewright.compiler.frontends.torch import import_pt2
 
@@ -66,6 +72,13 @@ def load_graph(
             f"Tilewright reads {_FORMATS}"
         )
     return import_topology(text, path.name, batch=batch)
+
+
+def refuse_signature(model: str, signature: str | None) -> None:
+    if signature is not None:
+        raise TilewrightError(
+            f"{model} is not a TFLite file, and only those have signatures; leave out --signature"
+        )
 
 
 def _read(path: Path, size_bytes: int = -1) -> bytes:

@@ -42,17 +42,47 @@ def run_litert(data, inputs):
     return invoke(litert(data), inputs)
 
 
+def assert_agrees(results, data, samples, steps=0):
+    """Integers may be `steps` from LiteRT's."""
+    for result, expected in zip(results, run_litert(data, samples), strict=True):
+        assert (result.shape, result.dtype) == (expected.shape, expected.dtype)
+        bound = 1e-5 * np.abs(expected).max() if expected.dtype == np.float32 else steps
+        np.testing.assert_allclose(result.astype(float), expected.astype(float), 0, bound)
+
+
+def run_signature(data, key, inputs):
+    return list(litert(data).get_signature_runner(key)(**inputs).values())
+
+
+def run_resized(data, inputs):
+    interpreter = litert(data)
+    for details, array in zip(interpreter.get_input_details(), inputs, strict=True):
+        interpreter.resize_tensor_input(details["index"], array.shape)
+    interpreter.allocate_tensors()
+    return invoke(interpreter, inputs)
+
+
+def unpacked(data):
+    """The file as objects, whose fields a test may change."""
+    return schema.ModelT.InitFromPackedBuf(data, 0)
+
+
+def packed(file):
+    builder = flatbuffers.Builder(1024)
+    builder.Finish(file.Pack(builder), file_identifier=b"TFL3")
+    return bytes(builder.Output())
+
+
 class Model:
     """8-bit tensors get a seeded scale and zero point unless they are given one."""
 
     def __init__(self, seed=0, dtype="int8"):
         self.random, self.dtype = np.random.default_rng(seed), dtype
         self.samples = []
-        self._file = schema.ModelT()
-        self._graph = graph = schema.SubGraphT()
-        graph.tensors, graph.operators, graph.inputs, graph.outputs = [], [], [], []
-        self._file.version, self._file.subgraphs = 3, [graph]
-        self._file.buffers, self._file.operatorCodes = [schema.BufferT()], []
+        self._file = schema.ModelT(
+            version=3, operatorCodes=[], subgraphs=[], buffers=[schema.BufferT()], signatureDefs=[]
+        )
+        self._start_subgraph()
 
     def values(self, shape, dtype=None):
         dtype = dtype or self.dtype
@@ -67,10 +97,15 @@ class Model:
     def zero(self, dtype=None):
         return int(self.random.integers(-40, 40)) + (128 if (dtype or self.dtype) == "uint8" else 0)
 
-    def input(self, sample, dtype=None, **quantization):
-        """`sample` is a shape, or the array that the model will be run on."""
+    def input(self, sample, dtype=None, dynamic=(), **quantization):
+        """`sample` is a shape, or the array that the model will be run on. The `dynamic` axes are
+        stored as the converter stores them, with a placeholder of 1."""
         sample = self.values(sample, dtype) if isinstance(sample, tuple) else sample
         tensor = self.tensor(sample.shape, sample.dtype.name, **quantization)
+        if dynamic:
+            entry = self._graph.tensors[tensor.index]
+            entry.shapeSignature = [-1 if i in dynamic else n for i, n in enumerate(sample.shape)]
+            entry.shape = [abs(extent) for extent in entry.shapeSignature]
         self._graph.inputs.append(tensor.index)
         self.samples.append(sample)
         return tensor
@@ -131,10 +166,29 @@ class Model:
         self._graph.operators.append(entry)
         return outputs
 
-    def to_bytes(self, outputs):
-        self._graph.outputs = [
-            x.index for x in (outputs if isinstance(outputs, list) else [outputs])
-        ]
-        builder = flatbuffers.Builder(1024)
-        builder.Finish(self._file.Pack(builder), file_identifier=b"TFL3")
-        return bytes(builder.Output())
+    def signature(self, key, inputs, output):
+        """Ends the subgraph as an entry point, with `inputs` by name, and starts another."""
+        self._graph.outputs = [output.index]
+        self._file.signatureDefs.append(
+            schema.SignatureDefT(
+                inputs=[schema.TensorMapT(name, x.index) for name, x in inputs.items()],
+                outputs=[schema.TensorMapT("result", output.index)],
+                signatureKey=key,
+                subgraphIndex=len(self._file.subgraphs) - 1,
+            )
+        )
+        self._start_subgraph()
+
+    def to_bytes(self, outputs=None):
+        """A model whose subgraphs all have signatures needs no outputs here."""
+        if outputs is None:
+            self._file.subgraphs = [graph for graph in self._file.subgraphs if graph.outputs]
+        else:
+            self._graph.outputs = [
+                x.index for x in (outputs if isinstance(outputs, list) else [outputs])
+            ]
+        return packed(self._file)
+
+    def _start_subgraph(self):
+        self._graph = schema.SubGraphT(tensors=[], inputs=[], outputs=[], operators=[])
+        self._file.subgraphs.append(self._graph)

@@ -107,6 +107,14 @@ class Loading:
     batch: Annotated[
         int, Option("--batch", metavar="N", help="Samples per run; they share the weights.")
     ] = 1
+    signature: Annotated[
+        str | None,
+        Option(
+            "--signature",
+            metavar="NAME",
+            help="A TFLite model's entry point; by default, serving_default.",
+        ),
+    ] = None
     quantize: Annotated[
         str | None,
         Option(
@@ -147,6 +155,7 @@ class Loading:
         return {
             "shapes": {name: _numbers("--shape", text, int) for name, text in shapes.items()},
             "batch": self.batch,
+            "signature": self.signature,
             "quantize": self.quantize,
             "threads": self.threads,
             "pipeline": self.pipeline,

@@ -12,7 +12,7 @@ from tilewright.accel.config import Config
 from tilewright.accel.errors import TilewrightError
 from tilewright.compiler.accelerator.merge_columns import merge_columns
 from tilewright.compiler.checks import checked
-from tilewright.compiler.frontends import load_graph
+from tilewright.compiler.frontends import load_graph, refuse_signature
 from tilewright.compiler.graph.ir import Graph
 from tilewright.compiler.graph.passes.fold_padding import fold_padding
 from tilewright.compiler.lower import lower
@@ -41,6 +41,7 @@ def compile(
     device: str | None = None,
     shapes: Mapping[str, Sequence[int]] | None = None,
     batch: int = 1,
+    signature: str | None = None,
     quantize: Calibration | None = None,
     threads: int = 1,
     pipeline: Pipeline | str | None = None,
@@ -55,6 +56,8 @@ def compile(
     alone. `dump` is a folder that gets the IR after each stage. A saved module is a model too, and
     keeps its own configuration, device, pipeline and intrinsics unless others are given.
 
+    `signature` chooses the entry point of a TFLite model that has several.
+
     `quantize` makes a float model int8. It is calibration samples as `Module.run` takes them, a
     .npy or .npz file of them, or "random" for cycle studies.
 
@@ -65,12 +68,18 @@ def compile(
     records = {} if db is None else _winners(db)
     config = None if config is None else load_config(config)
     if not isinstance(model, Graph) and module_file.is_module(model):
+        if signature is not None:
+            raise TilewrightError(
+                f"{os.fspath(model)} is compiled for one signature already; "
+                "give --signature with the original model"
+            )
         source, fixed = module_file.read(model), os.fspath(model)
         intrinsics = source.intrinsics if intrinsics is None else intrinsics
     elif isinstance(model, Graph):
+        refuse_signature(model.name, signature)
         source, fixed = Source(model, Config.load()), model.name
     else:
-        graph = load_graph(model, shapes=shapes, batch=batch)
+        graph = load_graph(model, shapes=shapes, batch=batch, signature=signature)
         source, fixed = Source(graph, Config.load(), batch=batch), None
     if fixed and (shapes or batch not in (1, source.batch)):
         raise TilewrightError(f"{fixed} has its shapes already; set them on the original model")

@@ -13,10 +13,16 @@ SUPPORTED_OPERATORS = tuple(sorted(CONVERTERS))
 
 
 def import_tflite(
-    data: bytes, name: str, *, shapes: Mapping[str, Sequence[int]] | None = None, batch: int = 1
+    data: bytes,
+    name: str,
+    *,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    batch: int = 1,
+    signature: str | None = None,
 ) -> Graph:
-    """`shapes` replaces the shapes of inputs, by name; `batch` multiplies every leading axis."""
+    """`shapes` replaces the shapes of inputs, by name; `batch` multiplies every leading axis;
+    `signature` chooses the entry point."""
     try:
-        return convert_model(read_model(data), name, shapes or {}, batch)
+        return convert_model(read_model(data, signature), name, shapes or {}, batch)
     except TilewrightError as error:
         raise TilewrightError(f"{name}: {error}") from error.__cause__

@@ -1,12 +1,14 @@
 """Walking a TFLite model's operators to build the graph."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
 from tilewright.accel.errors import TilewrightError
-from tilewright.compiler.frontends.common.input_shapes import batched, check_given
+from tilewright.compiler.frontends.common.input_shapes import batched
+from tilewright.compiler.frontends.tflite.input_shapes import Shapes, as_batch, input_shapes
 from tilewright.compiler.frontends.tflite.layer import (
     CONVERTERS,
     Conversion,
@@ -15,6 +17,8 @@ from tilewright.compiler.frontends.tflite.layer import (
     tensor_quantization,
 )
 from tilewright.compiler.frontends.tflite.model_file import FileOperator, FileTensor, ModelFile
+from tilewright.compiler.frontends.tflite.operands import check_operands
+from tilewright.compiler.frontends.tflite.options import refuse_unread
 from tilewright.compiler.frontends.tflite.support import check_supported
 from tilewright.compiler.graph.builder import GraphBuilder
 from tilewright.compiler.graph.ir import Graph, Value
@@ -29,18 +33,35 @@ def convert_model(
 ) -> Graph:
     model = _without_dead_operators(model)
     check_supported(model)
-    input_shapes, repeats = _input_shapes(model, shapes)
-    conversion = _walk(model, input_shapes, Conversion(GraphBuilder(name)))
-    if batch * repeats != 1:
-        conversion = Conversion(GraphBuilder(name), batch * repeats, single=conversion)
-        _walk(model, input_shapes, conversion)
+
+    def accepts(trial: Shapes) -> bool:
+        try:
+            _build(model, name, trial, batch)
+        except TilewrightError:
+            return False
+        return True
+
+    wanted = input_shapes(model, shapes, accepts)
+    single, repeats = as_batch(model, wanted)
+    if repeats > 1 and all(0 in tensor.dynamic_axes for tensor in model.inputs):
+        # A dynamic first axis may be time, which the model is free to work along. If that fails,
+        # the converter has written a batch of 1 into some layer, which batching can undo.
+        with suppress(TilewrightError):
+            return _build(model, name, wanted, batch)
+    return _build(model, name, single, batch * repeats)
+
+
+def _build(model: ModelFile, name: str, shapes: Shapes, batch: int) -> Graph:
+    conversion = _walk(model, shapes, Conversion(GraphBuilder(name)))
+    if batch != 1:
+        conversion = _walk(model, shapes, Conversion(GraphBuilder(name), batch, single=conversion))
     builder, names = conversion.builder, Names()
     for tensor in model.outputs:
         value = conversion.value(tensor)
         if tensor.dtype == "uint8":
             value = builder.apply(Recenter(), value, name=f"{tensor.name}/to_uint8")
         builder.output(names.fresh(tensor.name), value, *_port_quantization(tensor))
-    return fold_padding(fold_lookups(builder.build()))
+    return fold_padding(fold_lookups(builder.build())).with_aliases(model.aliases)
 
 
 def _without_dead_operators(model: ModelFile) -> ModelFile:
@@ -53,20 +74,6 @@ def _without_dead_operators(model: ModelFile) -> ModelFile:
     return replace(model, operators=tuple(reversed(live)))
 
 
-def _input_shapes(
-    model: ModelFile, shapes: Mapping[str, Sequence[int]]
-) -> tuple[list[tuple[int, ...]], int]:
-    """The shapes for one sample, and the batch that `shapes` amounts to."""
-    check_given({tensor.name: tensor.shape or None for tensor in model.inputs}, shapes)
-    declared = [tensor.shape for tensor in model.inputs]
-    wanted = [tuple(shapes.get(tensor.name, tensor.shape)) for tensor in model.inputs]
-    if wanted and wanted[0] and declared[0] and declared[0][0] > 0:
-        repeats = wanted[0][0] // declared[0][0]
-        if repeats > 1 and wanted == [batched(shape, repeats) for shape in declared]:
-            return declared, repeats
-    return wanted, 1
-
-
 def _port_quantization(tensor: FileTensor) -> tuple[float | None, int]:
     if not np.any(tensor.scales):
         return None, 0
@@ -74,10 +81,10 @@ def _port_quantization(tensor: FileTensor) -> tuple[float | None, int]:
     return scale, zero + (128 if tensor.dtype == "uint8" else 0)
 
 
-def _walk(model: ModelFile, shapes: list[tuple[int, ...]], conversion: Conversion) -> Conversion:
-    builder, names = conversion.builder, Names()
-    for tensor, shape in zip(model.inputs, shapes, strict=True):
-        name, shape = names.fresh(tensor.name), batched(shape, conversion.batch)
+def _walk(model: ModelFile, shapes: Shapes, conversion: Conversion) -> Conversion:
+    builder = conversion.builder
+    for (name, tensor), single in zip(model.inputs_by_name.items(), shapes, strict=True):
+        shape = batched(single, conversion.batch)
         value = builder.input(name, shape, tensor.dtype, *_port_quantization(tensor))
         if tensor.dtype == "uint8":
             value = builder.apply(Recenter(), value, name=f"{name}/to_int8")
@@ -99,7 +106,10 @@ def _walk(model: ModelFile, shapes: list[tuple[int, ...]], conversion: Conversio
 
 
 def _convert(operator: FileOperator, conversion: Conversion) -> None:
-    results = CONVERTERS[operator.kind](Layer(conversion, operator))
+    check_operands(operator)
+    layer = Layer(conversion, operator)
+    results = CONVERTERS[operator.kind](layer)
+    refuse_unread(operator.options, layer.options_read)
     values = [results] if isinstance(results, Value) else results
     for tensor, value in zip(operator.outputs, values, strict=True):
         if value.dtype != graph_dtype(tensor):

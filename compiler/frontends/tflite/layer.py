@@ -14,13 +14,14 @@ from tilewright.accel.isa import Rounding
 from tilewright.compiler.frontends.common import rearrange
 from tilewright.compiler.frontends.tflite import tables
 from tilewright.compiler.frontends.tflite.model_file import FileOperator, FileTensor
+from tilewright.compiler.frontends.tflite.options import schema_name
 from tilewright.compiler.frontends.tflite.schema import enum_names
 from tilewright.compiler.frontends.tflite.tables import Quantization
 from tilewright.compiler.graph.builder import GraphBuilder
 from tilewright.compiler.graph.ir import Value
 from tilewright.compiler.graph.operator import Operator
 from tilewright.compiler.ops.arithmetic import Requantization
-from tilewright.compiler.ops.elementwise import Clip, Dequantize, Quantize, Unary
+from tilewright.compiler.ops.elementwise import Clip, Dequantize, Quantize
 from tilewright.compiler.ops.movement import resolve_axis
 from tilewright.compiler.ops.quantized import Lookup
 
@@ -29,7 +30,6 @@ Converter: TypeAlias = "Callable[[Layer], Value | Sequence[Value]]"
 CONVERTERS: dict[str, Converter] = {}
 """By TFLite's name for the operator."""
 
-_ACTIVATIONS = enum_names("ActivationFunctionType")
 CLAMPS: dict[str, tuple[float | None, float | None]] = {
     "NONE": (None, None),
     "RELU": (0.0, None),
@@ -106,6 +106,7 @@ class Layer:
         self.conversion, self.builder, self.source = conversion, conversion.builder, source
         self.kind, self.name = source.kind, source.name
         self.output = source.outputs[0]
+        self.options_read: set[str] = set()
 
     def has(self, index: int) -> bool:
         return index < len(self.source.inputs) and self.source.inputs[index] is not None
@@ -135,7 +136,35 @@ class Layer:
         return [int(number) for number in self.known(index).reshape(-1)]
 
     def option(self, name: str, default: Any = 0) -> Any:
+        """Reading an option is a promise to honour it: the importer refuses the unread ones."""
+        self.options_read.add(name)
         return self.source.options.get(name, default)
+
+    def choice(self, name: str, enumeration: str) -> str:
+        """An option whose values have names in the schema."""
+        number, names = self.option(name), enum_names(enumeration)
+        if number not in names:
+            raise TilewrightError(
+                f"the option {schema_name(name)} has the unknown value {number}; "
+                "export the model again"
+            )
+        return names[number]
+
+    def confirm_count(self, name: str, count: int) -> None:
+        """For an option that repeats how many tensors the operator has."""
+        if (stated := self.option(name, count)) != count:
+            raise TilewrightError(
+                f"the option {schema_name(name)} is {stated}, and there are {count} tensors; "
+                "export the model again"
+            )
+
+    def confirm_output_type(self, name: str) -> None:
+        """For an option that repeats the type of the output."""
+        if self.option(name) and self.choice(name, "TensorType").lower() != self.output.dtype:
+            raise TilewrightError(
+                f"the option {schema_name(name)} disagrees with the output, which is "
+                f"{self.output.dtype}; export the model again"
+            )
 
     def is_batched(self, index: int = 0) -> bool:
         """Whether the input's leading axis has grown by the batch."""
@@ -167,19 +196,20 @@ class Layer:
 
     def activate(self, value: Value) -> Value:
         """The fused activation, for a result that is not quantised."""
-        if self._activation == "TANH":
-            return self.apply(Unary("tanh"), value)
         low, high = self._clamp()
         return value if low is None else self.apply(Clip(low, high), value)
 
     @property
-    def _activation(self) -> str:
-        return _ACTIVATIONS.get(self.option("FusedActivationFunction"), "unknown")
+    def activation(self) -> str:
+        return self.choice("FusedActivationFunction", "ActivationFunctionType")
 
     def _clamp(self) -> tuple[float | None, float | None]:
-        if self._activation not in CLAMPS:
-            raise TilewrightError(f"the fused activation {self._activation} is not supported")
-        return CLAMPS[self._activation]
+        if self.activation not in CLAMPS:  # TFLite's kernels skip any other without a word.
+            raise TilewrightError(
+                f"the fused activation {self.activation} is not supported; "
+                "export it as a layer of its own"
+            )
+        return CLAMPS[self.activation]
 
     def apply(self, op: Operator, *inputs: Value) -> Value:
         return self.builder.apply(op, *inputs, name=self.name)

@@ -1,30 +1,47 @@
-"""A TFLite flatbuffer's main subgraph as plain data. Nothing else touches the flatbuffer."""
+"""One subgraph of a TFLite flatbuffer as plain data, so that converters never touch the file."""
 
-import functools
-import inspect
 import math
-import struct
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 import numpy as np
-from flatbuffers import flexbuffers
 from numpy.typing import NDArray
 
 from tilewright.accel.errors import TilewrightError
-from tilewright.compiler.frontends.tflite.schema import enum_names, schema_class
+from tilewright.compiler.frontends.tflite.fields import integer_field, refuse_newer_fields
+from tilewright.compiler.frontends.tflite.options import builtin_options, custom_options
+from tilewright.compiler.frontends.tflite.schema import DAMAGE, enum_names, schema_class
+from tilewright.compiler.frontends.tflite.signatures import choose_signature
 from tilewright.compiler.graph import limits
+from tilewright.compiler.loops.names import Names
 
+REVIEWED_FIELDS = {
+    "Model": 10,
+    "SubGraph": 6,
+    "SignatureDef": 5,
+    "TensorMap": 2,
+    "OperatorCode": 4,
+    "Operator": 14,
+    "Tensor": 11,
+    "QuantizationParameters": 7,
+    "Buffer": 3,
+}
+"""How many of each table's fields are read, refused or known to leave results alone. A test tries
+each of them on LiteRT. A file that sets a later one is refused."""
+
+_SCHEMA_VERSION = 3
+_BUILTIN_CODE_FIELD = 3
+_EXTERNAL_BUFFER_FIELD = 10
 _MAX_NAME_CHARACTERS = 1000
-_MAX_CUSTOM_OPTIONS = 100
 _CUSTOM = " (custom)"
 _T = TypeVar("_T")
-# The flatbuffers runtime verifies nothing: a bad offset fails wherever it is followed.
-_DAMAGE = (struct.error, ValueError, TypeError, LookupError, AttributeError, OverflowError)
-_TYPES = enum_names("TensorType")
+# LiteRT's schema has more types than the `tflite` package's.
+_TYPES = {19: "INT2", 20: "UINT4", 21: "FLOAT8_E4M3FN", 22: "FLOAT8_E5M2"} | enum_names(
+    "TensorType"
+)
+_QUANTIZATION_DETAILS = {0: None, 1: "custom", 2: "blockwise", 3: "multi-axis"}
 _OPERATORS = enum_names("BuiltinOperator")
-_OPTIONS = enum_names("BuiltinOptions")
 READABLE_DTYPES = (
     *("bool", "int4", "int8", "uint8", "int16", "int32", "int64"),
     *("float16", "float32", "float64"),
@@ -42,6 +59,10 @@ class FileTensor:
     channel_axis: int
     is_sparse: bool
     is_variable: bool
+    is_external: bool  # its contents are in another file
+    quantization_details: str | None  # the name of a scheme that replaces the scales
+    dynamic_axes: tuple[int, ...]  # where `shape` has only a placeholder
+    has_rank: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +71,7 @@ class FileOperator:
     inputs: tuple[FileTensor | None, ...]
     outputs: tuple[FileTensor, ...]
     options: dict[str, Any]  # by the schema's accessor names, such as StrideH
+    custom_options: dict[str, float | None]
 
     @property
     def name(self) -> str:
@@ -62,48 +84,85 @@ class ModelFile:
     inputs: tuple[FileTensor, ...]
     outputs: tuple[FileTensor, ...]
     operators: tuple[FileOperator, ...]
+    signature_names: Mapping[FileTensor, str] = field(default_factory=dict)
+
+    @property
+    def inputs_by_name(self) -> dict[str, FileTensor]:
+        """Tensors may share a name, and inputs may not."""
+        names = Names()
+        return {names.fresh(tensor.name): tensor for tensor in self.inputs}
+
+    @property
+    def aliases(self) -> dict[str, str]:
+        """The inputs' names, by what the signature calls them. An input's own name is never
+        another's alias."""
+        inputs = self.inputs_by_name
+        return {
+            alias: name
+            for name, tensor in inputs.items()
+            if (alias := self.signature_names.get(tensor)) and alias not in inputs
+        }
 
 
-def read_model(data: bytes) -> ModelFile:
+def read_model(data: bytes, signature: str | None = None) -> ModelFile:
     if data[4:8] != b"TFL3":
         raise TilewrightError("this is not a TFLite model: it lacks the 'TFL3' mark")
     try:
-        return _read_model(data)
-    except _DAMAGE:
+        return _read_model(data, signature)
+    except DAMAGE:
         raise TilewrightError(
             "the TFLite file is truncated or damaged; download or export it again"
         ) from None
 
 
-def _read_model(data: bytes) -> ModelFile:
+def _read_model(data: bytes, signature: str | None) -> ModelFile:
     def each(count: int, read: Callable[[int], _T]) -> list[_T]:
         if count > len(data) // 4:
             raise ValueError("more entries than the file can hold")
-        return [read(index) for index in range(count)]
+        return [_reviewed(read(index)) for index in range(count)]
 
-    model = schema_class("Model").GetRootAs(data, 0)
-    if model.SubgraphsLength() < 1:
-        raise ValueError("no subgraph")
-    graph = model.Subgraphs(0)
-    kinds = each(model.OperatorCodesLength(), lambda i: _operator_kind(model.OperatorCodes(i)))
-    tensors = dict(enumerate(each(graph.TensorsLength(), lambda i: _tensor(model, graph, i, data))))
-
-    def operator(index: int) -> FileOperator:
-        limits.check_node_count("the model", index + 1)
-        table = graph.Operators(index)
-        kind = kinds[table.OpcodeIndex()]
-        return FileOperator(
-            kind,
-            tuple(None if i == -1 else tensors[i] for i in _vector(table.InputsAsNumpy()).tolist()),
-            tuple(tensors[i] for i in _vector(table.OutputsAsNumpy()).tolist()),
-            _custom_options(table) if kind.endswith(_CUSTOM) else _options(table),
+    model = _reviewed(schema_class("Model").GetRootAs(data, 0))
+    if model.Version() not in (0, _SCHEMA_VERSION):  # Some tools leave it out.
+        raise TilewrightError(
+            f"it has schema version {model.Version()}, and Tilewright reads {_SCHEMA_VERSION}; "
+            "export it again with a current converter"
         )
-
+    signatures = {
+        _text(entry.SignatureKey()): entry
+        for entry in each(model.SignatureDefsLength(), model.SignatureDefs)
+    }
+    subgraph_index, named_inputs = 0, []
+    if (chosen := choose_signature(signatures, signature)) is not None:
+        entry = signatures[chosen]
+        subgraph_index, named_inputs = (
+            entry.SubgraphIndex(),
+            each(entry.InputsLength(), entry.Inputs),
+        )
+    if subgraph_index >= model.SubgraphsLength():
+        raise ValueError("no such subgraph")
+    graph = _reviewed(model.Subgraphs(subgraph_index))
+    kinds = [
+        _operator_kind(code) for code in each(model.OperatorCodesLength(), model.OperatorCodes)
+    ]
+    tensors = _tensors(model, each(graph.TensorsLength(), graph.Tensors), data)
+    operators = each(graph.OperatorsLength(), graph.Operators)
+    limits.check_node_count("the model", len(operators))
     return ModelFile(
         tuple(tensors[i] for i in _vector(graph.InputsAsNumpy()).tolist()),
         tuple(tensors[i] for i in _vector(graph.OutputsAsNumpy()).tolist()),
-        tuple(each(graph.OperatorsLength(), operator)),
+        tuple(_operator(table, kinds[table.OpcodeIndex()], tensors, data) for table in operators),
+        # A tool that edits a model may leave its signature pointing at tensors that are gone.
+        {
+            tensors[named.TensorIndex()]: _text(named.Name())
+            for named in named_inputs
+            if named.TensorIndex() in tensors
+        },
     )
+
+
+def _reviewed(table: _T) -> _T:
+    refuse_newer_fields(table, REVIEWED_FIELDS[type(table).__name__])
+    return table
 
 
 def _vector(values: Any, dtype: Any = np.int64) -> NDArray[Any]:
@@ -117,13 +176,36 @@ def _text(raw: bytes | None) -> str:
 
 
 def _operator_kind(code: Any) -> str:
-    kind = _OPERATORS.get(code.BuiltinCode(), f"builtin {code.BuiltinCode()}")
+    # A writer may fill in either field or both. The package's BuiltinCode() assumes the old one.
+    number = max(integer_field(code, _BUILTIN_CODE_FIELD), code.DeprecatedBuiltinCode())
+    kind = _OPERATORS.get(number, f"builtin {number}")
     return _text(code.CustomCode()) + _CUSTOM if kind == "CUSTOM" else kind
 
 
-def _tensor(model: Any, graph: Any, index: int, data: bytes) -> FileTensor:
-    table = graph.Tensors(index)
-    name = _text(table.Name()) or f"tensor_{index}"
+def _operator(table: Any, kind: str, tensors: dict[int, FileTensor], data: bytes) -> FileOperator:
+    inputs = _vector(table.InputsAsNumpy()).tolist()
+    custom = {}
+    if kind.endswith(_CUSTOM):
+        place = table.LargeCustomOptionsOffset(), table.LargeCustomOptionsSize()
+        custom = custom_options(_stored_bytes(table.CustomOptionsAsNumpy(), *place, data).tobytes())
+    return FileOperator(
+        kind,
+        tuple(None if i == -1 else tensors[i] for i in inputs),
+        tuple(tensors[i] for i in _vector(table.OutputsAsNumpy()).tolist()),
+        builtin_options(table, kind),
+        custom,
+    )
+
+
+def _tensors(model: Any, tables: list[Any], data: bytes) -> dict[int, FileTensor]:
+    tensors = [_tensor(model, table, index, data) for index, table in enumerate(tables)]
+    # Files from before `has_rank` have it on no tensor. In those, an empty shape is a scalar's.
+    if not any(table.HasRank() for table in tables):
+        tensors = [replace(tensor, has_rank=True) for tensor in tensors]
+    return dict(enumerate(tensors))
+
+
+def _tensor(model: Any, table: Any, index: int, data: bytes) -> FileTensor:
     dtype = _TYPES.get(table.Type(), f"type {table.Type()}").lower()
     extents = _vector(table.ShapeAsNumpy())
     if len(extents) > limits.MAX_RANK or table.Buffer() >= max(model.BuffersLength(), 1):
@@ -131,31 +213,43 @@ def _tensor(model: Any, graph: Any, index: int, data: bytes) -> FileTensor:
     shape, is_sparse = tuple(extents.tolist()), table.Sparsity() is not None
     contents = None
     if table.Buffer() and dtype in READABLE_DTYPES and not is_sparse:
-        contents = _contents(model.Buffers(table.Buffer()), data, shape, dtype)
+        contents = _contents(_reviewed(model.Buffers(table.Buffer())), data, shape, dtype)
     if contents is None and 0 in shape and dtype in READABLE_DTYPES:
         contents = np.zeros(shape, "int8" if dtype == "int4" else dtype)
     scales, zero_points, channel_axis = np.zeros(0, np.float32), np.zeros(0, np.int64), 0
+    details = None
     if (quantization := table.Quantization()) and "int" in dtype:
+        details = _QUANTIZATION_DETAILS.get(_reviewed(quantization).DetailsType(), "unknown")
         scales = _vector(quantization.ScaleAsNumpy(), np.float32)
         zero_points = _vector(quantization.ZeroPointAsNumpy())
         channel_axis = quantization.QuantizedDimension()
+    if table.ShapeSignatureLength() == len(shape):
+        extents = np.minimum(extents, _vector(table.ShapeSignatureAsNumpy()))
     return FileTensor(
-        name,
-        shape,
-        dtype,
-        contents,
-        scales,
-        zero_points,
-        channel_axis,
-        is_sparse,
-        table.IsVariable(),
+        name=_text(table.Name()) or f"tensor_{index}",
+        shape=shape,
+        dtype=dtype,
+        data=contents,
+        scales=scales,
+        zero_points=zero_points,
+        channel_axis=channel_axis,
+        is_sparse=is_sparse,
+        is_variable=table.IsVariable(),
+        is_external=integer_field(table, _EXTERNAL_BUFFER_FIELD) != 0,
+        quantization_details=details,
+        dynamic_axes=tuple(np.flatnonzero(extents == -1).tolist()),
+        has_rank=bool(shape) or table.HasRank(),
     )
 
 
+def _stored_bytes(inline: Any, offset: int, size: int, data: bytes) -> NDArray[np.uint8]:
+    """Large models keep their bytes after the flatbuffer. An offset of 1 is a placeholder."""
+    raw = _vector(inline, np.uint8)
+    return raw if raw.size or offset <= 1 else np.frombuffer(data, np.uint8, size, offset)
+
+
 def _contents(buffer: Any, data: bytes, shape: tuple[int, ...], dtype: str) -> NDArray[Any] | None:
-    raw = _vector(buffer.DataAsNumpy(), np.uint8)
-    if buffer.Offset() > 1:  # large models keep their buffers after the flatbuffer
-        raw = np.frombuffer(data, np.uint8, buffer.Size(), buffer.Offset())
+    raw = _stored_bytes(buffer.DataAsNumpy(), buffer.Offset(), buffer.Size(), data)
     if not raw.size:
         return None
     count = math.prod(shape)
@@ -168,35 +262,3 @@ def _contents(buffer: Any, data: bytes, shape: tuple[int, ...], dtype: str) -> N
         return np.asarray(raw[:count].reshape(shape) != 0)
     stored = np.frombuffer(raw, np.dtype(dtype).newbyteorder("<"), count).reshape(shape)
     return np.require(stored, dtype, "A")
-
-
-def _options(operator: Any) -> dict[str, Any]:
-    table, kind = operator.BuiltinOptions(), _OPTIONS.get(operator.BuiltinOptionsType(), "NONE")
-    if table is None or kind == "NONE":
-        return {}
-    options = schema_class(kind)()
-    options.Init(table.Bytes, table.Pos)
-    found = {name: getattr(options, name)() for name in _accessors(kind)}
-    return {
-        name.removesuffix("AsNumpy"): _vector(value) if name.endswith("AsNumpy") else value
-        for name, value in found.items()
-    }
-
-
-def _custom_options(operator: Any) -> dict[str, Any]:
-    """The numbers among the options, where those are a flexbuffer map as is usual."""
-    try:
-        entries = flexbuffers.GetRoot(
-            _vector(operator.CustomOptionsAsNumpy(), "u1").tobytes()
-        ).AsMap
-        keys, values = entries.Keys, entries.Values
-        pairs = ((keys[i], values[i]) for i in range(min(len(entries), _MAX_CUSTOM_OPTIONS)))
-        return {key.AsKey: value.Value for key, value in pairs if value.IsNumeric or value.IsBool}
-    except _DAMAGE:
-        return {}
-
-
-@functools.cache
-def _accessors(kind: str) -> list[str]:
-    methods = inspect.getmembers(schema_class(kind), inspect.isfunction)
-    return [name for name, method in methods if method.__code__.co_argcount == 1]

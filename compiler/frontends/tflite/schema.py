@@ -5,11 +5,17 @@ layers. A model needs about fifteen of them.
 """
 
 import builtins
+import struct
 from functools import cache
 from importlib.machinery import PathFinder
 from importlib.util import find_spec, module_from_spec
 from types import ModuleType
 from typing import Any
+
+import flatbuffers
+
+DAMAGE = (struct.error, ValueError, TypeError, LookupError, AttributeError, OverflowError)
+"""The flatbuffers runtime verifies nothing: a bad offset fails wherever it is followed."""
 
 
 def schema_class(name: str) -> Any:
@@ -20,6 +26,14 @@ def schema_class(name: str) -> Any:
 def enum_names(name: str) -> dict[int, str]:
     members = vars(schema_class(name)).items()
     return {number: member for member, number in members if isinstance(number, int)}
+
+
+@cache
+def field_count(name: str) -> int:
+    """How many fields the package knows a table to have, deprecated ones included."""
+    builder = flatbuffers.Builder(0)
+    getattr(_module(f"tflite.{name}"), f"{name}Start")(builder)
+    return len(builder.current_vtable)
 
 
 @cache

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from tilewright.accel.errors import TilewrightError
 from tilewright.compiler.frontends.common.refusals import first_few
@@ -13,42 +14,85 @@ from tilewright.compiler.frontends.tflite.model_file import (
     ModelFile,
 )
 
+# These compilers replace the layers with one custom operator that holds their own machine code.
+_COMPILERS = {
+    "ethos-u (custom)": "Vela has compiled this file for an Ethos-U",
+    "edgetpu-custom-op (custom)": "the Edge TPU compiler has compiled this file",
+}
+
+_EXTERNAL_STATE = "Export it with its state as ordinary inputs and outputs."
+_UNROLL = "Export it with its steps unrolled (in Keras, unroll=True)."
+_DENSE_WEIGHTS = "Convert it again without tf.lite.Optimize.EXPERIMENTAL_SPARSITY."
+_CUT_OFF = "Export it without the last steps, whose sizes depend on data, and do those yourself."
+_REPLACE = "Rewrite those layers with supported operators, or export the part before them."
+_OPERATOR_ADVICE = {
+    **dict.fromkeys(("VAR_HANDLE", "READ_VARIABLE"), _EXTERNAL_STATE),
+    **dict.fromkeys(("WHILE", "LSTM", "RNN"), _UNROLL),
+    **dict.fromkeys(("UNIDIRECTIONAL_SEQUENCE_LSTM", "BIDIRECTIONAL_SEQUENCE_LSTM"), _UNROLL),
+    **dict.fromkeys(("UNIDIRECTIONAL_SEQUENCE_RNN", "BIDIRECTIONAL_SEQUENCE_RNN"), _UNROLL),
+    **dict.fromkeys(("NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5"), _CUT_OFF),
+    "IF": "Export the branch that you need as a model of its own.",
+    "DENSIFY": _DENSE_WEIGHTS,
+}
+_NARROW_DTYPES = ("int2", "uint4", "float8_e4m3fn", "float8_e5m2")
+
+
+class _Problem(NamedTuple):
+    cause: str
+    advice: str
+
 
 def check_supported(model: ModelFile) -> None:
-    places: defaultdict[str, dict[str, None]] = defaultdict(dict)
+    for operator in model.operators:
+        if operator.kind in _COMPILERS:
+            raise TilewrightError(
+                f"{_COMPILERS[operator.kind]}, and the layers cannot be recovered from it. "
+                "Give the original .tflite file, from before that step."
+            )
+    places: defaultdict[_Problem, dict[str, None]] = defaultdict(dict)
     for tensor in model.inputs:
-        if problem := _type_problem(tensor):
+        if problem := _tensor_problem(tensor):
             places[problem][tensor.name] = None
     for operator in model.operators:
         for problem in _problems(operator):
             places[problem][operator.name] = None
     if not places:
         return
-    lines = [f"  {problem}, at {first_few(list(names))}" for problem, names in places.items()]
+    lines = [f"  {problem.cause}, at {first_few(list(names))}" for problem, names in places.items()]
+    advice = " ".join(dict.fromkeys(problem.advice for problem in places))
     raise TilewrightError(
-        "the model uses what Tilewright does not support:\n"
-        + "\n".join(lines)
-        + "\nExport it without these, as float32 or as int8 throughout."
+        "\n".join(["the model uses what Tilewright does not support:", *lines, advice])
     )
 
 
-def _problems(operator: FileOperator) -> Iterator[str]:
+def _problems(operator: FileOperator) -> Iterator[_Problem]:
     if operator.kind not in CONVERTERS:
-        yield f"the operator {operator.kind}"
+        advice = _OPERATOR_ADVICE.get(operator.kind, _REPLACE)
+        yield _Problem(f"the operator {operator.kind}", advice)
         return
     for tensor in (*operator.inputs, *operator.outputs):
-        if tensor and (problem := _type_problem(tensor)):
+        if tensor and (problem := _tensor_problem(tensor)):
             yield problem
 
 
-def _type_problem(tensor: FileTensor) -> str | None:
+def _tensor_problem(tensor: FileTensor) -> _Problem | None:
+    if tensor.dtype in _NARROW_DTYPES:
+        return _Problem(f"the type {tensor.dtype}", "Quantise those tensors to int8 instead.")
     if tensor.dtype not in READABLE_DTYPES:
-        return f"the type {tensor.dtype}"
+        advice = f"Export it without the steps that work on {tensor.dtype}."
+        return _Problem(f"the type {tensor.dtype}", advice)
     if tensor.is_sparse:
-        return "sparse tensors"
+        return _Problem("sparse tensors", _DENSE_WEIGHTS)
     if tensor.is_variable:
-        return "tensors that keep state between runs"
+        return _Problem("tensors that keep state between runs", _EXTERNAL_STATE)
+    if tensor.is_external:
+        return _Problem("weights in external buffers", "Export it with its weights in the file.")
+    if tensor.quantization_details:
+        advice = "Quantise it with one scale for each tensor or output channel."
+        return _Problem(f"{tensor.quantization_details} quantisation", advice)
     is_wide = tensor.dtype == "int16" and tensor.scales.size
     if tensor.data is None and (is_wide or tensor.dtype in ("int4", "float16")):
-        return f"{tensor.dtype} activations"
+        return _Problem(
+            f"{tensor.dtype} activations", "Export it with int8 or float32 activations."
+        )
     return None

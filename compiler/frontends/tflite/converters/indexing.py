@@ -4,7 +4,7 @@ import numpy as np
 
 from tilewright.accel.errors import TilewrightError
 from tilewright.compiler.frontends.common import rearrange
-from tilewright.compiler.frontends.tflite.converters.unary import dequantized
+from tilewright.compiler.frontends.tflite.converters.weights import WEIGHTS, hybrid_weights
 from tilewright.compiler.frontends.tflite.layer import Layer, converts
 from tilewright.compiler.graph import limits
 from tilewright.compiler.graph.ir import Value
@@ -28,13 +28,36 @@ def _slice(layer: Layer) -> Value:
     return _sliced(layer, {i: slice(at, None if n == -1 else at + n) for i, (at, n) in spans})
 
 
+def _slice_masks(layer: Layer, entry_count: int) -> dict[str, int]:
+    """Bit i of each mask is about entry i. Those that TFLite gives no meaning are refused."""
+    names = ("BeginMask", "EndMask", "EllipsisMask", "NewAxisMask", "ShrinkAxisMask")
+    masks = {name: layer.option(name) for name in names}
+    if masks["EllipsisMask"].bit_count() > 1:
+        raise TilewrightError("ellipsis_mask has more than one bit set; export the model again")
+    if masks["NewAxisMask"] >> entry_count:
+        raise TilewrightError("new_axis_mask has bits beyond the slice; export the model again")
+    if layer.option("Offset") and any(masks[name] for name in names if name != "ShrinkAxisMask"):
+        raise TilewrightError("offset is supported with no mask but shrink_axis_mask")
+    return masks
+
+
+def _offset_slice(extent: int, begin: int, length: int, step: int) -> slice:
+    """With the option `offset`, a slice's end counts from its beginning."""
+    start = begin + extent if begin < 0 else begin
+    part = slice(start, start + length, step)
+    if range(extent)[part] != range(start, start + length, step):
+        raise TilewrightError(f"an offset of {length} from {begin} leaves an axis of {extent}")
+    return part
+
+
 @converts("STRIDED_SLICE")
 def _strided_slice(layer: Layer) -> Value:
     def flagged(mask: str, entry: int) -> bool:
-        return bool(layer.option(mask) >> entry & 1)
+        return bool(masks[mask] >> entry & 1)
 
     rank = len(layer.input().shape)
     entries = list(zip(layer.integers(1), layer.integers(2), layer.integers(3), strict=True))
+    masks = _slice_masks(layer, len(entries))
     slices: dict[int, slice] = {}
     result_axes: list[int | None] = []  # None is a new axis
     axis = 0
@@ -48,10 +71,15 @@ def _strided_slice(layer: Layer) -> Value:
         else:
             start = None if flagged("BeginMask", entry) else begin
             if flagged("ShrinkAxisMask", entry):
+                if step < 0:  # TFLite then leaves its output unwritten.
+                    raise TilewrightError("shrink_axis_mask needs a stride above zero")
                 slices[axis] = slice(start, (start or 0) + 1 or None)
+            elif layer.option("Offset"):
+                extent = layer.conversion.sample_shape(layer.tensor(0))[axis]
+                slices[axis] = _offset_slice(extent, begin, end, step)
+                result_axes.append(axis)
             else:
-                stop = end + begin if layer.option("Offset") else end
-                slices[axis] = slice(start, None if flagged("EndMask", entry) else stop, step)
+                slices[axis] = slice(start, None if flagged("EndMask", entry) else end, step)
                 result_axes.append(axis)
             axis += 1
     part = _sliced(layer, slices)
@@ -79,9 +107,9 @@ def _gather_nd(layer: Layer) -> Value:
 
 @converts("EMBEDDING_LOOKUP")
 def _embedding_lookup(layer: Layer) -> Value:
-    table = layer.input(1)
+    table = layer.input(WEIGHTS)
     if table.dtype == "int8" and layer.output.dtype == "float32":
-        table = dequantized(layer, 1)
+        table = hybrid_weights(layer)
     return layer.apply(Gather(), table, layer.input())
 
 

@@ -10,26 +10,35 @@ from tilewright.accel.isa import Rounding
 from tilewright.compiler.frontends.common import rearrange
 from tilewright.compiler.frontends.common.transposed_conv import transposed_conv
 from tilewright.compiler.frontends.tflite.converters.pooling import window_of
-from tilewright.compiler.frontends.tflite.converters.unary import dequantized
+from tilewright.compiler.frontends.tflite.converters.weights import (
+    WEIGHTS,
+    hybrid_weights,
+    quantized_weights,
+)
 from tilewright.compiler.frontends.tflite.layer import Layer, channel_quantization, converts
 from tilewright.compiler.frontends.tflite.multipliers import exact_multipliers, nearest_multipliers
 from tilewright.compiler.graph import limits
 from tilewright.compiler.graph.ir import Value
+from tilewright.compiler.loops import te
+from tilewright.compiler.ops.elementwise import Unary
 from tilewright.compiler.ops.nn import Conv2D, MatMul
 from tilewright.compiler.ops.quantized import QuantizedConv2D, QuantizedMatMul
 from tilewright.compiler.ops.shapes import Window
 from tilewright.compiler.ops.tflite_kernels import Float64Requantize
 
 
+def _is_hybrid(layer: Layer, activations: Value) -> bool:
+    return activations.dtype == "float32" and layer.input(WEIGHTS).dtype == "int8"
+
+
 def _weights(layer: Layer, activations: Value) -> Value:
-    weights = layer.input(1)
-    if activations.dtype == "float32" and weights.dtype == "int8":
+    if _is_hybrid(layer, activations):
         layer.builder.note(
             "Layers with int8 weights and float inputs (dynamic-range quantisation) run in "
             "float32. TFLite also rounds their inputs to int8, so its results differ slightly."
         )
-        return dequantized(layer, 1)
-    return weights
+        return hybrid_weights(layer)
+    return quantized_weights(layer) if activations.dtype == "int8" else layer.input(WEIGHTS)
 
 
 def _bias(layer: Layer, index: int, channels: int, dtype: str) -> Value:
@@ -40,7 +49,7 @@ def _bias(layer: Layer, index: int, channels: int, dtype: str) -> Value:
 
 def _scales(layer: Layer, source: int, channels: int) -> tuple[NDArray[np.float64], int]:
     """Each channel's real multiplier, and the zero point of the weights."""
-    scales, zeros = channel_quantization(layer.tensor(1))
+    scales, zeros = channel_quantization(layer.tensor(WEIGHTS))
     if scales.size not in (1, channels) or np.any(zeros != zeros[0]):
         raise TilewrightError(
             f"the weights must have one zero point, and one scale or {channels} scales"
@@ -90,8 +99,13 @@ def _transposed_conv(layer: Layer) -> Value:
     shape = (image.shape[0], height, width, weights.shape[0])
     limits.check_tensor(layer.name, shape, image.dtype)
     window = window_of(layer, shape, weights.shape[1:3])
+    if image.shape[1:3] != window.output_size(te.placeholder(shape), weights.shape[1:3]):
+        raise TilewrightError(
+            f"its output is fixed at {height} by {width}, which does not suit an input of "
+            f"{image.shape[1]} by {image.shape[2]}; export the model for the size that you need"
+        )
     convolve = _convolver(layer, 2, 3, weights.shape[0], groups=1)
-    zero = int(channel_quantization(layer.tensor(1))[1][0]) if weights.dtype == "int8" else 0
+    zero = int(channel_quantization(layer.tensor(WEIGHTS))[1][0]) if weights.dtype == "int8" else 0
     return transposed_conv(
         layer.builder, image, weights, window, (height, width), convolve, layer.name, zero
     )
@@ -99,8 +113,6 @@ def _transposed_conv(layer: Layer) -> Value:
 
 @converts("FULLY_CONNECTED")
 def _fully_connected(layer: Layer) -> Value:
-    if layer.option("WeightsFormat"):
-        raise TilewrightError("shuffled weights are not supported")
     source = layer.input()
     weights = _weights(layer, source)
     channels, depth = weights.shape
@@ -109,7 +121,11 @@ def _fully_connected(layer: Layer) -> Value:
         result = _quantized_dense(layer, rows, weights, _bias(layer, 2, channels, "int32"))
     else:
         bias = _bias(layer, 2, channels, source.dtype)
-        result = layer.activate(layer.apply(MatMul(), rows, weights, bias))
+        sums = layer.apply(MatMul(), rows, weights, bias)
+        if _is_hybrid(layer, source) and layer.activation == "TANH":  # No other kernel applies it.
+            result = layer.apply(Unary("tanh"), sums)
+        else:
+            result = layer.activate(sums)
     if layer.option("KeepNumDims"):
         return layer.reshape(result, (*source.shape[:-1], channels))
     return result

@@ -7,7 +7,6 @@ from dataclasses import replace
 from tilewright.accel.errors import TilewrightError
 from tilewright.accel.isa import Rounding
 from tilewright.compiler.frontends.tflite.layer import Layer, converts
-from tilewright.compiler.frontends.tflite.schema import schema_class
 from tilewright.compiler.graph.ir import Value
 from tilewright.compiler.ops.elementwise import Clip, Dequantize, Quantize, Unary
 from tilewright.compiler.ops.nn import AveragePool, MaxPool
@@ -30,7 +29,7 @@ def window_of(layer: Layer, image_shape: Sequence[int], kernel: Sequence[int]) -
         raise TilewrightError(
             f"strides, dilations and kernel sides must be 1 to {_MAX_WINDOW_SIDE}"
         )
-    if layer.option("Padding") != schema_class("Padding").SAME:
+    if layer.choice("Padding", "Padding") == "VALID":
         return Window(stride, dilation)
     return Window.same(image_shape[1:3], kernel, stride, dilation)
 

@@ -24,6 +24,9 @@ _REDUCTIONS = {
     "SUM": "sum",
 }
 _SMALLEST_NORM = 1e-6
+# TFLite's int8 softmax always gives 256ths, and allows the file's scale to be this far off.
+_SHARES = tables.Quantization(scale=1 / 256, zero=-128)
+_SHARES_TOLERANCE = 0.001
 
 
 @converts(*_REDUCTIONS)
@@ -65,6 +68,7 @@ def _quantized_sum(layer: Layer, op: Reduce) -> Value:
 @converts("ARG_MAX", "ARG_MIN")
 def _arg_max(layer: Layer) -> Value:
     (axis,) = layer.integers(1)
+    layer.confirm_output_type("OutputType")
     if layer.output.dtype not in ("int32", "int64"):
         raise TilewrightError(f"positions must be int32 or int64, not {layer.output.dtype}")
     op = ArgMax(layer.axis(axis), dtype=layer.output.dtype, smallest=layer.kind == "ARG_MIN")
@@ -86,6 +90,15 @@ def _softmax(layer: Layer) -> Value:
         return layer.apply(Softmax(axis, beta), layer.input())
     if not beta > 0:
         raise TilewrightError(f"beta is {beta} and must be above zero")
+    if layer.output.dtype == "int8":
+        scale, zero = layer.output_quantization
+        if zero != _SHARES.zero or not math.isclose(
+            scale, _SHARES.scale, rel_tol=_SHARES_TOLERANCE
+        ):
+            raise TilewrightError(
+                "its output must have the scale 1/256 and the zero point -128; "
+                "quantise the model again"
+            )
     powers = tables.softmax_powers(beta * layer.quantization().scale)
     return layer.apply(QuantizedSoftmax(), layer.input(), layer.constant(powers, "powers"))
 

@@ -8,6 +8,7 @@ from tilewright.accel.errors import TilewrightError
 from tilewright.compiler.frontends.common import rearrange
 from tilewright.compiler.frontends.tflite import tables
 from tilewright.compiler.frontends.tflite.layer import Layer, converts, graph_dtype
+from tilewright.compiler.frontends.tflite.operands import check_same_quantization
 from tilewright.compiler.graph import limits
 from tilewright.compiler.graph.ir import Value
 from tilewright.compiler.ops.movement import (
@@ -73,6 +74,7 @@ def _concatenation(layer: Layer) -> Value:
 @converts("PACK")
 def _pack(layer: Layer) -> Value:
     axis = layer.option("Axis")
+    layer.confirm_count("ValuesCount", len(layer.source.inputs))
     parts = [layer.reshape(part, _with_unit_axis(part.shape, axis)) for part in layer.inputs()]
     return layer.apply(Concatenate(axis), *parts)
 
@@ -80,6 +82,7 @@ def _pack(layer: Layer) -> Value:
 @converts("SPLIT")
 def _split(layer: Layer) -> list[Value]:
     whole, count = layer.input(1), len(layer.source.outputs)
+    layer.confirm_count("NumSplits", count)
     axis = layer.axis(layer.integers(0)[0], index=1)
     sizes = [whole.shape[axis] // count] * count
     return rearrange.split(layer.builder, whole, axis, sizes, layer.name)
@@ -88,6 +91,7 @@ def _split(layer: Layer) -> list[Value]:
 @converts("SPLIT_V")
 def _split_by_sizes(layer: Layer) -> list[Value]:
     whole, sizes, axis = layer.input(), layer.integers(1), layer.axis(layer.integers(2)[0])
+    layer.confirm_count("NumSplits", len(sizes))
     sizes = [whole.shape[axis] - sum(sizes) - 1 if size == -1 else size for size in sizes]
     return rearrange.split(layer.builder, whole, axis, sizes, layer.name)
 
@@ -95,6 +99,7 @@ def _split_by_sizes(layer: Layer) -> list[Value]:
 @converts("UNPACK")
 def _unpack(layer: Layer) -> list[Value]:
     whole, axis = layer.input(), layer.axis(layer.option("Axis"))
+    layer.confirm_count("Num", len(layer.source.outputs))
     parts = rearrange.split(layer.builder, whole, axis, [1] * len(layer.source.outputs), layer.name)
     return [layer.reshape(part, whole.shape[:axis] + whole.shape[axis + 1 :]) for part in parts]
 
@@ -112,13 +117,18 @@ def _zero(layer: Layer) -> int:
 
 @converts("PAD", "PADV2")
 def _pad(layer: Layer) -> Value:
+    if layer.is_quantized and layer.output.scales.size:
+        # The output's zero point is the padding only if the values are quantised too.
+        layer.quantization()
+        if layer.has(2):
+            check_same_quantization(layer.output, layer.tensor(2))
     value = layer.known(2).item() if layer.has(2) else _zero(layer)
     return layer.apply(Pad(_pairs(layer, 1), value), layer.input())
 
 
 @converts("MIRROR_PAD")
 def _mirror_pad(layer: Layer) -> Value:
-    mode = PadMode.SYMMETRIC if layer.option("Mode") else PadMode.REFLECT
+    mode = PadMode[layer.choice("Mode", "MirrorPadMode")]
     return layer.apply(Pad(_pairs(layer, 1), mode=mode), layer.input())
 
 
@@ -169,6 +179,7 @@ def _batch_to_space(layer: Layer) -> Value:
 @converts("SHAPE", "RANK")
 def _shape(layer: Layer) -> Value:
     shape = layer.input().shape
+    layer.confirm_output_type("OutType")
     return layer.constant(
         np.array(shape if layer.kind == "SHAPE" else len(shape), layer.output.dtype)
     )

@@ -14,7 +14,9 @@ from tilewright.compiler.frontends.tflite.layer import (
     channel_quantization,
     converts,
     graph_dtype,
+    tensor_quantization,
 )
+from tilewright.compiler.frontends.tflite.model_file import FileTensor
 from tilewright.compiler.graph.ir import Value
 from tilewright.compiler.ops.elementwise import Cast, Clip, Dequantize, Quantize, Unary
 from tilewright.compiler.ops.movement import resolve_axis
@@ -106,14 +108,14 @@ def _quantize(layer: Layer) -> Value:
 
 @converts("DEQUANTIZE")
 def _dequantize(layer: Layer) -> Value:
-    return layer.input() if layer.input().dtype == "float32" else dequantized(layer, 0)
+    value = layer.input()
+    return value if value.dtype == "float32" else dequantized(layer, value, layer.tensor(0))
 
 
-def dequantized(layer: Layer, index: int) -> Value:
-    """The real values of an input; a constant one may have a scale for each channel."""
-    value, tensor = layer.input(index), layer.tensor(index)
+def dequantized(layer: Layer, value: Value, tensor: FileTensor) -> Value:
+    """The real values, by the tensor's scales. A constant may have one for each channel."""
     if value.data is None:
-        scale, zero = layer.quantization(index)
+        scale, zero = tensor_quantization(tensor)
         return layer.apply(Dequantize(scale, zero), value)
     scales, zeros = channel_quantization(tensor)
     shape = [1] * len(value.shape)

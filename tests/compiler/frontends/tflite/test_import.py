@@ -165,6 +165,25 @@ def test_one_message_lists_every_unsupported_operator_and_type_with_its_nodes():
 
 
 @pytest.mark.parametrize(
+    ("kind", "advice"),
+    [
+        ("ethos-u", "Vela has compiled this file.* Give the original"),
+        ("edgetpu-custom-op", "Edge TPU compiler has compiled this file.* Give the original"),
+        ("READ_VARIABLE", "its state as ordinary inputs and outputs"),
+        ("WHILE", "its steps unrolled"),
+        ("UNIDIRECTIONAL_SEQUENCE_LSTM", "its steps unrolled"),
+        ("DENSIFY", "without .*SPARSITY"),
+        ("FlexErf", "with supported operators"),
+    ],
+)
+def test_a_refusal_gives_advice_for_its_cause_and_no_other(kind, advice):
+    model = Model()
+    with pytest.raises(TilewrightError, match=advice) as refusal:
+        imported(model, model.op("RELU", [model.op(kind, [model.input((4,))])]))
+    assert "int8" not in str(refusal.value)
+
+
+@pytest.mark.parametrize(
     ("quantization", "message"),
     [
         ({"scale": 0.0}, "one scale, above zero"),

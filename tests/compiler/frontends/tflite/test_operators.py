@@ -1,13 +1,12 @@
 """Every TFLite operator against LiteRT's reference kernels."""
 
-import numpy as np
 import pytest
 
 import tilewright as tw
 from support.damage import damaged
 from support.graphs import evaluate_graph
 from support.tflite_cases import CASES
-from support.tflite_models import Model, run_litert
+from support.tflite_models import Model, assert_agrees
 from tilewright.compiler.frontends.tflite import SUPPORTED_OPERATORS, import_tflite
 from tilewright.compiler.frontends.tflite.model_file import read_model
 from tilewright.compiler.graph.serialize import graph_from_bytes, graph_to_bytes
@@ -47,13 +46,6 @@ def test_a_damaged_operator_gives_a_valid_graph_or_one_error(count):
             else:
                 graph.verify()
     assert refused
-
-
-def assert_agrees(results, data, samples, steps):
-    for result, expected in zip(results, run_litert(data, samples), strict=True):
-        assert (result.shape, result.dtype) == (expected.shape, expected.dtype)
-        bound = 1e-5 * np.abs(expected).max() if expected.dtype == np.float32 else steps
-        np.testing.assert_allclose(result.astype(float), expected.astype(float), 0, bound)
 
 
 def test_every_supported_operator_has_a_case():

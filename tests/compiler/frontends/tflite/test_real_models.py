@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import tilewright as tw
-from support.shared import model_file
+from support.shared import model_file, shared
 from support.tflite_models import invoke, litert
 from tilewright.compiler.frontends import load_graph
 from tilewright.compiler.frontends.tflite.importer import convert_model
@@ -63,12 +63,39 @@ def test_a_stray_channel_axis_on_biases_is_ignored():
 
 
 @pytest.mark.parametrize(
-    ("name", "message"),
+    ("name", "options"),
     [
-        ("lstm", "the operator UNIDIRECTIONAL_SEQUENCE_LSTM, at"),
-        ("ds_cnn_int16", "int16 activations"),
+        ("opcode_in_new_field", []),
+        ("dynamic_size", ["--shape", "image=1,16,16,3"]),
+        ("two_signatures", []),
+        ("two_signatures", ["--signature", "serving_default"]),
+        ("hybrid_uint8_weights", []),
     ],
 )
-def test_what_cannot_run_is_refused_by_name(name, message):
-    with pytest.raises(tw.TilewrightError, match=message):
-        load_graph(model_file(name))
+def test_a_file_with_an_unusual_field_gives_its_expected_outputs(cli, tmp_path, name, options):
+    folder = shared(f"cases/{name}")
+    (given,) = folder.glob("input.*")
+    files = "--input", given, "--output", tmp_path / "out.npz"
+    assert cli("run", folder / "model.tflite", *files, *options)[0] == 0
+    with np.load(folder / "expected.npz") as stored, np.load(tmp_path / "out.npz") as outputs:
+        (expected,), (result,) = stored.values(), outputs.values()
+    # LiteRT also rounds the inputs of a dynamic-range layer to 8 bits.
+    bound = 0.01 * np.abs(expected).max() if name == "hybrid_uint8_weights" else 0
+    np.testing.assert_allclose(result, expected, 0, bound, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("folder", "cause", "advice"),
+    [
+        ("models/lstm", "the operator UNIDIRECTIONAL_SEQUENCE_LSTM, at", "steps unrolled"),
+        ("models/dtln_lstm", "the operator UNIDIRECTIONAL_SEQUENCE_LSTM, at", "steps unrolled"),
+        ("models/ds_cnn_int16", "int16 activations", "int8 or float32 activations"),
+        ("models/wake_word_streaming", "READ_VARIABLE", "state as ordinary inputs"),
+        ("cases/streaming_state", "READ_VARIABLE", "state as ordinary inputs"),
+        ("cases/counted_while", "the operator WHILE", "steps unrolled"),
+        ("cases/sparse_weights", "the operator DENSIFY", "without .*SPARSITY"),
+    ],
+)
+def test_what_cannot_run_is_refused_by_name_with_advice_for_it(folder, cause, advice):
+    with pytest.raises(tw.TilewrightError, match=f"(?s){cause}.*{advice}"):
+        load_graph(shared(folder) / "model.tflite")
