@@ -153,7 +153,7 @@ def varied_model():
     return make_model(nodes, {"x": (1, 1, 4, 6)}, constants)
 
 
-@pytest.mark.parametrize("count", [600, pytest.param(8000, marks=pytest.mark.full)])
+@pytest.mark.parametrize("count", [600, pytest.param(20_000, marks=pytest.mark.full)])
 def test_a_damaged_file_gives_a_sound_graph_or_a_clear_error(count, tmp_path):
     path, imported = tmp_path / "model.onnx", 0
     for data in damaged(varied_model().SerializeToString(), count):
