@@ -43,9 +43,6 @@ class Resize(Operator):
     def compute(self, values: Tensor) -> Tensor:
         axis = resolve_axis(self.axis, len(values.shape))
         extent = values.shape[axis]
-        if self.size < 1:
-            raise TilewrightError(f"cannot resize to {self.size} elements")
-        limits.check_tensor("the table of taps", (self.size, 4), "float64")
         positions, shares = self._taps(extent)
         sources = te.constant(np.clip(positions, 0, extent - 1).astype(np.int32), "sources")
         if shares is not None and "float" not in values.dtype:
@@ -68,8 +65,24 @@ class Resize(Operator):
     def macs(self, *inputs: Tensor) -> int:
         return 0
 
+    def is_copy(self, extent: int) -> bool:
+        """Whether it leaves an axis of this extent as it is."""
+        if self.size != extent:
+            return False
+        positions, shares = self._taps(extent)
+        own = np.clip(positions, 0, extent - 1) == np.arange(extent)[:, None]
+        return bool(np.allclose(own if shares is None else (own * shares).sum(axis=1), 1))
+
+    def picks_like(self, other: "Resize", extent: int) -> bool:
+        """Whether two nearest-neighbour steps take the same elements of an axis."""
+        own, others = (np.clip(op._taps(extent)[0], 0, extent - 1) for op in (self, other))
+        return np.array_equal(own, others)
+
     def _taps(self, extent: int) -> tuple[NDArray[Any], NDArray[Any] | None]:
         """For each output, the positions that it reads and the share of each."""
+        if self.size < 1:
+            raise TilewrightError(f"cannot resize to {self.size} elements")
+        limits.check_tensor("the table of taps", (self.size, 4), "float64")
         scale = self.scale or self.size / extent
         centres = self._centres(extent, scale)[:, None]
         if self.method == "nearest" and self.nearest in _NEAREST:

@@ -17,6 +17,8 @@ from tilewright.compiler.ops.nn import MatMul
 from tilewright.compiler.ops.reductions import Reduce
 from tilewright.compiler.ops.selection import GatherElements, TopK
 
+WIDENED_NOTE = "16-bit floats are widened: inputs, sums and outputs are float32"
+
 
 def _refuse_empty(*values: Value) -> None:
     if any(0 in value.shape for value in values):
@@ -41,6 +43,14 @@ class Emitter(GraphBuilder):
         self._nodes.append(node)
         self._defined.add(node.output)
         return node.output
+
+    def inputs_behind(self, value: Value) -> list[Value]:
+        """The model's inputs that a value depends on."""
+        needed = {value}
+        for node in reversed(self._nodes):
+            if node.output in needed:
+                needed.update(node.inputs)
+        return [port.value for port in self._inputs.values() if port.value in needed]
 
     def like(self, operand: Value | float, dtype: str) -> Value:
         """A Python number as a constant of the dtype; a value as it is."""

@@ -3,6 +3,12 @@
 from collections.abc import Callable, Mapping, Sequence
 
 from tilewright.accel.errors import TilewrightError, did_you_mean
+from tilewright.compiler.frontends.common.refusals import RefusedPartsError
+from tilewright.compiler.frontends.common.sample_copies import copy_for_each_sample
+from tilewright.compiler.frontends.common.samples_apart import (
+    depends_on_samples,
+    keeps_samples_apart,
+)
 from tilewright.compiler.graph.ir import Graph
 
 Declared = Mapping[str, Sequence[int | str] | None]
@@ -16,21 +22,37 @@ def build_with_shapes(
     declared: Declared,
     given: Mapping[str, Sequence[int]] | None,
     batch: int,
+    problem_with: Callable[[Shapes], str | None] = lambda shapes: None,
 ) -> Graph:
-    """`batch` multiplies the leading axes, which the outputs must then follow."""
-    shapes = _resolve(declared, given or {})
+    """`batch` multiplies the leading axes. Each sample then gets what a run of its own would give.
+
+    `problem_with` says why the model cannot take some shapes, if it cannot.
+    """
+    shapes = resolve_shapes(declared, given or {})
+    multiplied = {name: batched(shape, batch) for name, shape in shapes.items()}
+    # A model that takes no fewer than four samples, say, may still be given a batch of four.
+    problem = problem_with(shapes)
+    if problem and problem_with(multiplied):
+        raise TilewrightError(problem)
     single = build(shapes)
     if batch == 1:
         return single
     advice = "export it with a dynamic batch, or leave the batch at 1"
     try:
-        graph = build({name: batched(shape, batch) for name, shape in shapes.items()})
+        whole = build(multiplied)
     except TilewrightError as error:
-        raise TilewrightError(f"with a batch of {batch}, {error}; {advice}") from None
-    for one, many in zip(single.outputs, graph.outputs, strict=True):
-        if many.value.shape != batched(one.value.shape, batch):
+        # The model is fine without the batch, so advice about its parts would mislead.
+        cause = error.causes if isinstance(error, RefusedPartsError) else error
+        raise TilewrightError(f"with a batch of {batch}, {cause}; {advice}") from None
+    for one, many in zip(single.outputs, whole.outputs, strict=True):
+        is_shared = not one.value.shape and depends_on_samples(single, one.value)
+        if is_shared or many.value.shape != batched(one.value.shape, batch):
             raise TilewrightError(f"'{one.name}' does not keep samples apart; {advice}")
-    return graph
+    if keeps_samples_apart(single, whole, batch):
+        return whole
+    if problem:
+        raise TilewrightError(problem)
+    return copy_for_each_sample(single, whole, batch)
 
 
 def batched(shape: tuple[int, ...], batch: int) -> tuple[int, ...]:
@@ -52,7 +74,8 @@ def check_given(declared: Declared, given: Mapping[str, Sequence[int]]) -> None:
             )
 
 
-def _resolve(declared: Declared, given: Mapping[str, Sequence[int]]) -> Shapes:
+def resolve_shapes(declared: Declared, given: Mapping[str, Sequence[int]]) -> Shapes:
+    """Every input's shape for one sample."""
     check_given(declared, given)
     bound: dict[int | str, int] = {}
     for name, shape in given.items():

@@ -65,10 +65,11 @@ class _Importer:
                 dtype = self._dtype(each.type.tensor_type.elem_type)
                 scope[each.name] = self._emit.input(name, shapes[name], dtype)
         results = self._subgraph(graph, scope)
-        self._refusals.check(
+        self._refusals.advise(
             "The manual's page on models lists what is supported. To cut a model short of the "
             "rest, use onnx.utils.extract_model."
         )
+        self._refusals.check()
         for output, value in zip(graph.output, results, strict=True):
             if value is None:
                 raise TilewrightError(f"nothing computes the output '{output.name}'")

@@ -88,10 +88,11 @@ class _Importer:
                 self._values[name] = self._emit.input(name, shape, dtype)
         for node in graph["nodes"]:
             self._node(node)
-        self._refusals.check(
+        self._refusals.advise(
             "The manual's page on models lists what is supported. Saving the program after "
             "run_decompositions() turns most other operators into those."
         )
+        self._refusals.check()
         results = _user_tensors(signature["output_specs"], "user_output")
         for name, result in zip(self._output_names(len(results)), results, strict=True):
             self._emit.output(name, self._read(result))
