@@ -5,6 +5,8 @@ import onnx
 import onnxruntime
 from onnx import helper, numpy_helper
 
+from support.graphs import evaluate_graph
+from tilewright.compiler.frontends.onnx import import_onnx
 from tilewright.compiler.quantize.calibration import Observer
 from tilewright.tensorize_intrins.cpu import cpu_intrinsics
 
@@ -72,6 +74,14 @@ def assert_close(actual, expected, tolerance=1e-4):
         assert got.shape == wanted.shape
         got, wanted = got.astype(np.float64), wanted.astype(np.float64)
         np.testing.assert_allclose(got, wanted, rtol=0, atol=tolerance * np.abs(wanted).max())
+
+
+def assert_matches_oracle(model, folder, **feeds):
+    """The imported graph, once it has given onnxruntime's results."""
+    graph = import_onnx(saved(model, folder))
+    graph.verify()
+    assert_close(evaluate_graph(graph, *feeds.values()), oracle(model).run(None, feeds))
+    return graph
 
 
 def int8_share(graph):

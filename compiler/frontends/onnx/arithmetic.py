@@ -8,6 +8,8 @@ from tilewright.compiler.frontends.common.emitter import Emitter
 from tilewright.compiler.frontends.onnx.files import dtype_of
 from tilewright.compiler.frontends.onnx.handlers import (
     HANDLERS,
+    OnnxEmitter,
+    check_choice,
     handles,
     integers,
     known,
@@ -66,8 +68,11 @@ def _is_inf(
 
 
 @handles("Cast")
-def _cast(emit: Emitter, x: Value, *, to: int, saturate: int = 1, round_mode: str = "up") -> Value:
-    return emit.cast(x, dtype_of(to))
+def _cast(
+    emit: OnnxEmitter, x: Value, *, to: int, saturate: int = 1, round_mode: str = "up"
+) -> Value:
+    # A float that is cast to 16 bits keeps all its own here, which deserves the note.
+    return emit.cast(x, emit.dtype(to) if "float" in x.dtype else dtype_of(to))
 
 
 @handles("CastLike")
@@ -118,6 +123,9 @@ def _selu(
 
 @handles("Celu")
 def _celu(emit: Emitter, x: Value, *, alpha: float = 1.0) -> Value:
+    if alpha < 0:  # dividing by it would swap the two sides of `elu`
+        curve = emit.binary("subtract", emit.unary("exp", emit.scaled(x, 1 / alpha)), 1)
+        return emit.where(emit.binary("less", x, 0), emit.scaled(curve, alpha), x)
     return emit.scaled(emit.unary("elu", emit.scaled(x, 1 / alpha)), alpha)
 
 
@@ -133,6 +141,7 @@ def _thresholded_relu(emit: Emitter, x: Value, *, alpha: float = 1.0) -> Value:
 
 @handles("Gelu")
 def _gelu(emit: Emitter, x: Value, *, approximate: str = "none") -> Value:
+    check_choice("approximate", approximate, ("none", "tanh"))
     return emit.unary("gelu_tanh" if approximate == "tanh" else "gelu", x)
 
 

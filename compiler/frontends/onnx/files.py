@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import onnx
-import onnx.inliner
 from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 from onnx import TensorProto, numpy_helper
@@ -30,7 +29,7 @@ HALF_TYPES = (TensorProto.FLOAT16, TensorProto.BFLOAT16)
 
 
 def read_model(path: Path) -> onnx.ModelProto:
-    """The model with its own functions inlined. External tensors are read when they are used."""
+    """The model. External tensors are read when they are used."""
     try:
         model = onnx.load_model_from_string(path.read_bytes())
     except OSError as error:
@@ -39,12 +38,15 @@ def read_model(path: Path) -> onnx.ModelProto:
         raise TilewrightError("it is damaged or is not an ONNX model") from None
     if not model.graph.output:
         raise TilewrightError("it has no graph with outputs, so it is damaged or is not ONNX")
-    if not model.functions:
-        return model
-    try:
-        return onnx.inliner.inline_local_functions(model)
-    except (RuntimeError, ValueError, onnx.checker.ValidationError) as error:
-        raise TilewrightError(f"its functions cannot be inlined: {error}") from None
+    if model.ir_version > onnx.IR_VERSION:
+        size_bytes = model.ByteSize()
+        model.DiscardUnknownFields()
+        if model.ByteSize() != size_bytes:
+            raise TilewrightError(
+                f"it uses fields of IR version {model.ir_version}, and the newest known is "
+                f"{onnx.IR_VERSION}; export it with an older opset and IR version"
+            )
+    return model
 
 
 def dtype_of(code: int) -> str:
@@ -56,9 +58,11 @@ def dtype_of(code: int) -> str:
 
 def read_tensor(tensor: TensorProto, folder: Path) -> NDArray[Any]:
     dtype, shape = dtype_of(tensor.data_type), tuple(tensor.dims)
-    if min(shape, default=0) < 0:
-        raise TilewrightError(f"'{tensor.name}' has the shape {list(shape)}")
-    limits.check_tensor(tensor.name, shape, dtype)
+    _check_shape(tensor.name, shape, dtype)
+    if tensor.HasField("segment"):
+        raise TilewrightError(
+            f"'{tensor.name}' is one segment of a tensor, which is not supported; store it whole"
+        )
     try:
         if tensor.data_location != TensorProto.EXTERNAL:
             return numpy_helper.to_array(tensor).astype(dtype, copy=False)
@@ -69,9 +73,37 @@ def read_tensor(tensor: TensorProto, folder: Path) -> NDArray[Any]:
         raise TilewrightError(f"the data of '{tensor.name}' is damaged: {error}") from None
 
 
+def read_sparse_tensor(tensor: onnx.SparseTensorProto, folder: Path) -> NDArray[Any]:
+    """The dense form. Each index is a row-major position, or a row of coordinates."""
+    name, shape = tensor.values.name, tuple(tensor.dims)
+    values = read_tensor(tensor.values, folder)
+    _check_shape(name, shape, values.dtype.name)
+    dense = np.zeros(shape, values.dtype)
+    if not values.size:
+        return dense
+    indices = read_tensor(tensor.indices, folder)
+    try:
+        where = np.unravel_index(indices, shape) if indices.ndim == 1 else tuple(indices.T)
+        dense.flat[np.ravel_multi_index(where, shape)] = values.reshape(len(indices))
+    except ValueError as error:
+        raise TilewrightError(f"the indices of '{name}' are damaged: {error}") from None
+    return dense
+
+
+def _check_shape(name: str, shape: tuple[int, ...], dtype: str) -> None:
+    if min(shape, default=0) < 0:
+        raise TilewrightError(f"'{name}' has the shape {list(shape)}")
+    limits.check_tensor(name, shape, dtype)
+
+
 def _external_bytes(tensor: TensorProto, folder: Path, size_bytes: int) -> bytes:
     entries = {entry.key: entry.value for entry in tensor.external_data}
     location = entries.get("location", "")
+    if int(entries.get("length", 0)) not in (0, size_bytes):
+        raise TilewrightError(
+            f"the data of '{tensor.name}' is damaged: its length is {entries['length']} bytes, "
+            f"and its shape needs {size_bytes}"
+        )
     path: Path = (folder / location).resolve()
     if not path.is_relative_to(folder.resolve()):
         raise TilewrightError(

@@ -7,7 +7,8 @@ from typing import Any, TypeVar
 from numpy.typing import NDArray
 
 from tilewright.accel.errors import TilewrightError
-from tilewright.compiler.frontends.common.emitter import Emitter
+from tilewright.compiler.frontends.common.emitter import WIDENED_NOTE, Emitter
+from tilewright.compiler.frontends.onnx import files
 from tilewright.compiler.graph.ir import Value
 
 Handler = Callable[..., Value | Sequence[Value]]
@@ -22,6 +23,11 @@ class OnnxEmitter(Emitter):
     output_count = 1
     """How many outputs the node being imported has."""
 
+    def dtype(self, code: int) -> str:
+        if code in files.HALF_TYPES:
+            self.note(WIDENED_NOTE)
+        return files.dtype_of(code)
+
 
 def handles(*names: str) -> Callable[[_H], _H]:
     def register(handler: _H) -> _H:
@@ -31,18 +37,29 @@ def handles(*names: str) -> Callable[[_H], _H]:
     return register
 
 
+class UnknownValueError(TilewrightError):
+    def __init__(self, value: Value) -> None:
+        super().__init__(f"'{value.name}' must be known at compile time, and depends on an input")
+        self.value = value
+
+
 def known(value: Value) -> NDArray[Any]:
     """The contents of an input that decides a shape or an attribute."""
     if value.data is None:
-        raise TilewrightError(
-            f"'{value.name}' must be known at compile time, and depends on an input"
-        )
+        raise UnknownValueError(value)
     return value.data
 
 
 def integers(given: Value | Sequence[int] | None) -> list[int]:
     """A list that older opsets give as an attribute and newer ones as an input."""
     return [int(n) for n in (known(given).reshape(-1) if isinstance(given, Value) else given or ())]
+
+
+def check_choice(attribute: str, value: object, choices: Sequence[object]) -> None:
+    """The standard's checker knows an attribute's type, but not the values that it may have."""
+    if value not in choices:
+        listed = ", ".join(str(choice) for choice in choices if choice != "")
+        raise TilewrightError(f"{attribute}={value} is not supported; it must be one of {listed}")
 
 
 def refuse(**attributes: object) -> None:

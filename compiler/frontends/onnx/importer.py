@@ -9,17 +9,29 @@ import onnx
 from onnx import AttributeProto, helper
 
 from tilewright.accel.errors import TilewrightError
-from tilewright.compiler.frontends.common.input_shapes import Shapes, build_with_shapes
+from tilewright.compiler.frontends.common.input_shapes import (
+    Declared,
+    Shapes,
+    build_with_shapes,
+    resolve_shapes,
+)
 from tilewright.compiler.frontends.common.refusals import Refusals, malformed_as_error
-from tilewright.compiler.frontends.onnx import files
+from tilewright.compiler.frontends.onnx import advice, files, fixed_sizes, opsets
 from tilewright.compiler.frontends.onnx.functions import EXPANDED, function_body
-from tilewright.compiler.frontends.onnx.handlers import HANDLERS, OnnxEmitter, known
+from tilewright.compiler.frontends.onnx.handlers import (
+    HANDLERS,
+    OnnxEmitter,
+    UnknownValueError,
+    known,
+)
+from tilewright.compiler.frontends.onnx.local_functions import inline_functions
 from tilewright.compiler.graph import limits
 from tilewright.compiler.graph.ir import Graph, Value
 from tilewright.compiler.graph.passes.simplify import simplify
 from tilewright.compiler.quantize.lower import lower_to_int8
 
-OLDEST_OPSET = 7
+Initializer = Any
+"""A `TensorProto` or a `SparseTensorProto`."""
 
 Scope = MutableMapping[str, Value | None]
 """Values by name. Those that follow from a refused node or tensor are None."""
@@ -32,14 +44,29 @@ def import_onnx(
     path = Path(path)
     try:
         with malformed_as_error():
-            model = files.read_model(path)
+            stored = files.read_model(path)
+            model = inline_functions(stored)
             declared = {_text(each.name): _dimensions(each) for each in _inputs(model.graph)}
+            _check_fixed_sizes(model, path, declared, resolve_shapes(declared, shapes or {}))
             graph = build_with_shapes(
-                lambda fixed: _Importer(model, path).graph(fixed), declared, shapes, batch
+                lambda fixed: _Importer(model, path).graph(fixed, stored), declared, shapes, batch
             )
         return lower_to_int8(simplify(graph))
     except TilewrightError as error:
         raise TilewrightError(f"{path}: {error}") from None
+
+
+def _check_fixed_sizes(
+    model: onnx.ModelProto, path: Path, declared: Declared, shapes: Shapes
+) -> None:
+    own = fixed_sizes.with_fixed_sizes(declared, shapes)
+    changes = [
+        f"'{name}' is fixed at {list(own[name])}" for name in own if own[name] != shapes[name]
+    ]
+    if changes:
+        nodes, _ = _live(model.graph.node, [each.name for each in model.graph.output])
+        fixed, resized = (_Importer(model, path).values(each) for each in (own, shapes))
+        fixed_sizes.check_no_size_is_built_in(nodes, fixed, resized, ", ".join(changes))
 
 
 class _Importer:
@@ -47,64 +74,67 @@ class _Importer:
         self._model, self._folder = model, path.parent
         self._emit = OnnxEmitter(path.stem)
         self._refusals = Refusals()
-        versions = {each.domain: each.version for each in model.opset_import}
-        self._emit.opset = versions.get("", versions.get("ai.onnx", OLDEST_OPSET))
-        if self._emit.opset < OLDEST_OPSET:
-            raise TilewrightError(
-                f"it uses opset {self._emit.opset} and the oldest supported is {OLDEST_OPSET}; "
-                "upgrade it with onnx.version_converter"
-            )
+        self._emit.opset = opsets.standard_opset(model)
+        self._opsets = opsets.versions(model)
 
-    def graph(self, shapes: Shapes) -> Graph:
-        graph, scope = self._model.graph, dict[str, Value | None]()
-        for each in _inputs(graph):
-            name, scope[each.name] = _text(each.name), None
-            with self._refusals.collecting("the input", name):
-                if not each.type.HasField("tensor_type"):
-                    raise TilewrightError("only tensors are supported")
-                dtype = self._dtype(each.type.tensor_type.elem_type)
-                scope[each.name] = self._emit.input(name, shapes[name], dtype)
-        results = self._subgraph(graph, scope)
-        self._refusals.advise(
-            "The manual's page on models lists what is supported. To cut a model short of the "
-            "rest, use onnx.utils.extract_model."
-        )
+    def graph(self, shapes: Shapes, stored: onnx.ModelProto) -> Graph:
+        """Advice is in terms of the `stored` model, whose functions are not inlined."""
+        scope = self.values(shapes)
+        self._refusals.advise(*advice.for_cutting(stored.graph, scope))
         self._refusals.check()
-        for output, value in zip(graph.output, results, strict=True):
+        for output in self._model.graph.output:
+            value = scope[output.name]
             if value is None:
                 raise TilewrightError(f"nothing computes the output '{output.name}'")
             self._emit.output(_text(output.name), value)
         return self._emit.build()
 
-    def _dtype(self, code: int) -> str:
-        if code in files.HALF_TYPES:
-            self._emit.note("16-bit floats are widened: inputs, sums and outputs are float32")
-        return files.dtype_of(code)
+    def values(self, shapes: Shapes) -> Scope:
+        scope: Scope = {}
+        for each in _inputs(self._model.graph):
+            name, scope[each.name] = _text(each.name), None
+            with self._refusals.collecting("the input", name):
+                if not each.type.HasField("tensor_type"):
+                    raise TilewrightError("only tensors are supported")
+                dtype = self._emit.dtype(each.type.tensor_type.elem_type)
+                scope[each.name] = self._emit.input(name, shapes[name], dtype)
+        self._subgraph(self._model.graph, scope)
+        return scope
 
     def _subgraph(self, graph: onnx.GraphProto, scope: Scope) -> list[Value | None]:
         limits.check_node_count(self._emit.name, len(graph.node))
         outputs = [each.name for each in graph.output]
         nodes, needed = _live(graph.node, outputs)
-        for tensor in graph.initializer:
-            if tensor.name in needed:
-                scope[tensor.name] = None
-                if tensor.data_type not in files.DTYPES:
-                    with self._refusals.collecting("the tensor", _text(tensor.name)):
-                        files.dtype_of(tensor.data_type)
-                    continue
-                self._dtype(tensor.data_type)
-                array = files.read_tensor(tensor, self._folder)
-                scope[tensor.name] = self._emit.constant(array, _text(tensor.name))
+        for name, tensor in _initializers(graph):
+            if name in needed:
+                scope[name] = self._initializer(_text(name), tensor)
         for node in nodes:
             name = _text(node.name or node.output[0])
             scope.update(dict.fromkeys(node.output))
             if not _is_supported(node):
                 self._refusals.add(_kind(node), name)
+                self._refusals.advise(*advice.for_operator(_kind(node)))
                 continue
             with self._refusals.collecting(_kind(node), name):
                 self._emit.scope = name
-                self._node(node, scope, needed)
+                opsets.check_version(node, self._opsets)
+                try:
+                    self._node(node, scope, needed)
+                except UnknownValueError as error:
+                    inputs = self._emit.inputs_behind(error.value)
+                    self._refusals.advise(*advice.for_unknown_value(inputs))
+                    raise
         return [_look_up(scope, name) for name in outputs]
+
+    def _initializer(self, name: str, tensor: Initializer) -> Value | None:
+        is_sparse = isinstance(tensor, onnx.SparseTensorProto)
+        code = tensor.values.data_type if is_sparse else tensor.data_type
+        with self._refusals.collecting("the tensor", name):
+            self._emit.dtype(code)
+        if code not in files.DTYPES:
+            return None
+        read = files.read_sparse_tensor if is_sparse else files.read_tensor
+        return self._emit.constant(read(tensor, self._folder), name)
 
     def _node(self, node: onnx.NodeProto, scope: Scope, needed: set[str]) -> None:
         kind = _kind(node)
@@ -127,8 +157,9 @@ class _Importer:
 
     def _check(self, node: onnx.NodeProto) -> None:
         """Hold a standard operator to its schema, so that handlers can trust attributes' types."""
-        if node.domain or node.op_type == "Constant":
+        if opsets.plain_domain(node.domain) or node.op_type == "Constant":
             return
+        node.domain = ""  # the only name that the checker knows it by
         context = onnx.checker.C.CheckerContext()
         context.ir_version, context.opset_imports = onnx.IR_VERSION, {"": self._emit.opset}
         try:
@@ -150,6 +181,8 @@ class _Importer:
         match attribute.type:
             case AttributeProto.TENSOR:
                 return files.read_tensor(value, self._folder)
+            case AttributeProto.SPARSE_TENSOR:
+                return files.read_sparse_tensor(value, self._folder)
             case AttributeProto.STRING:
                 return _text(value)
             case AttributeProto.STRINGS:
@@ -181,16 +214,23 @@ def _text(field: str | bytes) -> str:
 
 def _kind(node: onnx.NodeProto) -> str:
     domain, op_type = _text(node.domain), _text(node.op_type)
-    return op_type if domain in ("", "ai.onnx") else f"{domain}.{op_type}"
+    kind = f"{domain}.{op_type}" if opsets.plain_domain(domain) else op_type
+    # Calls of the model's own overloads are inlined, so any that is left has no definition.
+    return f"{kind}:{_text(node.overload)}" if node.overload else kind
 
 
 def _is_supported(node: onnx.NodeProto) -> bool:
     return (kind := _kind(node)) in HANDLERS or kind in EXPANDED or kind == "If"
 
 
+def _initializers(graph: onnx.GraphProto) -> list[tuple[str, Initializer]]:
+    dense = [(tensor.name, tensor) for tensor in graph.initializer]
+    return [*dense, *((tensor.values.name, tensor) for tensor in graph.sparse_initializer)]
+
+
 def _inputs(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
     """Old exporters list the weights among the inputs."""
-    stored = {tensor.name for tensor in graph.initializer}
+    stored = {name for name, _ in _initializers(graph)}
     return [each for each in graph.input if each.name not in stored]
 
 
@@ -220,7 +260,11 @@ def _live(
     nodes: Sequence[onnx.NodeProto], outputs: Iterable[str]
 ) -> tuple[list[onnx.NodeProto], set[str]]:
     """The nodes that the outputs need, producers first, and the names that are read."""
-    producers = {name: index for index, node in enumerate(nodes) for name in node.output if name}
+    producers: dict[str, int] = {}
+    for index, node in enumerate(nodes):
+        for name in filter(None, node.output):
+            if producers.setdefault(name, index) != index:
+                raise TilewrightError(f"two nodes compute '{name}'; export the model again")
     needed, entered, ordered = set(outputs), set(), []
     for name in (pending := list(needed)):
         if name in producers and producers[name] not in entered:

@@ -2,19 +2,19 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from tilewright.accel.errors import TilewrightError
 from tilewright.compiler.frontends.common import channels_first
-from tilewright.compiler.frontends.common.channels_first import Sliding
 from tilewright.compiler.frontends.common.einsum import einsum
 from tilewright.compiler.frontends.common.emitter import Emitter
+from tilewright.compiler.frontends.onnx import windows
 from tilewright.compiler.frontends.onnx.handlers import (
     HANDLERS,
     OnnxEmitter,
+    check_choice,
     handles,
     integers,
     refuse,
@@ -26,64 +26,19 @@ from tilewright.compiler.ops.nn import AveragePool, Conv2D, LayerNorm, Softmax
 from tilewright.compiler.ops.shapes import Window
 
 
-def sliding_window(
-    image: Value,
-    kernel: Sequence[int],
-    *,
-    auto_pad: str = "NOTSET",
-    dilations: Sequence[int] = (),
-    kernel_shape: Sequence[int] = (),
-    pads: Sequence[int] = (),
-    strides: Sequence[int] = (),
-) -> Sliding:
-    """From the attributes that every window operator has."""
-    kernel = kernel or kernel_shape
-    ones, pads = [1] * len(kernel), pads or [0] * 2 * len(kernel)
-    sliding = Sliding(
-        kernel, strides or ones, dilations or ones, pads[: len(ones)], pads[len(ones) :]
-    )
-    if not auto_pad.startswith("SAME"):
-        return sliding
-    sides = zip(image.shape[2:], sliding.stride, sliding.reach, strict=True)
-    totals = [max((size - 1) // stride * stride + reach - size, 0) for size, stride, reach in sides]
-    return _shared_out(sliding, totals, auto_pad)
-
-
-def _shared_out(sliding: Sliding, totals: Sequence[int], auto_pad: str) -> Sliding:
-    less, more = [total // 2 for total in totals], [total - total // 2 for total in totals]
-    before, after = (less, more) if auto_pad == "SAME_UPPER" else (more, less)
-    return replace(sliding, before=before, after=after)
-
-
 @handles("Conv")
 def conv(
     emit: Emitter, x: Value, w: Value, bias: Value | None = None, *, group: int = 1, **window: Any
 ) -> Value:
-    op = Conv2D(sliding_window(x, w.shape[2:], **window).window, group)
-    return channels_first.convolve(emit, op, x, w, bias)
+    x, sliding = windows.convolution_window(emit, x, w, **window)
+    return channels_first.convolve(emit, Conv2D(sliding.window, group), x, w, bias)
 
 
 @handles("ConvTranspose")
 def _conv_transpose(
-    emit: Emitter,
-    x: Value,
-    w: Value,
-    bias: Value | None = None,
-    *,
-    group: int = 1,
-    auto_pad: str = "NOTSET",
-    output_padding: Sequence[int] = (),
-    output_shape: Sequence[int] = (),
-    **window: Any,
+    emit: Emitter, x: Value, w: Value, bias: Value | None = None, *, group: int = 1, **window: Any
 ) -> Value:
-    sliding, sizes = sliding_window(x, w.shape[2:], **window), np.array(x.shape[2:])
-    extra = np.array(output_padding or [0] * len(sizes))
-    if output_shape or auto_pad.startswith("SAME"):
-        wanted = output_shape[-len(sizes) :] if output_shape else sizes * sliding.stride
-        totals = (sizes - 1) * sliding.stride + sliding.reach + extra - wanted
-        sliding = _shared_out(sliding, np.maximum(totals, 0).tolist(), auto_pad)
-        extra = extra - np.minimum(totals, 0)
-    sliding = replace(sliding, after=(np.array(sliding.after) - extra).tolist())
+    sliding = windows.transposed_window(x, w, **window)
     return channels_first.convolve_transposed(emit, sliding, group, x, w, bias)
 
 
@@ -91,14 +46,15 @@ def _conv_transpose(
 def _max_pool(
     emit: Emitter, x: Value, *, ceil_mode: int = 0, storage_order: int = 0, **window: Any
 ) -> Value:
-    return channels_first.max_pool(emit, sliding_window(x, (), **window), x, bool(ceil_mode))
+    x, sliding = windows.pool_window(emit, x, **window)
+    return channels_first.max_pool(emit, sliding, x, bool(ceil_mode))
 
 
 @handles("AveragePool")
-def average_pool(
+def _average_pool(
     emit: Emitter, x: Value, *, ceil_mode: int = 0, count_include_pad: int = 0, **window: Any
 ) -> Value:
-    sliding = sliding_window(x, (), **window)
+    x, sliding = windows.pool_window(emit, x, **window)
     return channels_first.average_pool(emit, sliding, x, bool(ceil_mode), bool(count_include_pad))
 
 
@@ -160,7 +116,7 @@ def _log_softmax(emit: OnnxEmitter, x: Value, *, axis: int | None = None) -> Val
 
 @handles("BatchNormalization")
 def _batch_normalization(
-    emit: Emitter,
+    emit: OnnxEmitter,
     x: Value,
     gain: Value,
     bias: Value,
@@ -172,6 +128,8 @@ def _batch_normalization(
     spatial: int = 1,
     training_mode: int = 0,
 ) -> Value:
+    if emit.opset < 14 and emit.output_count > 1:  # how these opsets ask for training
+        training_mode = 1
     if training_mode and x.data is not None and x.shape[0] == 1:  # it standardises weights
         return channels_first.group_norm(emit, x, x.shape[1], gain, bias, epsilon)
     refuse(training_mode=training_mode)
@@ -221,6 +179,7 @@ def _layer_normalization(
 
 @handles("LpNormalization")
 def _lp_normalization(emit: Emitter, x: Value, *, axis: int = -1, p: int = 2) -> Value:
+    check_choice("p", p, (1, 2))
     total = emit.reduce("sum", emit.unary("abs" if p == 1 else "square", x), [axis], True)
     norm = total if p == 1 else emit.unary("sqrt", total)
     return emit.where(emit.binary("equal", norm, 0), 0, emit.binary("divide", x, norm))
@@ -257,6 +216,8 @@ def _stft(
     if signal.shape[2:] not in ((), (1,)):
         raise TilewrightError("complex signals are not supported")
     size = window.shape[0] if window else integers(length)[0] if length else signal.shape[1]
+    if length and integers(length) != [size]:
+        raise TilewrightError(f"its frame_length must be the length of its window, {size}")
     bins = size // 2 + 1 if onesided else size
     limits.check_tensor(emit.scope, (bins, 2, size), "float64")
     angles = -2 * math.pi / size * np.outer(np.arange(bins), np.arange(size))

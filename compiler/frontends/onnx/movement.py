@@ -7,10 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tilewright.accel.errors import TilewrightError
 from tilewright.compiler.frontends.common import rearrange
 from tilewright.compiler.frontends.common.emitter import Emitter
 from tilewright.compiler.frontends.onnx.handlers import (
     OnnxEmitter,
+    check_choice,
     handles,
     integers,
     known,
@@ -21,12 +23,15 @@ from tilewright.compiler.graph.ir import Value
 from tilewright.compiler.ops.movement import Gather, GatherND, Pad, PadMode, Tile, resolve_axis
 from tilewright.compiler.ops.selection import GatherElements
 
+_BLOCK_ORDERS = ("DCR", "CRD")
+
 
 @handles("Constant")
 def _constant(
     emit: Emitter,
     *,
     value: NDArray[Any] | None = None,
+    sparse_value: NDArray[Any] | None = None,
     value_float: float | None = None,
     value_floats: Sequence[float] | None = None,
     value_int: int | None = None,
@@ -34,6 +39,7 @@ def _constant(
 ) -> Value:
     options = (
         (value, None),
+        (sparse_value, None),
         (value_float, "f4"),
         (value_floats, "f4"),
         (value_int, "i8"),
@@ -72,7 +78,7 @@ def _identity(emit: Emitter, x: Value) -> Value:
 
 @handles("Dropout")
 def _dropout(
-    emit: Emitter,
+    emit: OnnxEmitter,
     x: Value,
     given_ratio: Value | None = None,
     training: Value | None = None,
@@ -81,7 +87,9 @@ def _dropout(
     seed: int = 0,
 ) -> Sequence[Value]:
     refuse(training_mode=training and known(training).item())
-    return x, emit.full(x.shape, emit.constant(True))
+    mask = emit.full(x.shape, emit.constant(True))
+    # Before opset 12 the mask has no defined value outside training.
+    return [x, mask] if emit.opset >= 12 else [x]
 
 
 @handles("Reshape")
@@ -141,6 +149,8 @@ def _split(
     num_outputs: int = 0,
 ) -> Sequence[Value]:
     extent, count = x.shape[resolve_axis(axis, len(x.shape))], emit.output_count
+    if num_outputs not in (0, count):
+        raise TilewrightError(f"num_outputs={num_outputs}, but it has {count} outputs")
     most = -(-extent // count)
     sizes = integers(given or split) or [most] * (count - 1) + [extent - most * (count - 1)]
     return emit.split(x, axis, sizes)
@@ -241,6 +251,7 @@ def _trilu(emit: Emitter, x: Value, diagonal: Value | None = None, *, upper: int
 
 @handles("DepthToSpace")
 def _depth_to_space(emit: Emitter, x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
+    check_choice("mode", mode, _BLOCK_ORDERS)
     (n, _, height, width), b = x.shape, blocksize
     depth, order = (
         ((b, b, -1), (0, 3, 4, 1, 5, 2)) if mode == "DCR" else ((-1, b, b), (0, 1, 4, 2, 5, 3))
@@ -252,6 +263,7 @@ def _depth_to_space(emit: Emitter, x: Value, *, blocksize: int, mode: str = "DCR
 
 @handles("SpaceToDepth")
 def _space_to_depth(emit: Emitter, x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
+    check_choice("mode", mode, _BLOCK_ORDERS)
     n, channels, height, width = x.shape
     rows, columns = height // blocksize, width // blocksize
     order = (0, 3, 5, 1, 2, 4) if mode == "DCR" else (0, 1, 3, 5, 2, 4)

@@ -2,6 +2,7 @@
 makes the int8 operators for both."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -10,8 +11,8 @@ import numpy as np
 from tilewright.accel.errors import TilewrightError
 from tilewright.compiler.frontends.common import channels_first
 from tilewright.compiler.frontends.common.emitter import Emitter
-from tilewright.compiler.frontends.onnx import layers
-from tilewright.compiler.frontends.onnx.files import dtype_of
+from tilewright.compiler.frontends.onnx import layers, windows
+from tilewright.compiler.frontends.onnx.files import HALF_TYPES, dtype_of
 from tilewright.compiler.frontends.onnx.handlers import (
     HANDLERS,
     OnnxEmitter,
@@ -60,7 +61,8 @@ def _quantize(
     precision: int = 0,
     saturate: int = 1,
 ) -> Value:
-    refuse(block_size=block_size)
+    # Dividing in 16 bits would round some values to another step.
+    refuse(block_size=block_size, precision=precision in HALF_TYPES and precision)
     dtype = zero.dtype if zero else dtype_of(output_dtype) if output_dtype else "uint8"
     x, bounds = emit.cast(x, "float32"), np.iinfo(dtype)
     if parameters := _per_tensor(scale, zero):
@@ -140,7 +142,9 @@ def _gemm(
     layer = partial(
         layers.gemm, emit, c=bias, alpha=alpha, beta=alpha, transA=transA, transB=transB
     )
-    return _annotated(emit, layer, [(*inputs[:3], 0), (*inputs[3:6], 1 - transB)], scale, zero)
+    return _annotated(
+        emit, layer, [(*inputs[:3], 0), (*inputs[3:6], 0 if transB else 1)], scale, zero
+    )
 
 
 def _binary(function: str, emit: Emitter, /, *inputs: Any) -> Value:
@@ -154,6 +158,17 @@ def _unary(layer: Callable[..., Value], emit: Emitter, /, *inputs: Any, **attrib
     return _annotated(emit, bound, [(*inputs[:3], 0)], *(*inputs[3:], None)[:2])
 
 
+def _average_pool(
+    emit: Emitter, x: Value, *, ceil_mode: int = 0, count_include_pad: int = 0, **window: Any
+) -> Value:
+    """Unlike AveragePool, it also counts what a last, partial window has beyond the padding."""
+    x, sliding = windows.pool_window(emit, x, **window)
+    if ceil_mode and count_include_pad:
+        needed = sliding.rounded_up(x.shape[2:]).after
+        sliding = replace(sliding, after=list(map(max, sliding.after, needed)))
+    return channels_first.average_pool(emit, sliding, x, bool(ceil_mode), bool(count_include_pad))
+
+
 def _softmax(emit: Emitter, x: Value, *, opset: int, axis: int = -1) -> Value:
     return layers.softmax(emit, x, opset, axis)
 
@@ -162,7 +177,7 @@ HANDLERS.update(
     {
         "com.microsoft.QLinearAdd": partial(_binary, "add"),
         "com.microsoft.QLinearMul": partial(_binary, "multiply"),
-        "com.microsoft.QLinearAveragePool": partial(_unary, layers.average_pool),
+        "com.microsoft.QLinearAveragePool": partial(_unary, _average_pool),
         "com.microsoft.QLinearGlobalAveragePool": partial(_unary, layers.global_average_pool),
         "com.microsoft.QLinearLeakyRelu": partial(
             _unary, lambda emit, x, alpha=0.01: emit.unary("leaky_relu", x, alpha)
@@ -205,9 +220,9 @@ def _conv_integer(
     group: int = 1,
     **window: Any,
 ) -> Value:
-    op = Conv2D(layers.sliding_window(x, w.shape[2:], **window).window, group)
+    x, sliding = windows.convolution_window(emit, x, w, **window)
     image, weights = _centred(emit, x, x_zero, 1), _centred(emit, w, w_zero, 0)
-    return channels_first.convolve(emit, op, image, weights, None)
+    return channels_first.convolve(emit, Conv2D(sliding.window, group), image, weights, None)
 
 
 @handles("MatMulInteger")

@@ -5,7 +5,7 @@ from functools import partial
 
 from tilewright.accel.errors import TilewrightError
 from tilewright.compiler.frontends.common.emitter import Emitter
-from tilewright.compiler.frontends.onnx.handlers import handles, integers, refuse
+from tilewright.compiler.frontends.onnx.handlers import check_choice, handles, integers, refuse
 from tilewright.compiler.graph.ir import Value
 
 Cell = Callable[[Value, Value, Value | None, list[Value]], list[Value]]
@@ -27,6 +27,9 @@ def _unroll(
     batch_first: bool,
 ) -> list[Value]:
     w, r, b = weights
+    check_choice("direction", direction, ("forward", "reverse", "bidirectional"))
+    if w.shape[0] != (2 if direction == "bidirectional" else 1):
+        raise TilewrightError(f"direction={direction}, but it has {w.shape[0]} sets of weights")
     if batch_first:
         x, initial = emit.swap_axes(x, 0, 1), [s and emit.swap_axes(s, 0, 1) for s in initial]
     steps, batch, _ = x.shape

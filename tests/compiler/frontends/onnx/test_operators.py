@@ -1,19 +1,18 @@
 """Small float models against onnxruntime: old opsets, and what the node cases leave out."""
 
 import numpy as np
+import onnx
 import pytest
 
-from support.graphs import evaluate_graph, labels
-from support.onnx_models import assert_close, floats, make_model, node, oracle, saved
+from support.graphs import labels
+from support.onnx_models import assert_matches_oracle, floats, make_model, node, saved
+from tilewright.accel.errors import TilewrightError
 from tilewright.compiler.frontends.onnx import import_onnx
 
 
 def checked(folder, nodes, shape, constants=None, **options):
-    model, x = make_model(nodes, {"x": shape}, constants, **options), floats(*shape)
-    graph = import_onnx(saved(model, folder))
-    graph.verify()
-    assert_close(evaluate_graph(graph, x), oracle(model).run(None, {"x": x}))
-    return graph
+    model = make_model(nodes, {"x": shape}, constants, **options)
+    return assert_matches_oracle(model, folder, x=floats(*shape))
 
 
 def ints(*values):
@@ -21,6 +20,8 @@ def ints(*values):
 
 
 IMAGE = (2, 4, 7, 6)
+NONE = np.float32([])
+CROP = {"coordinate_transformation_mode": "tf_crop_and_resize"}
 CASES = {
     "conv 1-D": ("Conv", (1, 4, 19), [floats(6, 2, 3), floats(6)], 17,
                  {"group": 2, "dilations": [2], "pads": [1, 3], "strides": [2]}),
@@ -49,6 +50,18 @@ CASES = {
                                "nearest_mode": "floor"}),
     "resize 10 rounds sizes in float32": ("Resize", (1, 1, 10, 10), [np.float32([1, 1, 0.7, 1.3])],
                                           10, {"mode": "linear"}),
+    "resize 10 shrinks": ("Resize", IMAGE, [np.float32([1, 1, 0.6, 0.75])], 10, {}),
+    "resize keeps the shape": ("Resize", IMAGE, [NONE, np.float32([1, 1, 1.1, 1])], 13,
+                               {"mode": "linear"}),
+    "resize keeps one size": ("Resize", IMAGE, [NONE, np.float32([1, 1, 1.1, 2])], 13,
+                              {"mode": "linear"}),
+    "antialias keeps one size": ("Resize", IMAGE, [NONE, np.float32([1, 1, 1.1, 0.5])], 18,
+                                 {"mode": "linear", "antialias": 1}),
+    "crop of everything": ("Resize", IMAGE, [np.float32([0] * 4 + [1] * 4), NONE, ints(*IMAGE)], 13,
+                           CROP),
+    "celu with a negative alpha": ("Celu", IMAGE, [], 12, {"alpha": -2.0}),
+    "batch norm per element": ("BatchNormalization", (2, 3, 4), [floats(3, 4) ** 2] * 4, 7,
+                               {"spatial": 0}),
     "reduce attributes": ("ReduceL2", IMAGE, [], 11, {"axes": [1, -1], "keepdims": 0}),
     "einsum": ("Einsum", IMAGE, [floats(4, 6, 5)], 17, {"equation": "...hqd,hdk->...kq"}),
     "instance norm": ("InstanceNormalization", IMAGE, [floats(4), floats(4, seed=1)], 7, {}),
@@ -68,6 +81,40 @@ def test_an_operator_matches_onnxruntime(case, tmp_path):
     outputs = "y z" if kind in ("TopK", "LSTM", "GRU") else "y"
     nodes = [node(kind, " ".join(["x", *constants]), outputs, **attributes)]
     checked(tmp_path, nodes, shape, constants, opset=opset, outputs=outputs.split())
+
+
+CORNER = np.float32([0, 0, 0, 0, 1, 1, 0.5, 0.5])
+REFUSED = {
+    "cropping by tf_crop_and_resize": ("Resize", [CORNER, NONE, ints(*IMAGE)], "y", 13, CROP),
+    "keep_aspect_ratio_policy=fit": ("Resize", [NONE, NONE, ints(*IMAGE)], "y", 18,
+                                     {"keep_aspect_ratio_policy": "fit"}),
+    "training_mode": ("BatchNormalization", [floats(4) ** 2] * 4, "y a b c d", 9, {}),
+    "optional output 'y'": ("Dropout", [], "kept y", 10, {}),
+    "approximate=fast": ("Gelu", [], "y", 20, {"approximate": "fast"}),
+    "mode=dcr": ("DepthToSpace", [], "y", 13, {"blocksize": 2, "mode": "dcr"}),
+    "p=3": ("LpNormalization", [], "y", 13, {"p": 3}),
+    "num_outputs=3": ("Split", [], "y z", 18, {"num_outputs": 3}),
+    "precision=10": ("QuantizeLinear", [np.float32(1)], "y", 23, {"precision": 10}),
+    "auto_pad=SAME ": ("MaxPool", [], "y", 13, {"kernel_shape": [2, 2], "auto_pad": "SAME"}),
+    "must not be negative": ("Conv", [floats(1, 4, 1, 1)], "y", 13, {"pads": [-1, 0, 0, 0]}),
+    "kernel_shape=": ("Conv", [floats(1, 4, 1, 1)], "y", 13, {"kernel_shape": [2, 2]}),
+    "direction=reversed": ("GRU", [floats(1, 3, 6), floats(1, 3, 1)], "y", 13,
+                           {"direction": "reversed"}),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("cause", REFUSED)
+def test_a_setting_that_is_not_followed_is_refused_by_name(cause, tmp_path):
+    kind, arrays, outputs, opset, attributes = REFUSED[cause]
+    constants = {f"c{index}": array for index, array in enumerate(arrays)}
+    nodes = [node(kind, " ".join(["x", *constants]), outputs, **attributes)]
+    with pytest.raises(TilewrightError, match=f"{kind} at .*{cause}"):
+        import_onnx(saved(make_model(nodes, {"x": IMAGE}, constants, opset=opset), tmp_path))
+
+
+def test_a_cast_to_16_bits_is_noted_since_it_does_not_round(tmp_path):
+    model = make_model([node("Cast", "x", "y", to=onnx.TensorProto.FLOAT16)], {"x": (2,)})
+    assert "widened" in import_onnx(saved(model, tmp_path)).notes[0]
 
 
 @pytest.mark.parametrize("sides", [(9,), (5, 6)])
