@@ -2,6 +2,7 @@
 hold sample inputs and custom objects, are never opened."""
 
 import json
+import sys
 import zipfile
 import zlib
 from pathlib import Path
@@ -15,8 +16,12 @@ from tilewright.accel.errors import TilewrightError
 from tilewright.compiler.graph import limits
 
 SCHEMA_MAJOR = 8
+NEWEST_ATEN_OPSET = 10
 MAX_DESCRIPTION_BYTES = 1 << 28
 MAX_EXPANDED_BYTES = 1 << 33
+
+HALF_TYPES = (6, 13)
+_STRIDED_LAYOUT = 7
 
 _STORED_TYPES: dict[int, Any] = {
     **dict(enumerate(("uint8", "int8", "int16", "int32", "int64", "float16"), 1)),
@@ -28,7 +33,7 @@ def dtype_of(code: int) -> str:
     """16-bit floats are widened."""
     if code not in _STORED_TYPES:
         raise TilewrightError("complex, 8-bit float and wide unsigned types are not supported")
-    return "float32" if code in (6, 13) else str(_STORED_TYPES[code])
+    return "float32" if code in HALF_TYPES else str(_STORED_TYPES[code])
 
 
 class Archive:
@@ -56,6 +61,12 @@ class Archive:
                 f"PyTorch {program.get('torch_version')} wrote it in a format that is not "
                 "supported; export it with PyTorch 2.13"
             )
+        if (opset := program["opset_version"].get("aten", 0)) > NEWEST_ATEN_OPSET:
+            raise TilewrightError(
+                f"it uses version {opset} of ATen's operators and the newest supported is "
+                f"{NEWEST_ATEN_OPSET}; export it with PyTorch 2.13"
+            )
+        self._byte_order = self._read_byte_order()
         self._tensors = {
             name: (f"data/{folder}/{entry['path_name']}", entry)
             for folder in ("weights", "constants")
@@ -65,11 +76,17 @@ class Archive:
         }
         return program
 
+    def storage_of(self, name: str) -> str:
+        """The member that holds a tensor. Tensors that share memory share it."""
+        return self._tensors[name][0]
+
     def tensor(self, name: str) -> NDArray[Any]:
         member, entry = self._tensors[name]
         if entry["use_pickle"]:
             raise TilewrightError("it is stored as a pickle, which is not read; use a plain tensor")
         meta = entry["tensor_meta"]
+        if meta["layout"] != _STRIDED_LAYOUT:
+            raise TilewrightError("its layout is sparse or opaque; call to_dense() before export")
         dtype, stored = dtype_of(meta["dtype"]), np.dtype(_STORED_TYPES[meta["dtype"]])
         shape, strides = ([each["as_int"] for each in meta[key]] for key in ("sizes", "strides"))
         limits.check_tensor(name, shape, dtype)
@@ -77,8 +94,22 @@ class Archive:
             return np.zeros(shape, dtype)
         offset, steps = meta["storage_offset"]["as_int"], [n * stored.itemsize for n in strides]
         raw = self._read(member, limits.MAX_TENSOR_BYTES)
-        # NumPy checks that these strides stay inside the bytes.
-        return np.ndarray(shape, stored, raw, offset * stored.itemsize, steps).astype(dtype, "C")
+        if not raw:
+            raise TilewrightError(
+                "the file has no values for it, as for a tensor on the meta device; "
+                "load the weights before export"
+            )
+        # NumPy checks that these strides stay inside the bytes, unless there are none.
+        array = np.ndarray(shape, stored, raw, offset * stored.itemsize, steps)
+        return (array if self._byte_order == sys.byteorder else array.byteswap()).astype(dtype, "C")
+
+    def _read_byte_order(self) -> str:
+        if "byteorder" not in self._members:
+            return "little"
+        order = self._read("byteorder", MAX_DESCRIPTION_BYTES).decode().strip()
+        if order not in ("little", "big"):
+            raise TilewrightError("its byte order is neither little nor big; export it again")
+        return order
 
     def _json(self, member: str) -> dict[str, Any]:
         try:

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
 from tilewright.compiler.frontends.common.emitter import Emitter
 from tilewright.compiler.frontends.torch.handlers import (
@@ -20,11 +19,11 @@ from tilewright.compiler.ops.reductions import ArgMax, CumulativeSum
 Axes = int | Sequence[int] | None
 
 _OF_FLOATS = {
-    **{name: name for name in ("ceil", "cos", "erf", "exp", "floor", "log", "mish", "reciprocal")},
+    **{name: name for name in ("cos", "erf", "exp", "log", "mish", "reciprocal")},
     **{name: name for name in ("rsqrt", "sigmoid", "silu", "sin", "sqrt", "tanh")},
     "hardsigmoid": "hard_sigmoid", "hardswish": "hard_swish", "isnan": "is_nan",
-    "round": "round_even",
 }  # fmt: skip
+_ROUNDINGS = {"ceil": "ceil", "floor": "floor", "round": "round_even"}
 _OF_ANY = {
     "abs": "abs",
     "bitwise_not": "not",
@@ -34,7 +33,7 @@ _OF_ANY = {
 }
 _BINARY = {
     "__and__": "and", "__or__": "or", "bitwise_and": "and", "bitwise_or": "or",
-    "bitwise_xor": "xor", "eq": "equal", "floor_divide": "floor_divide", "fmod": "remainder",
+    "bitwise_xor": "xor", "eq": "equal", "fmod": "remainder",
     "ge": "greater_equal", "gt": "greater", "le": "less_equal", "lt": "less",
     "max.other": "maximum", "maximum": "maximum", "min.other": "minimum", "minimum": "minimum",
     "mul": "multiply", "ne": "not_equal", "remainder": "modulo",
@@ -43,6 +42,11 @@ _BINARY = {
 
 def _unary(function: str, floating: bool, emit: Emitter, x: Value) -> Value:
     return emit.unary(function, *promoted(emit, x, floating=floating))  # type: ignore[arg-type]
+
+
+def _rounded(function: str, emit: Emitter, x: Value) -> Value:
+    """An integer is whole already, and a float might not hold it."""
+    return emit.unary(function, x) if "float" in x.dtype else x
 
 
 def _binary(function: str, emit: Emitter, x: Operand, other: Operand, alpha: float = 1) -> Value:
@@ -58,6 +62,7 @@ def _logical(function: str, emit: Emitter, x: Value, other: Value) -> Value:
 
 HANDLERS.update({name: partial(_unary, function, True) for name, function in _OF_FLOATS.items()})
 HANDLERS.update({name: partial(_unary, function, False) for name, function in _OF_ANY.items()})
+HANDLERS.update({name: partial(_rounded, function) for name, function in _ROUNDINGS.items()})
 HANDLERS.update({name: partial(_binary, function) for name, function in _BINARY.items()})
 HANDLERS.update({f"logical_{name}": partial(_logical, name) for name in ("and", "or", "xor")})
 HANDLERS.update(
@@ -95,11 +100,28 @@ def _is_inf(emit: Emitter, x: Value) -> Value:
     return emit.binary("equal", _unary("abs", True, emit, x), math.inf)
 
 
+@handles("floor_divide")
+def _floor_divide(emit: Emitter, x: Operand, other: Operand) -> Value:
+    """1 // 0.1 is 9, but in float32 the quotient rounds up to 10. A whole divisor is safe."""
+    a, b = promoted(emit, x, other)
+    if a.dtype == "float32" and (b.data is None or (b.data % 1).any()):
+        a, b = emit.cast(a, "float64"), emit.cast(b, "float64")
+    return emit.binary("floor_divide", a, b)
+
+
 @handles("div")
 def _div(emit: Emitter, x: Operand, other: Operand, rounding_mode: str | None = None) -> Value:
     a, b = promoted(emit, x, other, floating=rounding_mode is None)
-    result = emit.binary("floor_divide" if rounding_mode == "floor" else "divide", a, b)
-    return emit.cast(result, "int64") if rounding_mode == "trunc" else result
+    if rounding_mode == "floor":
+        return _floor_divide(emit, a, b)
+    result = emit.binary("divide", a, b)
+    if rounding_mode != "trunc":
+        return result
+    if "float" not in result.dtype:
+        return emit.cast(result, "int64")
+    # A cast to an integer would saturate, and lose infinities.
+    is_negative = emit.binary("less", result, 0)
+    return emit.where(is_negative, emit.unary("ceil", result), emit.unary("floor", result))
 
 
 @handles("pow")
@@ -136,7 +158,11 @@ def _gelu(emit: Emitter, x: Value, approximate: str = "none") -> Value:
 def _elu(
     emit: Emitter, x: Value, alpha: float = 1, scale: float = 1, input_scale: float = 1
 ) -> Value:
-    result = emit.unary("elu", emit.scaled(x, input_scale), alpha)
+    steep = emit.scaled(x, input_scale)
+    if input_scale < 0:  # which would swap the two sides of `elu`
+        result = emit.scaled(emit.binary("subtract", emit.unary("exp", steep), 1), alpha)
+    else:
+        result = emit.unary("elu", steep, alpha)
     if input_scale != 1:
         result = emit.where(emit.binary("less", x, 0), result, x)
     return emit.scaled(result, scale)
@@ -169,6 +195,8 @@ def _reduce(
 def _truth(
     function: str, emit: Emitter, x: Value, dim: Axes = None, keepdim: bool = False
 ) -> Value:
+    if dim == []:  # which means every axis to the other reductions, and none to these
+        return emit.cast(x, "bool")
     return _reduce(function, emit, x, dim, keepdim, "bool")
 
 
@@ -198,30 +226,27 @@ HANDLERS.update(any=partial(_truth, "max"), all=partial(_truth, "min"))
 HANDLERS.update(argmax=partial(_position, False), argmin=partial(_position, True))
 
 
-@handles("var")
-def _var(
+def _spread(
+    result: str,
     emit: Emitter,
     x: Value,
     dim: Axes = None,
     unbiased: bool = True,
     correction: float | None = None,
     keepdim: bool = False,
-) -> Value:
+) -> Value | list[Value]:
     axes = _axes(x, dim)
     centred = emit.binary("subtract", x, emit.reduce("mean", x, axes, keep_dims=True))
     total = emit.reduce("sum", emit.unary("square", centred), axes, keepdim)
     count = math.prod(x.shape[axis] for axis in axes)
-    return emit.binary("divide", total, count - (unbiased if correction is None else correction))
+    freedom = count - (unbiased if correction is None else correction)
+    variance = emit.binary("divide", total, max(freedom, 0))
+    if result == "var_mean":
+        return [variance, _reduce("mean", emit, x, dim, keepdim)]
+    return emit.unary("sqrt", variance) if result == "std" else variance
 
 
-@handles("var_mean")
-def _var_mean(
-    emit: Emitter, x: Value, dim: Axes = None, keepdim: bool = False, **bias: Any
-) -> list[Value]:
-    return [_var(emit, x, dim, keepdim=keepdim, **bias), _reduce("mean", emit, x, dim, keepdim)]
-
-
-HANDLERS["std"] = lambda emit, x, **given: emit.unary("sqrt", _var(emit, x, **given))
+HANDLERS.update({result: partial(_spread, result) for result in ("std", "var", "var_mean")})
 
 
 @handles("linalg_vector_norm")
@@ -233,7 +258,9 @@ def _vector_norm(
     keepdim: bool = False,
     dtype: str = "",
 ) -> Value:
-    sizes = emit.unary("abs", x)
+    sizes = emit.unary("abs", emit.cast(x, dtype or x.dtype))
+    if ord == 0:
+        return _reduce("sum", emit, emit.cast(sizes, "bool"), dim, keepdim)
     if math.isinf(ord):
         return _reduce("max" if ord > 0 else "min", emit, sizes, dim, keepdim)
     return emit.power(_reduce("sum", emit, emit.power(sizes, ord), dim, keepdim), 1 / ord)
@@ -243,6 +270,25 @@ def _vector_norm(
 def _cumsum(emit: Emitter, x: Value, dim: int, dtype: str = "") -> Value:
     wide = emit.cast(x, dtype or (x.dtype if "float" in x.dtype else "int64"))
     return emit.apply(CumulativeSum(dim), wide)
+
+
+@handles("diff")
+def _diff(
+    emit: Emitter,
+    x: Value,
+    n: int = 1,
+    dim: int = -1,
+    prepend: Value | None = None,
+    append: Value | None = None,
+) -> Value:
+    if n == 0:  # PyTorch then leaves out `prepend` and `append` too
+        return x
+    x = emit.concatenate(promoted(emit, *(part for part in (prepend, x, append) if part)), dim)
+    function = "xor" if x.dtype == "bool" else "subtract"
+    for _ in range(n):
+        later, earlier = emit.slice(x, {dim: slice(1, None)}), emit.slice(x, {dim: slice(-1)})
+        x = emit.binary(function, later, earlier)
+    return x
 
 
 @handles("topk")

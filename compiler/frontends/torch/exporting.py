@@ -1,14 +1,17 @@
 """From a live module to the archive that the importer reads."""
 
 import io
+import logging
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, redirect_stderr
 from typing import Any
 
 import numpy as np
 
 from tilewright.accel.errors import TilewrightError
-from tilewright.compiler.frontends.torch.importer import import_archive, operator_name
+from tilewright.compiler.frontends.torch.handlers import operator_name
+from tilewright.compiler.frontends.torch.importer import import_archive
 from tilewright.compiler.graph.ir import Graph
 
 
@@ -35,8 +38,9 @@ def import_module(module: Any, example_inputs: Any) -> Graph:
     name, modes = type(module).__name__, {part: part.training for part in module.modules()}
     saved = io.BytesIO()
     try:
-        with warnings.catch_warnings(action="ignore"), torch.no_grad():
-            program = torch.export.export(module.eval(), tuple(map(tensor, arguments)), keywords)
+        with _quietly(), torch.no_grad():
+            _evaluation_mode(module)
+            program = torch.export.export(module, tuple(map(tensor, arguments)), keywords)
             table = torch.export.default_decompositions()
             for known in [op for op in table if operator_name(str(op))]:
                 del table[known]
@@ -51,3 +55,26 @@ def import_module(module: Any, example_inputs: Any) -> Graph:
         return import_archive(saved, name, None, 1)
     except TilewrightError as error:
         raise TilewrightError(f"{name}: {error}") from None
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """A trace that fails logs tracebacks and prints graphs, and the error already has the cause."""
+    disabled = logging.root.manager.disable
+    logging.disable(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"), redirect_stderr(io.StringIO()):
+            yield
+    finally:
+        logging.disable(disabled)
+
+
+def _evaluation_mode(module: Any) -> None:
+    """A module from `ExportedProgram.module()` refuses `eval()`, since its mode was fixed when it
+    was traced. It may also be a part of another, whose other parts still need the call."""
+    try:
+        module.eval()
+    except NotImplementedError:
+        module.training = False
+        for part in module.children():
+            _evaluation_mode(part)

@@ -1,5 +1,6 @@
 """How an ATen operator is declared: a function of the emitter and the operator's first argument,
-with the other arguments under the names that its schema gives them."""
+with the other arguments under the names that its schema gives them. An argument that the
+function does not name is refused."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
@@ -29,6 +30,13 @@ def handles(*names: str, view: bool = False) -> Callable[[_H], _H]:
     return register
 
 
+def operator_name(target: str) -> str | None:
+    """The key of the handler for a target such as `aten.add_.Tensor`, if there is one."""
+    name, _, overload = target.removeprefix("torch.ops.").removeprefix("aten.").partition(".")
+    name = name if name.endswith("__") else name.removesuffix("_")
+    return next((key for key in (f"{name}.{overload}", name) if key in HANDLERS), None)
+
+
 def as_list(given: int | Sequence[int] | None, length: int = 1) -> list[int]:
     """ATen lets one number stand for all the entries of a list."""
     entries = [given] if isinstance(given, int) else list(given or ())
@@ -46,6 +54,9 @@ def promoted(emit: Emitter, *operands: Operand, floating: bool = False) -> list[
             dtype, weight = {bool: "bool", int: "int64"}.get(type(operand), "float32"), 0
         return {"b": 0, "f": 2}.get(dtype[0], 1), weight, np.dtype(dtype).itemsize, dtype
 
-    dtype = max(map(rank, operands))[-1]
+    ranks = sorted(map(rank, operands))
+    dtype = ranks[-1][-1]
+    if dtype == "uint8" and (*ranks[-1][:-1], "int8") in ranks:  # neither holds the other
+        dtype = "int16"
     dtype = "float32" if floating and "float" not in dtype else dtype
     return [emit.cast(emit.like(operand, dtype), dtype) for operand in operands]

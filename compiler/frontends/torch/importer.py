@@ -1,35 +1,52 @@
 """Walking an exported program and handing each node to its handler."""
 
 import json
-import math
-import operator
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import IO, Any
 
 from tilewright.accel.errors import TilewrightError
-from tilewright.compiler.frontends.common.emitter import Emitter
+from tilewright.compiler.frontends.common.emitter import WIDENED_NOTE, Emitter
 from tilewright.compiler.frontends.common.input_shapes import Shapes, build_with_shapes
 from tilewright.compiler.frontends.common.refusals import Refusals, malformed_as_error
-from tilewright.compiler.frontends.torch.archive import Archive, dtype_of
-from tilewright.compiler.frontends.torch.handlers import HANDLERS, VIEWS
+from tilewright.compiler.frontends.torch.archive import HALF_TYPES, Archive, dtype_of
+from tilewright.compiler.frontends.torch.formulas import FUNCTIONS
+from tilewright.compiler.frontends.torch.handlers import HANDLERS, operator_name
+from tilewright.compiler.frontends.torch.mutation import Memory
+from tilewright.compiler.frontends.torch.program import (
+    Json,
+    names_in,
+    stored_tensors,
+    target_of,
+    user_arguments,
+    user_tensors,
+)
+from tilewright.compiler.frontends.torch.sizes import ExportedSizes
 from tilewright.compiler.graph import limits
 from tilewright.compiler.graph.ir import Graph, Value
 from tilewright.compiler.graph.passes.simplify import simplify
 
-Json = Any
+PLACEMENT = frozenset({"device", "layout", "memory_format", "non_blocking", "pin_memory"})
+"""Arguments that say where and how a result is stored, and not what it is."""
 
-_PLACEMENT = {"device", "layout", "memory_format", "non_blocking", "pin_memory"}
-_CHECKS = ("_assert", "sym_constrain")
-_ON_SIZES = {
-    "_operator.add": operator.add, "_operator.sub": operator.sub, "_operator.mul": operator.mul,
-    "_operator.floordiv": operator.floordiv, "_operator.truediv": operator.truediv,
-    "_operator.mod": operator.mod, "_operator.neg": operator.neg, "_operator.eq": operator.eq,
-    "_operator.ne": operator.ne, "_operator.le": operator.le, "_operator.lt": operator.lt,
-    "_operator.ge": operator.ge, "_operator.gt": operator.gt, "math.trunc": math.trunc,
-    "torch.sym_float": float, "torch.sym_int": int, "torch.sym_max": max, "torch.sym_min": min,
-}  # fmt: skip
+_WITHOUT_EFFECT = ("aten._assert", "aten._print", "aten.sym_constrain")
+_CONVERSIONS = ("_to_copy", "to", "type_as")
+_FOR_TRAINING = ("loss_output", "gradient_to_parameter", "gradient_to_user_input")
+_NUMBERS = ("as_sym_int", "as_sym_float", "as_sym_bool")
+_UNREAD_ARGUMENTS = {
+    "as_complex": "complex numbers",
+    "as_custom_obj": "custom objects",
+    "as_graph": "graphs",
+    "as_operator": "operators",
+    "as_string_to_argument": "dictionaries",
+}
+_DECOMPOSE = (
+    "Save the program after run_decompositions(), which rewrites most operators as supported ones."
+)
+_PASS_STATE = (
+    "State between runs is not supported. Make it an argument of forward, and return its new value."
+)
 
 
 def import_pt2(
@@ -46,117 +63,136 @@ def import_archive(
     file: Path | IO[bytes], name: str, shapes: Mapping[str, Sequence[int]] | None, batch: int
 ) -> Graph:
     with malformed_as_error(), closing(Archive(file)) as archive:
-        module = archive.program()["graph_module"]
-        tensors = module["graph"]["tensor_values"]
-        declared = {
-            each: [size.get("as_int") or _symbol(size) for size in tensors[each]["sizes"]]
-            for each in _user_tensors(module["signature"]["input_specs"], "user_input")
-        }
-        graph = build_with_shapes(
-            lambda fixed: _Importer(archive, module, name).graph(fixed), declared, shapes, batch
-        )
+        program = archive.program()
+        sizes = ExportedSizes(program)
+
+        def build(fixed: Shapes) -> Graph:
+            is_as_exported = sizes.problem(fixed) is None
+            return _Importer(archive, program, name, is_as_exported).graph(fixed)
+
+        graph = build_with_shapes(build, sizes.declared(shapes or {}), shapes, batch, sizes.problem)
     return simplify(graph)
 
 
-def operator_name(target: str) -> str | None:
-    """The key of the handler for a target such as `aten.add_.Tensor`, if there is one."""
-    name, _, overload = target.removeprefix("torch.ops.").removeprefix("aten.").partition(".")
-    name = name if name.endswith("__") else name.removesuffix("_")
-    return next((key for key in (f"{name}.{overload}", name) if key in HANDLERS), None)
-
-
 class _Importer:
-    def __init__(self, archive: Archive, module: Json, name: str) -> None:
-        self._archive, self._module = archive, module
+    def __init__(self, archive: Archive, program: Json, name: str, is_as_exported: bool) -> None:
+        """A batch may take the sizes beyond those of the export, and its checks then lapse."""
+        self._archive, self._module = archive, program["graph_module"]
+        self._tensors = self._module["graph"]["tensor_values"]
+        self._is_as_exported = is_as_exported
+        self._is_decomposed = "TRAINING" not in program.get("verifiers", ["TRAINING"])
         self._emit, self._refusals = Emitter(name), Refusals()
         self._values: dict[str, Any] = {}  # what follows from a refusal is absent
-        self._sharing: dict[str, list[str]] = {}  # the names that may share a tensor's memory
-        self._overwritten: set[str] = set()
+        self._memory = Memory(self._module, archive.storage_of)
 
     def graph(self, shapes: Shapes) -> Graph:
-        graph, signature = self._module["graph"], self._module["signature"]
-        limits.check_node_count(self._emit.name, len(graph["nodes"]))
-        for spec in signature["input_specs"]:
-            ((kind, fields),) = spec.items()
-            if kind in ("parameter", "buffer", "tensor_constant"):
-                with self._refusals.collecting("the tensor", name := fields[f"{kind}_name"]):
-                    array = self._archive.tensor(name)
-                    self._values[fields["arg"]["name"]] = self._emit.constant(array, name)
+        nodes = self._module["graph"]["nodes"]
+        limits.check_node_count(self._emit.name, len(nodes))
+        for name, (_, stored_name) in stored_tensors(self._module).items():
+            with self._refusals.collecting("the tensor", stored_name):
+                array = self._archive.tensor(stored_name)
+                self._values[name] = self._emit.constant(array, stored_name)
         for name, shape in shapes.items():
             with self._refusals.collecting("the input", name):
-                dtype = dtype_of(graph["tensor_values"][name]["dtype"])
+                dtype = dtype_of(self._tensors[name]["dtype"])
                 self._values[name] = self._emit.input(name, shape, dtype)
-        for node in graph["nodes"]:
+        self._check_signature()
+        for node in nodes:
             self._node(node)
-        self._refusals.advise(
-            "The manual's page on models lists what is supported. Saving the program after "
-            "run_decompositions() turns most other operators into those."
-        )
+            self._memory.track(node)
+        for kind, name in self._memory.state():
+            self._refusals.add(f"the {kind.replace('_', ' ')}", name, "each run changes it")
+            self._refusals.advise(_PASS_STATE)
         self._refusals.check()
-        results = _user_tensors(signature["output_specs"], "user_output")
+        results = user_tensors(self._module, "output")
         for name, result in zip(self._output_names(len(results)), results, strict=True):
             self._emit.output(name, self._read(result))
         return self._emit.build()
+
+    def _check_signature(self) -> None:
+        nodes = self._module["graph"]["nodes"]
+        read = names_in([each["arg"] for node in nodes for each in node["inputs"]])
+        for argument in user_arguments(self._module, "input"):
+            for name in names_in([argument.get(kind) for kind in _NUMBERS]):
+                if name in read:
+                    cause = "it is a dynamic number; pass a tensor, or export it as a constant"
+                    self._refusals.add("the input", name, cause)
+        for spec in self._module["signature"]["output_specs"]:
+            for kind in set(spec).intersection(_FOR_TRAINING):
+                cause = "it is for training; export the forward pass alone"
+                self._refusals.add("the output", spec[kind]["arg"]["name"], cause)
 
     def _output_names(self, count: int) -> list[str]:
         """The keys, if the module returns a dictionary of tensors."""
         layout = json.loads(self._module["module_call_graph"][0]["signature"]["out_spec"])[1]
         keys = json.loads(layout["context"]) if str(layout["context"]).startswith("[") else []
-        if len(keys) == count and all(isinstance(key, str) for key in keys):
+        only_tensors = len(user_arguments(self._module, "output")) == count
+        if only_tensors and len(keys) == count and all(isinstance(key, str) for key in keys):
             return list(keys)
         return ["output"] if count == 1 else [f"output_{index}" for index in range(count)]
 
     def _node(self, node: Json) -> None:
-        target = node["target"].removeprefix("torch.ops.")
-        outputs = [name for output in node["outputs"] for name in _names(output)]
-        if not outputs or target.removeprefix("aten.").startswith(_CHECKS):
-            return
+        target, outputs = target_of(node), names_in(node["outputs"])
         # The innermost module's path is the name that its author knows the layer by.
         stack = node["metadata"].get("nn_module_stack", "").rpartition(";")[2].split(",")
-        self._emit.scope = stack[1] if stack[1:] and stack[1] else outputs[0]
-        key = operator_name(target)
-        if key is None and target not in _ON_SIZES:
-            self._refusals.add(target, self._emit.scope)
-            return
+        own_name = outputs[0] if outputs else node.get("name") or target
+        self._emit.scope = stack[1] if stack[1:] and stack[1] else own_name
         given = {
-            each["name"]: each["arg"] for each in node["inputs"] if each["name"] not in _PLACEMENT
+            each["name"]: each["arg"] for each in node["inputs"] if each["name"] not in PLACEMENT
         }
-        if any(name not in self._values for each in given.values() for name in _names(each)):
+        if target.startswith(_WITHOUT_EFFECT):
+            self._check_assertion(target, given)
+            return
+        key = operator_name(target)
+        if key is None and target not in FUNCTIONS:
+            self._refusals.add(target, self._emit.scope)
+            if not self._is_decomposed:
+                self._refusals.advise(_DECOMPOSE)
+            return
+        if not outputs or any(name not in self._values for name in names_in([*given.values()])):
             return
         with self._refusals.collecting(target, self._emit.scope):
             arguments = {name: self._argument(each) for name, each in given.items()}
             if key is None:
-                result = _ON_SIZES[target](*arguments.values())  # type: ignore[operator]
+                result = FUNCTIONS[target](*map(_number, arguments.values()))
             else:
                 first = next(iter(arguments))
                 result = HANDLERS[key](self._emit, arguments.pop(first), **arguments)
-                self._track_memory(target, key, _names(given[first]), outputs)
+                if key in _CONVERSIONS:
+                    self._note_lost_rounding(names_in(given[first])[0], outputs[0])
             results = result if isinstance(result, list | tuple) else [result]
             for name, value in zip(outputs, results, strict=False):
-                if isinstance(value, Value):
-                    code = self._module["graph"]["tensor_values"][name]["dtype"]
-                    value = self._emit.cast(value, dtype_of(code))
-                self._values[name] = value
+                self._values[name] = self._as_recorded(name, value)
             self._values.update(dict.fromkeys(outputs[len(results) :]))
 
-    def _track_memory(self, target: str, key: str, first: list[str], outputs: list[str]) -> None:
-        """An in-place operator's result takes over from its argument, but not from other views."""
-        name = target.split(".")[1]
-        in_place = name.endswith("_") and not name.endswith("__")
-        tensors = self._module["graph"]["tensor_values"]
-        converts = key in ("to", "type_as") and (
-            tensors[first[0]]["dtype"] != tensors[outputs[0]]["dtype"]
-        )
-        if first and (in_place or (key in VIEWS and not converts)):
-            sharing = self._sharing.setdefault(first[0], first[:1])
-            if in_place and key not in VIEWS:
-                self._overwritten.update(sharing)
-                sharing.clear()
-            sharing += outputs
-            self._sharing.update(dict.fromkeys(outputs, sharing))
+    def _check_assertion(self, target: str, given: dict[str, Json]) -> None:
+        """Those about sizes are settled now. Those about data change no result, and are dropped."""
+        if not (target.startswith("aten._assert_scalar") and self._is_as_exported):
+            return
+        if any(self._values.get(name) is False for name in names_in(given["self"])):
+            cause = f"it fails at these sizes: {self._argument(given['assert_msg'])}"
+            self._refusals.add("the assertion", self._emit.scope, cause)
+            self._refusals.advise("Give sizes that meet it with --shape.")
+
+    def _note_lost_rounding(self, source: str, result: str) -> None:
+        before, after = (self._tensors[name]["dtype"] for name in (source, result))
+        if after in HALF_TYPES and before != after and "float" in dtype_of(before):
+            self._emit.note(WIDENED_NOTE)
+
+    def _as_recorded(self, name: str, value: Any) -> Any:
+        """A result in the type that the program records. The recorded shape checks the handler."""
+        if not isinstance(value, Value):
+            return value
+        recorded = [size.get("as_int") for size in self._tensors[name]["sizes"]]
+        if self._is_as_exported and None not in recorded and list(value.shape) != recorded:
+            raise TilewrightError(
+                f"with these arguments it is not supported: PyTorch gives the shape {recorded}, "
+                f"and Tilewright would give {list(value.shape)}"
+            )
+        return self._emit.cast(value, dtype_of(self._tensors[name]["dtype"]))
 
     def _read(self, name: str) -> Any:
-        if name in self._overwritten:
+        if name in self._memory.overwritten:
             raise TilewrightError(
                 f"it reads '{name}', which was changed in place through a view; "
                 "save the program after run_decompositions()"
@@ -167,6 +203,8 @@ class _Importer:
 
     def _argument(self, argument: Json) -> Any:
         ((kind, content),) = argument.items()
+        if kind in _UNREAD_ARGUMENTS:
+            raise TilewrightError(f"{_UNREAD_ARGUMENTS[kind]} are not supported as arguments")
         match kind:
             case "name" | "as_name":
                 return self._read(content)
@@ -183,22 +221,7 @@ class _Importer:
         return self._argument(content) if isinstance(content, dict) else content
 
 
-def _names(argument: Json) -> list[str]:
-    """The values that an argument refers to."""
-    if isinstance(argument, list):
-        return [name for each in argument for name in _names(each)]
-    if not isinstance(argument, dict):
-        return []
-    ((kind, content), *_) = argument.items()
-    return [content] if kind in ("name", "as_name") else _names(content)
-
-
-def _user_tensors(specs: Json, kind: str) -> list[str]:
-    arguments = (spec[kind]["arg"] for spec in specs if kind in spec)
-    return [argument["as_tensor"]["name"] for argument in arguments if "as_tensor" in argument]
-
-
-def _symbol(size: Json) -> str:
-    """The name of a dynamic dimension, or nothing if it is a formula."""
-    text = size["as_expr"]["expr_str"]
-    return str(text.split("'")[1]) if text.startswith("Symbol(") else ""
+def _number(argument: Any) -> float:
+    if not isinstance(argument, int | float):
+        raise TilewrightError("it must be given numbers")
+    return argument

@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 from tilewright.accel.errors import TilewrightError
 from tilewright.compiler.frontends.common import channels_first
@@ -13,10 +12,15 @@ from tilewright.compiler.frontends.common.einsum import einsum
 from tilewright.compiler.frontends.common.emitter import Emitter
 from tilewright.compiler.frontends.torch.handlers import HANDLERS, as_list, handles
 from tilewright.compiler.graph.ir import Value
+from tilewright.compiler.ops.movement import resolve_axis
 from tilewright.compiler.ops.nn import Conv2D, LayerNorm, Softmax
 from tilewright.compiler.ops.resize import Resize
 
 Sides = int | Sequence[int]
+
+_SMALL_IMAGE_SIDES = 128
+"""Up to this sum of an output's sides, PyTorch's nearest-neighbour kernel disregards the factor of
+an axis whose size is kept or doubled."""
 
 
 def _sliding(
@@ -128,10 +132,19 @@ HANDLERS.update(
 )
 
 
-@handles("addmm", "baddbmm")
-def _addmm(emit: Emitter, x: Value, beta: float = 1, alpha: float = 1, **matrices: Value) -> Value:
-    product = emit.scaled(emit.matmul(*matrices.values()), alpha)
+@handles("addmm")
+def _addmm(
+    emit: Emitter, x: Value, mat1: Value, mat2: Value, beta: float = 1, alpha: float = 1
+) -> Value:
+    product = emit.scaled(emit.matmul(mat1, mat2), alpha)
     return emit.binary("add", product, emit.scaled(x, beta)) if beta else product
+
+
+@handles("baddbmm")
+def _baddbmm(
+    emit: Emitter, x: Value, batch1: Value, batch2: Value, beta: float = 1, alpha: float = 1
+) -> Value:
+    return _addmm(emit, x, batch1, batch2, beta, alpha)
 
 
 @handles("_softmax", "softmax")
@@ -159,7 +172,8 @@ def _batch_norm(
     running_mean: Value | None = None,
     running_var: Value | None = None,
     training: bool = False,
-    **for_training: Any,
+    momentum: float = 0,
+    cudnn_enabled: bool = False,
 ) -> Value:
     if running_mean is None or running_var is None:
         # Standardised weights and decomposed instance norms are spelt as a batch of one.
@@ -173,16 +187,28 @@ def _batch_norm(
 
 @handles("_weight_norm")
 def _weight_norm(emit: Emitter, v: Value, g: Value, dim: int = 0) -> Value:
-    others = [axis for axis in range(len(v.shape)) if axis != dim]
+    kept = None if dim == -1 else resolve_axis(dim, len(v.shape))  # -1 means the whole tensor
+    others = [axis for axis in range(len(v.shape)) if axis != kept]
     squares = emit.reduce("sum", emit.unary("square", v), others, keep_dims=True)
     return emit.binary("multiply", v, emit.binary("divide", g, emit.unary("sqrt", squares)))
 
 
 @handles("instance_norm")
-def _instance_norm(emit: Emitter, x: Value, use_input_stats: bool, **given: Any) -> Value:
+def _instance_norm(
+    emit: Emitter,
+    x: Value,
+    weight: Value | None,
+    bias: Value | None,
+    running_mean: Value | None,
+    running_var: Value | None,
+    use_input_stats: bool,
+    momentum: float,
+    eps: float,
+    cudnn_enabled: bool,
+) -> Value:
     if not use_input_stats:
-        return _batch_norm(emit, x, **given)
-    return _group_norm(emit, x, x.shape[1], given["weight"], given["bias"], given["eps"])
+        return _batch_norm(emit, x, weight, bias, eps, running_mean, running_var)
+    return _group_norm(emit, x, x.shape[1], weight, bias, eps)
 
 
 @handles("group_norm", "native_group_norm")
@@ -194,7 +220,10 @@ def _group_norm(
     bias: Value | None = None,
     eps: float = 1e-5,
     group: int = 0,
-    **implied: Any,
+    cudnn_enabled: bool = False,
+    N: int = 0,
+    C: int = 0,
+    HxW: int = 0,
 ) -> Value:
     return channels_first.group_norm(emit, x, num_groups or group, weight, bias, eps)
 
@@ -257,18 +286,27 @@ def _upsample(
     output_size: Sequence[int] | None,
     align_corners: bool = False,
     scale_factors: Sequence[float] | None = None,
-    **each_scale: float | None,
+    scales: float | None = None,
+    scales_h: float | None = None,
+    scales_w: float | None = None,
 ) -> Value:
     if align_corners:
         if style.antialias:
             raise TilewrightError("antialias with align_corners is not supported")
         style = replace(style, coordinates="align_corners")
-    scales: list[float | None] = [*(scale_factors or each_scale.values()), None, None]
-    for axis in range(2, len(x.shape)):
-        scale = scales[axis - 2]
-        size = output_size[axis - 2] if output_size else int(x.shape[axis] * (scale or 1))
-        if size != x.shape[axis]:
-            op = replace(style, axis=axis, size=size, scale=None if align_corners else scale)
+    extents = x.shape[2:]
+    each_factor = [scales] if len(extents) == 1 else [scales_h, scales_w]
+    factors: Sequence[float | None] = scale_factors or each_factor
+    sizes = output_size or [int(n * (f or 1)) for n, f in zip(extents, factors, strict=True)]
+    is_small_image = len(sizes) == 2 and sum(sizes) <= _SMALL_IMAGE_SIDES
+    for axis, (extent, size, factor) in enumerate(zip(extents, sizes, factors, strict=True), 2):
+        op = replace(style, axis=axis, size=size, scale=None if align_corners else factor)
+        if is_small_image and op.coordinates == "asymmetric" and size in (extent, 2 * extent):
+            by_sizes = replace(op, scale=None)
+            op = op if op.picks_like(by_sizes, extent) else by_sizes
+        # A factor such as 1.1 may keep a size. PyTorch then copies if it is linear or antialiased.
+        is_skipped = size == extent and (op.method == "linear" or op.antialias)
+        if not is_skipped and not op.is_copy(extent):
             x = emit.apply(op, x)
     return x
 

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -20,7 +19,9 @@ _PAD_MODES = {"constant": "constant", "reflect": "reflect", "replicate": "edge",
 
 @handles("alias", "contiguous", "detach", "to", "type_as", view=True)
 @handles("_to_copy", "clone", "lift_fresh_copy")
-def _same(emit: Emitter, x: Value, **target: Any) -> Value:
+def _same(
+    emit: Emitter, x: Value, dtype: str = "", other: Value | None = None, copy: bool = False
+) -> Value:
     """The importer casts every result to the type that the program records for it."""
     return x
 
@@ -39,8 +40,10 @@ def _full(
     return emit.full(shape, emit.constant(np.array(fill_value)))
 
 
-def _new_full(emit: Emitter, x: Value, size: Sequence[int], **arguments: Any) -> Value:
-    return _full(emit, size, **arguments)
+def _new_full(
+    emit: Emitter, x: Value, size: Sequence[int], fill_value: float, dtype: str | None = None
+) -> Value:
+    return _full(emit, size, fill_value)
 
 
 for _name, _fill in ("empty", 0), ("zeros", 0), ("ones", 1):
@@ -55,7 +58,10 @@ HANDLERS["sym_size"] = lambda emit, x, dim: x.shape[dim]
 def _arange(
     emit: Emitter, first: float, end: float | None = None, step: float = 1, dtype: str | None = None
 ) -> Value:
-    return emit.arange(0, first, step) if end is None else emit.arange(first, end, step)
+    start, stop = (0, first) if end is None else (first, end)
+    if dtype and "int" in dtype and not (float(start).is_integer() and float(step).is_integer()):
+        raise TilewrightError("a range of integers must have a whole start and step")
+    return emit.arange(start, stop, step)
 
 
 _RESHAPES = {
@@ -117,7 +123,9 @@ def _slice(
 
 
 @handles("narrow", view=True)
-def _narrow(emit: Emitter, x: Value, dim: int, start: int, length: int) -> Value:
+def _narrow(emit: Emitter, x: Value, dim: int, start: int | Value, length: int) -> Value:
+    if isinstance(start, Value):
+        raise TilewrightError("its start must be a number, not a tensor")
     return _slice(emit, x, dim, start, start + length or None)
 
 
@@ -143,6 +151,11 @@ def _split_with_sizes(
     emit: Emitter, x: Value, split_sizes: Sequence[int], dim: int = 0
 ) -> list[Value]:
     return emit.split(x, dim, split_sizes)
+
+
+@handles("split.sizes", view=True)
+def _split_sizes(emit: Emitter, x: Value, split_size: Sequence[int], dim: int = 0) -> list[Value]:
+    return emit.split(x, dim, split_size)
 
 
 @handles("chunk", view=True)
@@ -190,6 +203,11 @@ def _pad(
 ) -> Value:
     pairs = list(zip(pad[::2], pad[1::2], strict=True))
     padding = (*[(0, 0)] * (len(x.shape) - len(pairs)), *reversed(pairs))
+    if mode == "circular" and any(min(pair) < 0 < max(pair) for pair in pairs):
+        # What is cut from one side is not wrapped round to the other.
+        cuts = [slice(max(-before, 0), min(after, 0) or None) for before, after in padding]
+        x = emit.slice(x, dict(enumerate(cuts)))
+        padding = tuple((max(before, 0), max(after, 0)) for before, after in padding)
     return emit.apply(Pad(padding, value or 0, PadMode(_PAD_MODES[mode])), x) if any(pad) else x
 
 
@@ -220,7 +238,14 @@ def _select_scatter(emit: Emitter, x: Value, src: Value, dim: int, index: int) -
 
 
 @handles("embedding")
-def _embedding(emit: Emitter, weight: Value, indices: Value, **for_training: Any) -> Value:
+def _embedding(
+    emit: Emitter,
+    weight: Value,
+    indices: Value,
+    padding_idx: int = -1,
+    scale_grad_by_freq: bool = False,
+    sparse: bool = False,
+) -> Value:
     return emit.apply(Gather(), weight, indices)
 
 

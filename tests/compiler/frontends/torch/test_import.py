@@ -3,28 +3,17 @@
 import json
 import subprocess
 import sys
-import zipfile
 
 import pytest
 
 from support.damage import damaged
-from support.graphs import evaluate_graph, labels
-from support.onnx_models import assert_close
+from support.graphs import labels
+from support.torch_models import Function, assert_matches, exported, members_of, nn, torch, written
 from tilewright.accel.errors import TilewrightError
 from tilewright.compiler.frontends import load_graph
 from tilewright.compiler.frontends.torch import import_module, import_pt2
 
-torch = pytest.importorskip("torch", reason="needs the torch extra")
-nn, F = torch.nn, torch.nn.functional
-
-
-class Function(nn.Module):
-    def __init__(self, function, **parts):
-        super().__init__()
-        self.function, self.parts = function, nn.ModuleDict(parts)
-
-    def forward(self, x):
-        return self.function(x, **self.parts)
+F = nn.functional
 
 
 def seeded(module):
@@ -33,20 +22,6 @@ def seeded(module):
         if tensor.is_floating_point():
             tensor.uniform_(0.5 if "var" in name else -0.5, 0.6)
     return module.eval()
-
-
-def exported(module, x, folder, **options):
-    torch.export.save(torch.export.export(module, (x,), **options), folder / "model.pt2")
-    return folder / "model.pt2"
-
-
-def assert_matches(graph, module, x):
-    graph.verify()
-    with torch.no_grad():
-        expected = module(x.clone())
-    results = expected if isinstance(expected, tuple) else [expected]
-    assert_close(evaluate_graph(graph, x.numpy()), [result.numpy() for result in results])
-    assert [p.value.dtype for p in graph.outputs] == [r.numpy().dtype.name for r in results]
 
 
 def convolutional():
@@ -150,8 +125,7 @@ def test_a_module_is_imported_in_evaluation_mode_and_left_as_it_was(name):
 @pytest.mark.parametrize("name", MODULES)
 def test_a_decomposed_program_matches_pytorch(name, tmp_path):
     module, x = seeded(MODULES[name][0]()), torch.randn(MODULES[name][1])
-    torch.export.save(torch.export.export(module, (x,)).run_decompositions(), tmp_path / "m.pt2")
-    assert_matches(load_graph(tmp_path / "m.pt2"), module, x)
+    assert_matches(load_graph(exported(module, x, tmp_path, decomposed=True)), module, x)
 
 
 def test_layers_have_their_modules_names_and_batch_norm_is_folded(tmp_path):
@@ -189,9 +163,27 @@ def test_unsupported_operators_and_training_mode_are_listed_together(tmp_path):
         import_pt2(exported(module, torch.ones(2, 3), tmp_path))
 
 
-def test_a_module_that_cannot_be_traced_is_a_clear_error():
+def test_the_module_of_an_exported_program_is_imported_alone_and_as_a_part():
+    inner, x = seeded(nn.Linear(3, 3)), torch.randn(2, 3)
+    traced = torch.export.export(inner, (x,)).module()
+    assert_matches(import_module(traced, x), inner, x)
+    outer = nn.Sequential(traced, nn.Dropout())
+    assert_matches(import_module(outer, x), inner, x)
+    assert outer[1].training
+
+
+def test_decomposing_is_advised_only_for_a_program_that_has_not_had_it(tmp_path):
+    module, x = Function(lambda x: torch.atan(x)), torch.ones(2)
+    with pytest.raises(TilewrightError, match=r"run_decompositions"):
+        import_pt2(exported(module, x, tmp_path))
+    with pytest.raises(TilewrightError, match=r"atan.*\nExport the model without them"):
+        import_pt2(exported(module, x, tmp_path, decomposed=True))
+
+
+def test_a_module_that_cannot_be_traced_is_a_clear_error(caplog):
     with pytest.raises(TilewrightError, match=r"torch\.export cannot trace Linear"):
         import_module(nn.Linear(3, 2), torch.ones(1, 5))
+    assert "Traceback" not in caplog.text
 
 
 def test_a_checkpoint_is_refused_unread(tmp_path):
@@ -205,15 +197,7 @@ def members(tmp_path_factory):
     path = exported(
         seeded(convolutional()[:4]), torch.ones(1, 4, 5, 5), tmp_path_factory.mktemp("pt2")
     )
-    with zipfile.ZipFile(path) as archive:
-        return {name: archive.read(name) for name in archive.namelist()}
-
-
-def written(members, folder):
-    with zipfile.ZipFile(folder / "changed.pt2", "w") as archive:
-        for name, data in members.items():
-            archive.writestr(name, data)
-    return folder / "changed.pt2"
+    return members_of(path)
 
 
 def test_reading_a_file_needs_neither_pytorch_nor_its_pickles(members, tmp_path):
