@@ -1,8 +1,21 @@
 """How much work a kernel is, for estimates of host time."""
 
 import math
+from collections.abc import Sequence
+from functools import cache
 
-from tilewright.compiler.loops.expr import Call, Cast, Expr, Gather, Guarded, Load, walk
+from tilewright.compiler.loops.expr import (
+    Call,
+    Cast,
+    Expr,
+    Gather,
+    Guarded,
+    Load,
+    children,
+    own_variables,
+    walk,
+)
+from tilewright.compiler.loops.index import Var
 from tilewright.compiler.loops.stmt import Block, Kernel, statements
 
 # Roughly the instructions of the functions that no processor has as one.
@@ -13,24 +26,38 @@ _RESCALE_OPERATIONS = 5
 def operation_count(kernel: Kernel) -> int:
     """Scalar loads, stores and arithmetic operations in one call; loop overhead is left out."""
     total = 0
-    for block, loops in statements(kernel.body):
+    for block, around in statements(kernel.body):
         if isinstance(block, Block):
-            iterations = elements = math.prod(loop.var.extent for loop in loops)
-            per_term = 0
-            if fold := block.reduction:
-                elements //= math.prod(axis.extent for axis in fold.axes)
-                per_term = _operations(fold.term)
-                total += iterations * (per_term + 1)
-            total += elements * (_operations(block.value) - per_term + 1)
+            loops = [loop.var for loop in around]
+            fold = block.reduction
+            per_term = set(walk(fold.term)) if fold else set()
+            spatial = [loop for loop in loops if not fold or loop not in fold.axes]
+            per_result = set(walk(block.value)) - per_term
+            total += _operations(per_result, spatial) + _iterations(spatial)  # and the stores
+            if fold:
+                total += _operations(per_term, loops) + _iterations(loops)  # and the folding
     return total
 
 
-def _operations(expr: Expr) -> int:
-    total = 0
-    for node in walk(expr):
-        if isinstance(node, Call):
-            usual = _RESCALE_OPERATIONS if node.function.startswith("rescale") else 1
-            total += _OPERATIONS.get(node.function, usual)
-        elif isinstance(node, Load | Gather | Cast | Guarded):
-            total += 1
-    return total
+def _operations(nodes: set[Expr], loops: Sequence[Var]) -> int:
+    """A value is worked out in the innermost loop that changes it, as the index of a row is once
+    for the whole row."""
+    depths = {loop: depth for depth, loop in enumerate(loops, 1)}
+
+    @cache
+    def depth_of(node: Expr) -> int:
+        own = (depths.get(loop, 0) for loop in own_variables(node))
+        return max([0, *own, *map(depth_of, children(node))])
+
+    return sum(_cost(node) * _iterations(loops[: depth_of(node)]) for node in nodes)
+
+
+def _iterations(loops: Sequence[Var]) -> int:
+    return math.prod(loop.extent for loop in loops)
+
+
+def _cost(node: Expr) -> int:
+    if isinstance(node, Call):
+        usual = _RESCALE_OPERATIONS if node.function.startswith("rescale") else 1
+        return _OPERATIONS.get(node.function, usual)
+    return int(isinstance(node, Load | Gather | Cast | Guarded))

@@ -378,13 +378,19 @@ def reads(expr: Expr) -> list[Load | Gather]:
 
 def variables(expr: Expr) -> frozenset[Var]:
     """The loop variables that an expression depends on."""
-    indices: list[Index | Expr] = []
-    for node in walk(expr):
-        match node:
-            case Load() | Gather():
-                indices += node.indices
-            case IndexValue():
-                indices.append(node.index)
-            case Guarded():
-                indices += (guard.position for guard in node.guards)
-    return frozenset().union(*(index.variables for index in indices if isinstance(index, Index)))
+    return frozenset(var for node in walk(expr) for var in own_variables(node))
+
+
+def own_variables(node: Expr) -> Iterator[Var]:
+    """Those of a node's own indices and guards, without its children's."""
+    indices: Iterable[Index | Expr] = ()
+    match node:
+        case Load() | Gather():
+            indices = node.indices
+        case IndexValue():
+            indices = (node.index,)
+        case Guarded():
+            indices = (guard.position for guard in node.guards)
+    for index in indices:
+        if isinstance(index, Index):
+            yield from index.variables

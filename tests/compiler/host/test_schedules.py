@@ -188,3 +188,12 @@ def test_a_chain_that_reads_each_value_twice_inlines_without_growing():
     assert len(blocks(scheduled.body)) == 1
     assert not any(isinstance(stmt, Allocate) for stmt in scheduled.body)
     assert_keeps_meaning(kernel, scheduled)
+
+
+@pytest.mark.parametrize("axis", range(3))
+def test_each_piece_of_a_concatenation_is_copied_by_loops_of_its_own(axis):
+    shapes = [(*(20, 9, 17)[:axis], n, *(20, 9, 17)[axis + 1 :]) for n in (7, 1, 30, 2, 16)]
+    kernel = fused(shapes[0], (Concatenate(axis), *shapes[1:]), (Unary("exp"),))
+    scheduled = schedule_for_host(kernel, threads=2)
+    assert [len(block.inputs) for block in blocks(scheduled.body)] == [1] * 6
+    assert_keeps_meaning(kernel, scheduled, threads=2)
