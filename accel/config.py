@@ -106,11 +106,17 @@ class Dram(_Section):
 
 
 class Host(_Section):
-    """The core that runs what the accelerator cannot. It only affects the host time estimate."""
+    """The core that starts the accelerator and runs what it cannot. It only affects estimates."""
 
     clock_mhz: float = Field(default=1000.0, gt=0, description="clock of the host core")
     operations_per_cycle: float = Field(
         default=2.0, gt=0, description="scalar operations that it sustains per cycle"
+    )
+    launch_cycles: int = Field(
+        default=2000, ge=0, le=10**12, description="to start the accelerator and take its interrupt"
+    )
+    cache_cycles_per_kib: int = Field(
+        default=128, ge=0, le=10**9, description="to flush or invalidate what a launch hands over"
     )
 
 

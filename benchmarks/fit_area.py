@@ -84,6 +84,11 @@ def fit(samples: list[tuple[Features, Resources]], resource: str) -> Features:
     return {name: weight for name, weight in rounded if weight}
 
 
+def checked_ranges() -> dict[str, list[int]]:
+    sizes = [area_model.hardware_sizes(config) for config in HELD_OUT.values()]
+    return {key: [min(s[key] for s in sizes), max(s[key] for s in sizes)] for key in KEYS}
+
+
 def check() -> tuple[str, bool]:
     """A Markdown table of Yosys's counts and the model's errors, and whether those are small."""
     lines = [f"| Design | {' | '.join(RESOURCE_NAMES.values())} |", "|---|" + "---:|" * 4]
@@ -107,6 +112,7 @@ def main() -> None:
         model = {
             "format_version": area_model.FORMAT_VERSION,
             "tool": yosys_version(),
+            "checked": checked_ranges(),
             "weights": {resource: fit(samples, resource) for resource in Resources._fields},
         }
         write_text(area_model.WEIGHTS_FILE, json.dumps(model, indent=2) + "\n")

@@ -128,6 +128,8 @@ class _Linker:
         self._emitter = Emitter(config)
         self._instructions: list[Instruction] = []
         self._layers: list[tuple[Layer, range]] = []
+        self._inputs: dict[int, int] = {}
+        self._outputs: dict[int, int] = {}
         self.top = top
         self.contents: dict[int, NDArray[Any]] = {}
         self.steps: list[Segment | HostCall] = []
@@ -150,6 +152,12 @@ class _Linker:
             buffer: unit.resident[value] if value in unit.resident else self.address(value)
             for buffer, value in zip(buffers, unit.arguments, strict=True)
         }
+        for buffer, value in zip(buffers, unit.arguments, strict=True):
+            if value.data is None and value not in unit.resident:
+                if buffer in layer.kernel.outputs:
+                    self._outputs[addresses[buffer]] = value.size_bytes
+                elif addresses[buffer] not in self._outputs:
+                    self._inputs[addresses[buffer]] = value.size_bytes
         _check_dram(self.top, self._config)  # before an address fails to fit its instruction
         start = len(self._instructions)
         self._instructions += self._emitter.emit(layer.kernel, addresses, unit.banks)
@@ -164,9 +172,9 @@ class _Linker:
         hazards.check(program, self._config)
         layer, positions = self._layers.pop()
         layers = (*self._layers, (layer, range(positions.start, len(program))))
-        self.steps.append(
-            Segment(self._append(np.frombuffer(code, np.uint8)), tuple(program), layers)
-        )
+        entry = self._append(np.frombuffer(code, np.uint8))
+        self.steps.append(Segment(entry, tuple(program), layers, self._inputs, self._outputs))
+        self._inputs, self._outputs = {}, {}
         self._emitter, self._instructions, self._layers = Emitter(self._config), [], []
 
     def _append(self, data: NDArray[Any]) -> int:

@@ -7,6 +7,7 @@ from tilewright.compiler.accelerator.offload import offload_node
 from tilewright.compiler.accelerator.planning import Chooser, Planner
 from tilewright.compiler.graph.ir import Graph, Node, Value
 from tilewright.compiler.graph.operator import OpKind
+from tilewright.compiler.host.work import operator_shares
 from tilewright.compiler.link import Unit, link
 from tilewright.compiler.lower_kernel import kernel_units, outside_planning
 from tilewright.compiler.program import Layer, Program
@@ -40,7 +41,7 @@ def lower(
     planner = Planner(target, stored_as, readers)
     units, done = [], 0
     for run in _runs(nodes, target) if plan_memory else ([node] for node in nodes):
-        for unit, count in _units(run, target, planner, choose):
+        for unit, count in _units(run, graph, target, planner, choose):
             arguments = tuple(stored_as.get(value, value) for value in unit.arguments)
             units.append(unit._replace(arguments=arguments))
             done += count
@@ -66,7 +67,7 @@ def _runs(nodes: Sequence[Node], target: Target) -> Iterator[list[Node]]:
 
 
 def _units(
-    run: Sequence[Node], target: Target, planner: Planner, choose: Chooser | None
+    run: Sequence[Node], graph: Graph, target: Target, planner: Planner, choose: Chooser | None
 ) -> Iterator[tuple[Unit, int]]:
     """The layers of a run, each with the number of nodes that it covers."""
     node, offload = run[0], offload_node(run[0], target)
@@ -76,8 +77,15 @@ def _units(
             *others, last = kernel_units(kernel, arguments, node.name, node.op.labels, target)
             yield from (*((unit, 0) for unit in others), (last, 1))
             return
-        macs = offload.macs(node)
-        layer = Layer(node.name, node.op.labels, "host", macs, offload.kernel, offload.reason)
+        layer = Layer(
+            node.name,
+            node.op.labels,
+            "host",
+            offload.macs(node),
+            offload.kernel,
+            offload.reason,
+            origins=operator_shares(node, graph.origins),
+        )
         yield Unit(layer, (*node.inputs, node.output)), 1
         return
     for planned in planner.plan(run):

@@ -1,7 +1,7 @@
 """What the compiler produces: a DRAM image, and the steps that run on it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -26,6 +26,8 @@ class Layer:
     reason: str = ""
     """Why a host layer is not on the accelerator."""
     tiling: str = ""
+    origins: tuple[tuple[str, int], ...] = ()
+    """The model's operators that a host layer runs, each with a weight for its share of time."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +38,10 @@ class Segment:
     instructions: tuple[Instruction, ...]
     layers: tuple[tuple[Layer, range], ...]
     """Each layer with the positions of its instructions. The last layer's include the `end`."""
+    inputs: Mapping[int, int] = field(default_factory=dict)
+    """The size, by address, of each tensor that it finds in DRAM, apart from constants."""
+    outputs: Mapping[int, int] = field(default_factory=dict)
+    """The same, of each that it leaves there."""
 
 
 Argument = int | NDArray[Any]

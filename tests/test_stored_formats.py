@@ -1,5 +1,5 @@
-"""`fixtures/N` has what a release with format version N wrote. Every later release must open it,
-so those files are never regenerated."""
+"""`fixtures/N` has a file of each format that has a version N. Every later release must open it, so
+those files are never regenerated."""
 
 import json
 import shutil
@@ -24,9 +24,15 @@ WORKLOAD = "matmul:300x100x200"
 """What the report, the tuning database and the study are of, on the configuration beside them."""
 
 
-@pytest.fixture(params=sorted(Path(__file__).with_name("fixtures").iterdir()), ids=lambda p: p.name)
+VERSIONS = sorted(Path(__file__).with_name("fixtures").iterdir())
+
+
+@pytest.fixture(params=range(len(VERSIONS)), ids=[folder.name for folder in VERSIONS])
 def stored(request, tmp_path):
-    return shutil.copytree(request.param, tmp_path / "stored")
+    """A version's files, and the earlier ones of the formats that it left as they were."""
+    for folder in VERSIONS[: request.param + 1]:
+        shutil.copytree(folder, tmp_path / "stored", dirs_exist_ok=True)
+    return tmp_path / "stored"
 
 
 def test_a_configuration_opens(stored):
@@ -55,6 +61,8 @@ def test_a_report_opens_whole(stored):
     assert (report.model, report.macs) == (WORKLOAD, 300 * 100 * 200)
     assert holds(again, saved)
     assert "<html" in report.to_html()
+    assert report.end_to_end_seconds == saved.get("end_to_end_seconds", saved["seconds"])
+    assert report.launches == 1
 
 
 def test_a_report_may_lack_later_keys_or_have_unknown_ones(stored):
@@ -117,7 +125,12 @@ def test_a_study_from_an_earlier_release_keeps_its_points(stored, monkeypatch):
             [WORKLOAD], stored / "space.toml", stored / "study", config=stored / "config.toml"
         )
     assert len(result.points) == len(before) == 2
-    assert all(point.total_cycles for point in result.points)
+    assert result.evaluated == 0
+    for (_, outcome), point in zip(sorted(before), result.points, strict=True):
+        (cost,) = json.loads(outcome)["costs"].values()
+        assert holds(point.models[WORKLOAD].model_dump(), cost)
+        assert point.total_cycles == cost["total_cycles"] > 0
+        assert point.end_to_end_seconds == pytest.approx(cost["total_cycles"] / 100e6)
 
 
 def test_a_module_of_an_older_isa_is_rebuilt_from_its_graph(tmp_path, monkeypatch):

@@ -1,6 +1,7 @@
 """Building a graph one operator at a time."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -20,6 +21,9 @@ class GraphBuilder:
 
     def __init__(self, name: str) -> None:
         self.name = name
+        self.origin: str | None = None
+        """The operator in the model's file that the next nodes come from. Importers set it."""
+        self._origins: dict[str, str] = {}
         self._names = Names()
         self._inputs: dict[str, Port] = {}
         self._outputs: dict[str, Port] = {}
@@ -70,6 +74,8 @@ class GraphBuilder:
             self._folded_bytes += constant.size_bytes
             return constant
         limits.check_node_count(self.name, len(self._nodes) + 1)
+        if self.origin:
+            self._origins[name] = self.origin
         self._nodes.append(node)
         self._defined.add(node.output)
         return node.output
@@ -95,7 +101,7 @@ class GraphBuilder:
             raise TilewrightError(f"'{self.name}' has no outputs")
         inputs, outputs = tuple(self._inputs.values()), tuple(self._outputs.values())
         graph = Graph(self.name, inputs, outputs, tuple(self._nodes), tuple(self._notes))
-        return drop_dead_nodes(graph)
+        return drop_dead_nodes(replace(graph, origins=dict(self._origins)))
 
     def _check_known(self, value: Value, user: str) -> None:
         if not isinstance(value, Value):

@@ -106,6 +106,8 @@ class Graph:
     """What a reader of the report should know, such as that the weights are seeded."""
     tuned: Mapping[str, str] = field(default_factory=dict, repr=False)
     """The records of tuning that a pass has attached, for lowering and the host to apply."""
+    origins: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """By a node's name, the operator in the model's file that it comes from, where there is one."""
 
     @property
     def aliases(self) -> dict[str, str]:

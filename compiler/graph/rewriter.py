@@ -51,4 +51,10 @@ class Rewriter:
             inputs = tuple(renamed.get(value, value) for value in node.inputs)
             nodes.append(Node(name, node.op, inputs, renamed[node.output]))
         ports = tuple(replace(p, value=renamed.get(p.value, p.value)) for p in ports)
-        return replace(graph, outputs=ports, nodes=tuple(nodes), notes=tuple(self._notes))
+        origins = {
+            new.name: graph.origins[old.name]
+            for old, new in zip(graph.nodes, nodes, strict=True)
+            if old.name in graph.origins
+        }
+        notes = tuple(self._notes)
+        return replace(graph, outputs=ports, nodes=tuple(nodes), notes=notes, origins=origins)

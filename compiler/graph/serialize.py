@@ -77,7 +77,7 @@ class _Graph(_Record):
 
 def graph_to_bytes(graph: Graph) -> bytes:
     """Equal graphs give equal bytes. Studies know a model by these bytes, so they leave out the
-    inputs' aliases, which change nothing that it computes."""
+    inputs' aliases and the nodes' origins, which change nothing that it computes."""
     read = [*(v for node in graph.nodes for v in node.inputs), *(p.value for p in graph.outputs)]
     variables = [port.value for port in graph.inputs]
     arrays = {value: value.data for value in read if value.data is not None}

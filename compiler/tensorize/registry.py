@@ -20,13 +20,19 @@ def register_intrinsic(declaration: Declaration) -> Declaration:
     return declaration
 
 
+def listed_intrinsics(
+    given: Iterable[Declaration | str] | Declaration | None,
+) -> list[Declaration | str]:
+    """The given ones, where a string is a registered name; by default, all that are registered."""
+    if isinstance(given, Intrinsic | str) or callable(given):
+        return [given]
+    return list(INTRINSICS.entries if given is None else given)
+
+
 def users_intrinsics(
     given: Iterable[Declaration | str] | Declaration | None, config: Config
 ) -> tuple[Intrinsic, ...]:
-    """The given ones, where a string is a registered name; by default, all that are registered."""
-    if isinstance(given, Intrinsic | str) or callable(given):
-        given = [given]
-    wanted = list(INTRINSICS.entries if given is None else given)
+    wanted = listed_intrinsics(given)
     INTRINSICS.require(name for name in wanted if isinstance(name, str))
     return tuple(_declared(INTRINSICS[d] if isinstance(d, str) else d, config) for d in wanted)
 

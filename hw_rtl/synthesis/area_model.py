@@ -3,6 +3,7 @@
 import json
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from tilewright.accel.config import Config
 from tilewright.hw_rtl.synthesis.features import Features, unit_features
@@ -11,6 +12,7 @@ from tilewright.hw_rtl.synthesis.parts import DEFAULT_PART, PARTS, Resources
 FORMAT_VERSION = 1
 FAMILY = "ecp5"
 WEIGHTS_FILE = Path(__file__).with_name("area_model.json")
+_SIZE_KEYS = ("gemm.", "vector.", "sram.", "dram.bytes_per_cycle")
 
 
 def estimate(config: Config) -> dict[str, Resources]:
@@ -26,15 +28,31 @@ def lut_equivalents(resources: Resources) -> int:
     return resources.luts + round(hard_blocks * capacity.luts)
 
 
+def hardware_sizes(config: Config) -> dict[str, int]:
+    """The keys that areas depend on, as they are built."""
+    built = config.to_dict() | {"vector.lanes": config.lanes}
+    return {key: value for key, value in built.items() if key.startswith(_SIZE_KEYS)}
+
+
+def unchecked_sizes(config: Config) -> list[str]:
+    """One phrase for each key that is outside the designs on which the model was checked."""
+    sizes = hardware_sizes(config)
+    return [
+        f"{key} = {sizes[key]} (checked {least} to {most})"
+        for key, (least, most) in _model()["checked"].items()
+        if not least <= sizes[key] <= most
+    ]
+
+
 def _weigh(features: Features) -> Resources:
     return Resources(
         **{
             resource: round(sum(weights.get(name, 0) * count for name, count in features.items()))
-            for resource, weights in _weights().items()
+            for resource, weights in _model()["weights"].items()
         }
     )
 
 
 @cache
-def _weights() -> dict[str, Features]:
-    return dict(json.loads(WEIGHTS_FILE.read_text(encoding="utf-8"))["weights"])
+def _model() -> dict[str, Any]:
+    return dict(json.loads(WEIGHTS_FILE.read_text(encoding="utf-8")))

@@ -3,7 +3,9 @@
 from functools import cache
 
 import tilewright as tw
+from support.networks import Network
 from tilewright.compiler.frontends.seeded import SeededNetwork
+from tilewright.compiler.ops.movement import Concatenate, Transpose
 from tilewright.compiler.ops.shapes import Window
 
 MARKUP = '=1+1 </script><img src=x onerror="window.ran=1"><a href="x">[red]{{ 7*7 }}\x1b[2J'
@@ -18,6 +20,16 @@ def convolutions(channels, side=16, names=None, model="convolutions"):
         x = net.conv(names[number] if names else f"conv{number}", x, count, (3, 3), SAME)
     net.output("y", x)
     return net.build()
+
+
+def with_host_layers():
+    """Three launches. Layers 0, 1 and 3 are twins, 2 and 5 run on the host, and 4 has no MACs."""
+    net = Network((1, 24, 24, 16))
+    x = net.conv(net.conv(net.input, 16, (3, 3)), 16, (3, 3))
+    x = net.builder.apply(Transpose((0, 2, 1, 3)), x, name="turn")
+    x = net.lookup(net.conv(x, 16, (3, 3)))
+    x = net.builder.apply(Concatenate(3), x, x, name="join")
+    return net.build(net.conv(x, 16))
 
 
 def report_of(model, changes=None):

@@ -174,3 +174,17 @@ def test_minilm_keeps_its_embeddings_with_its_matmuls_on_the_accelerator():
     print(f"{accelerated_share(result.report):.1%} of MACs, {result.report.total_cycles:,} cycles")
     assert accelerated_share(result.report) >= 0.95
     assert cosines.mean() >= 0.97
+
+
+def test_a_long_models_errors_leave_room_for_the_report(cli, tmp_path):
+    builder, random = tw.graph.GraphBuilder("deep"), np.random.default_rng(0)
+    x = builder.input("x", (4, 16), "float32")
+    for number in range(70):
+        weights = builder.constant(np.linalg.qr(random.standard_normal((16, 16)))[0].astype("f"))
+        x = builder.apply(tw.graph.op("matmul"), x, weights, name=f"dense{number}")
+    builder.output("y", x)
+    tw.compile(builder.build(), device="host").save(tmp_path / "deep.twm")
+    options = tmp_path / "deep.twm", "--device", "sim", "--quantize", "random"
+    out = cli("run", *options)[1]
+    assert len(out.splitlines()) == 60 and "Where it grows most, of 70 layers" in out
+    assert cli("inspect", *options)[1].count("%") >= 70

@@ -67,3 +67,10 @@ def test_random_indices_are_within_bounds():
     result = tw.compile(builder.build()).run()
     assert set(result.outputs["y"].ravel()) == {0, 1, 2, 3, 4}
     assert any("random" in note for note in result.report.notes)
+
+
+def test_a_value_too_large_for_a_float_input_is_refused_and_not_made_infinite():
+    builder = tw.graph.GraphBuilder("floats")
+    builder.output("y", builder.input("x", (2,), "float32"))
+    with pytest.raises(tw.TilewrightError, match="input 'x' has values too large for float32"):
+        tw.compile(builder.build()).run(np.array([1, 1e300]))

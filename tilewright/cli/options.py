@@ -12,9 +12,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from tilewright.accel.errors import TilewrightError
-from tilewright.cli.console import note
+from tilewright.cli.console import console, note
 
 if TYPE_CHECKING:
+    from rich.text import Text
+
     from tilewright.accel.config import Config
     from tilewright.compiler.target import Progress
     from tilewright.modules.module import Inputs, Module
@@ -178,8 +180,15 @@ class Compiling(Loading):
         return [*super().files, self.db]
 
     def compile(
-        self, model: str, hardware: Hardware, progress: "Progress | None", **extra: Any
+        self,
+        model: str,
+        hardware: Hardware,
+        progress: "Progress | None",
+        *,
+        every_layer: bool = False,
+        **extra: Any,
     ) -> "Module":
+        """Prints the errors of quantising, if any: the largest, or those of `every_layer`."""
         from tilewright.modules.compilation import compile
 
         module = compile(
@@ -189,11 +198,17 @@ class Compiling(Loading):
             note(
                 f"{self.db} has nothing faster for this model with this hardware and these options"
             )
-        if module.quantization_errors:
-            from tilewright.cli.quantization import print_errors
-
-            print_errors(module.quantization_errors)
+        if text := quantization_text(module, every_layer):
+            console().print(text, soft_wrap=True)
         return module
+
+
+def quantization_text(module: "Module", every_layer: bool = False) -> "Text | None":
+    if not module.quantization_errors:
+        return None
+    from tilewright.cli.quantization import errors_text
+
+    return errors_text(module.quantization_errors, console().width, every_layer)
 
 
 @dataclass(frozen=True)

@@ -2,29 +2,23 @@
 
 from collections.abc import Sequence
 
-from rich.table import Column, Table
+from rich.text import Text
 
-from tilewright.cli.console import console
 from tilewright.compiler.quantize import LayerError
-from tilewright.report.views.names import short_names
+from tilewright.report.views.lines import Lines
 
-_OTHER_CELLS = 24
-"""The result, the error, and the gaps between the columns."""
+_MOST_ROWS = 8
+_LARGEST_JUMPS = 4
 
 
-def print_errors(errors: Sequence[LayerError]) -> None:
-    table = Table(
-        Column("Layer", overflow="fold"),
-        "Operator",
-        "Result",
-        Column("Error", justify="right"),
-        title="Quantisation error: RMS, relative to the float model",
-        title_justify="left",
-        box=None,
-    )
-    terminal = console()
-    room = terminal.width - _OTHER_CELLS - max(len("Operator"), *(len(e.op) for e in errors))
-    names = short_names([error.name for error in errors], max(room, 8))
-    for name, error in zip(names, errors, strict=True):
-        table.add_row(name, error.op, error.result_dtype, f"{error.relative_error:.2%}")
-    terminal.print(table)
+def errors_text(errors: Sequence[LayerError], width: int, every_layer: bool) -> Text:
+    """An error includes those of earlier layers, so a long model shows where it grows most."""
+    out, shown = Lines(width), list(range(len(errors)))
+    out.paragraph("Quantisation error: RMS, relative to the float model", style="bold")
+    if len(errors) > _MOST_ROWS and not every_layer:
+        levels = [0.0, *(error.relative_error for error in errors)]
+        shown = sorted(sorted(shown, key=lambda n: levels[n] - levels[n + 1])[:_LARGEST_JUMPS])
+        out.paragraph(f"Where it grows most, of {len(errors)} layers; `inspect` has all.")
+    rows = [[x.name, x.op, x.result_dtype, f"{x.relative_error:.2%}"] for x in errors]
+    out.table(["Layer", "Operator", "Result", "Error"], rows, "*<<>", shown)
+    return out.text() + "\n"

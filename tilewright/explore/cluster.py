@@ -104,7 +104,7 @@ class Workers:
                     f"the cluster cannot run Tilewright: {error.__cause__ or error}. "
                     "Install it for the scheduler and for every worker."
                 ) from None
-            return design, Outcome(reason=f"{type(error).__name__}: {error}", final=False)
+            return design, Outcome(reason=f"{type(error).__name__}: {error}")
 
 
 def _start_local(stack: contextlib.ExitStack, count: int, preload: Sequence[PathLike]) -> Any:

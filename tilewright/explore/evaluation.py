@@ -6,8 +6,7 @@ import dataclasses
 import hashlib
 import importlib.metadata
 import threading
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -18,7 +17,6 @@ from tilewright.accel.config import Config
 from tilewright.accel.errors import TilewrightError
 from tilewright.compiler.graph.ir import Graph
 from tilewright.compiler.graph.serialize import graph_from_bytes, graph_to_bytes
-from tilewright.compiler.program import Layer
 from tilewright.compiler.tensorize.registry import INTRINSICS
 from tilewright.files import PathLike
 from tilewright.modules.compilation import compile
@@ -36,6 +34,16 @@ class ModelCost(BaseModel):
     utilization: float
     energy_joules_estimate: float
     host_seconds_estimate: float
+    end_to_end_seconds: float | None = None
+    launches: int | None = None
+    """The first release stored neither of these."""
+
+    def completed(self, config: Config) -> ModelCost:
+        """With an end-to-end time, if need be from its stored figures and with free launches."""
+        if self.end_to_end_seconds is not None:
+            return self
+        seconds = self.total_cycles / config.clock_mhz / 1e6 + self.host_seconds_estimate
+        return self.model_copy(update={"end_to_end_seconds": seconds})
 
 
 class Outcome(BaseModel):
@@ -43,8 +51,7 @@ class Outcome(BaseModel):
 
     costs: dict[str, ModelCost] = {}
     reason: str | None = None
-    final: bool = True
-    """False for a failure that may not be the design's fault, and so is worth another try."""
+    """A failure may not be the design's fault, so it is never stored and gets another try."""
 
 
 @dataclass(frozen=True)
@@ -55,8 +62,6 @@ class Workload:
     graph: bytes
     pipeline: str
     intrinsics: tuple[str, ...]
-    host_ops: tuple[str, ...]
-    """What runs on the host however much room the accelerator has."""
 
     @classmethod
     def load(cls, model: PathLike | Graph, options: Mapping[str, Any]) -> Workload:
@@ -71,24 +76,23 @@ class Workload:
         INTRINSICS.require(module.source.intrinsics)
         # The name is left out so that a renamed file is still the same model.
         graph = graph_to_bytes(dataclasses.replace(module.source.graph, name="model"))
-        host_ops = tuple(op for layer in _host_layers(module) for op in layer.ops)
-        return cls(name, graph, module.source.pipeline, module.source.intrinsics, host_ops)
+        return cls(name, graph, module.source.pipeline, module.source.intrinsics)
 
     @cached_property
     def digest(self) -> str:
         choices = repr((self.pipeline, self.intrinsics)).encode()
         return hashlib.sha256(choices + self.graph).hexdigest()[:32]
 
+    def earlier_digests(self) -> Iterator[str]:
+        """What a release that had fewer notes on the model would have known it by."""
+        graph = graph_from_bytes(self.graph)
+        for count in range(len(graph.notes)):
+            earlier = graph_to_bytes(dataclasses.replace(graph, notes=graph.notes[:count]))
+            yield dataclasses.replace(self, graph=earlier).digest
+
     def compile(self, config: Config) -> Module:
         graph = graph_from_bytes(self.graph)
         return compile(graph, config, pipeline=self.pipeline, intrinsics=self.intrinsics)
-
-    def displaced_layer(self, module: Module) -> Layer | None:
-        """A layer that fell to the host for want of room. It takes no accelerator cycles, which
-        would make a design that is too small look fast."""
-        layers = _host_layers(module)
-        extra = Counter(op for layer in layers for op in layer.ops) - Counter(self.host_ops)
-        return next((layer for layer in layers if extra.keys() & layer.ops), None)
 
 
 def evaluate(workloads: Sequence[Workload], keys: Mapping[str, Any], release: str) -> str:
@@ -102,16 +106,8 @@ def evaluate(workloads: Sequence[Workload], keys: Mapping[str, Any], release: st
     for workload in workloads:
         try:
             with _ONE_AT_A_TIME:
-                module = workload.compile(config)
-                report = module.report()
+                report = workload.compile(config).report()
         except TilewrightError as error:
-            return Outcome(reason=f"{workload.name}: {error}", final=False).model_dump_json()
-        if layer := workload.displaced_layer(module):
-            reason = f"{workload.name}: cannot hold layer {layer.name}: {layer.reason}"
-            return Outcome(reason=reason).model_dump_json()
+            return Outcome(reason=f"{workload.name}: {error}").model_dump_json()
         costs[workload.digest] = ModelCost.model_validate(report, from_attributes=True)
     return Outcome(costs=costs).model_dump_json()
-
-
-def _host_layers(module: Module) -> list[Layer]:
-    return [layer for layer in module.program.layers if layer.device == "host"]

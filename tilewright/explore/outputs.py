@@ -1,6 +1,7 @@
 """An exploration as files: a configuration for each Pareto design, and a table of every point."""
 
 import contextlib
+from collections.abc import Sequence
 from pathlib import Path
 
 from tilewright.accel.config_file import to_toml
@@ -25,16 +26,41 @@ def write_designs(exploration: Exploration, study: Path) -> None:
                 path.unlink()
 
 
+UNCHECKED_MARK, NO_PART_MARK = "?", "!"
+MARKS = {
+    UNCHECKED_MARK: "is outside the sizes on which the area model was checked, so its area is a "
+    "guess; `tilewright synth` measures it",
+    NO_PART_MARK: "fits none of the ECP5 parts that the area model knows; `tilewright synth "
+    "--part` also takes larger Xilinx ones",
+}
+
+
+def marks(point: Point) -> str:
+    """The signs that a table puts after a design's area."""
+    return UNCHECKED_MARK * bool(point.unchecked_sizes) + NO_PART_MARK * (not point.parts)
+
+
+def mark_legend(points: Sequence[Point]) -> list[str]:
+    used = {mark for point in points for mark in marks(point)}
+    return [f"{mark} The design {meaning}." for mark, meaning in MARKS.items() if mark in used]
+
+
 def to_csv(exploration: Exploration) -> str:
     figures = ("total_cycles", "area", "energy_joules_estimate", "sram_kib", "pareto", "reason")
-    per_model = [f"cycles of {name}" for name in exploration.models]
-    columns = ["design", *exploration.space, *figures, *Resources._fields, *per_model]
+    cycles = {name: f"cycles of {name}" for name in exploration.models}
+    seconds = {name: f"seconds of {name}" for name in exploration.models}
+    columns = [
+        *("design", *exploration.space, *figures, *Resources._fields, *cycles.values()),
+        *("end_to_end_seconds", *seconds.values(), "parts", "unchecked_sizes"),
+    ]
     rows = (
         dict.fromkeys(columns)
         | dict(point)
         | point.overrides
         | (point.resources or {})
-        | {f"cycles of {name}": cost.total_cycles for name, cost in point.models.items()}
+        | {cycles[name]: cost.total_cycles for name, cost in point.models.items()}
+        | {seconds[name]: cost.end_to_end_seconds for name, cost in point.models.items()}
+        | {"parts": " ".join(point.parts), "unchecked_sizes": "; ".join(point.unchecked_sizes)}
         for point in exploration.points
     )
     return csv_text(columns, rows)

@@ -1,45 +1,77 @@
 """An exploration as one HTML page that needs no network."""
 
-import html
+import shlex
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import jinja2
-from plotly.offline import get_plotlyjs
-
+from tilewright.explore.evaluation import ModelCost
+from tilewright.explore.outputs import design_file, mark_legend, marks
 from tilewright.explore.points import Exploration, Point
-from tilewright.report.units import joules_text
+from tilewright.hw_rtl.synthesis.parts import RESOURCE_NAMES
+from tilewright.report.units import joules_text, seconds_text
+from tilewright.report.views.figures import axis, figure, time_unit
+from tilewright.report.views.page import render
+from tilewright.report.views.wording import typeset
+
+# Three digits with no prefix, since 0.5 ms as 500m would read as millions.
+_LOGARITHMIC = {"type": "log", "tickformat": ",.3~r", "nticks": 6}
 
 
-def to_html(exploration: Exploration) -> str:
-    template = Path(__file__).with_name("plot.html.j2").read_text(encoding="utf-8")
-    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
-    environment.filters |= {"joules": joules_text, "number": "{:,}".format}
+def to_html(exploration: Exploration, study: Path) -> str:
     simulated = [point for point in exploration.points if point.objectives]
-    varied = [key for key, values in exploration.space.items() if len(values) > 1]
-    return environment.from_string(template).render(
+    unit, unit_seconds = time_unit(min((point.objectives[0] for point in simulated), default=0))
+    layout = {
+        "xaxis": axis("", **_LOGARITHMIC),
+        "yaxis": axis(f"end-to-end time ({unit})", **_LOGARITHMIC),
+    }
+    chart = figure([], 560, **layout) | {"points": [_marker(p, unit_seconds) for p in simulated]}
+    example = next((design_file(study, point) for point in exploration.best(1)), None)
+    return render(
+        Path(__file__).with_name("plot.html.j2").read_text(encoding="utf-8"),
+        {"plot": chart},
         exploration=exploration,
-        keys=varied,
+        keys=[key for key, values in exploration.space.items() if len(values) > 1],
         refused=[point for point in exploration.points if point.reason],
-        points=[_marker(point) for point in simulated],
-        plotly=get_plotlyjs(),
+        simulated=simulated,
+        marks=marks,
+        legend=mark_legend(exploration.front),
+        files={point.design: design_file(study, point) for point in exploration.front},
+        example=example and shlex.quote(str(example)),
+        model=shlex.quote(exploration.models[0]),
     )
 
 
-def _marker(point: Point) -> dict[str, Any]:
-    cycles, area, joules = point.objectives
-    resources = ", ".join(f"{count:,} {name}" for name, count in (point.resources or {}).items())
+def _marker(point: Point, unit_seconds: float) -> dict[str, Any]:
+    resources = (f"{n:,} {RESOURCE_NAMES[name]}" for name, n in (point.resources or {}).items())
     lines = [
-        f"design {point.design}: {cycles:,} cycles, area {area:,}, {joules_text(joules)}",
-        resources,
+        f"area {point.area:,}: {', '.join(resources)}",
         *(f"{key} = {value}" for key, value in point.overrides.items()),
+        f"fits {point.parts[0]}" if point.parts else "fits no ECP5 part",
+        *(f"outside the area model: {phrase}" for phrase in point.unchecked_sizes),
     ]
+    costs = list(point.models.values())
     return {
+        "design": point.design,
         "pareto": point.pareto,
         "overrides": point.overrides,
-        "area": area,
+        "area": point.area,
+        "choices": [_choice(chosen, unit_seconds) for chosen in (costs, *([c] for c in costs))],
+        "text": "\n".join(lines),
+    }
+
+
+def _choice(costs: Sequence[ModelCost], unit_seconds: float) -> dict[str, Any]:
+    """A design's figures for one entry of the menu of models."""
+    seconds = sum(cost.end_to_end_seconds or 0 for cost in costs)
+    joules = sum(cost.energy_joules_estimate for cost in costs)
+    return {
+        "time": seconds / unit_seconds,
         "energy": joules * 1e6,
-        "cycles": cycles,
-        "models": [cost.total_cycles for cost in point.models.values()],
-        "text": "<br>".join(map(html.escape, lines)),
+        "texts": {
+            "time": typeset(seconds_text(seconds)),
+            "host": typeset(seconds_text(sum(cost.host_seconds_estimate for cost in costs))),
+            "cycles": f"{sum(cost.total_cycles for cost in costs):,}",
+            "energy": typeset(joules_text(joules)),
+        },
     }

@@ -16,8 +16,9 @@ class Point(BaseModel):
 
     design: int
     overrides: dict[str, int | float]
+    end_to_end_seconds: float | None = None
+    """One run of each model: the accelerator, host layers and launches."""
     total_cycles: int | None = None
-    """One run of each model."""
     area: int | None = None
     """LUTs, with DSPs and block RAMs counted as LUTs."""
     energy_joules_estimate: float | None = None
@@ -25,14 +26,19 @@ class Point(BaseModel):
     reason: str | None = None
     resources: dict[str, int] | None = None
     sram_kib: int | None = None
+    parts: list[str] = []
+    """The parts that it fits, of those that the area model knows."""
+    unchecked_sizes: list[str] = []
+    """Where it is outside the designs on which the area model was checked."""
     models: dict[str, ModelCost] = {}
 
     @property
     def objectives(self) -> tuple[float, ...]:
-        """Cycles, area and energy; nothing for a design that was refused."""
-        if self.total_cycles is None or self.area is None or self.energy_joules_estimate is None:
+        """Time, area and energy; nothing for a design that was refused."""
+        seconds, joules = self.end_to_end_seconds, self.energy_joules_estimate
+        if seconds is None or self.area is None or joules is None:
             return ()
-        return self.total_cycles, self.area, self.energy_joules_estimate
+        return seconds, self.area, joules
 
 
 class Exploration(BaseModel):

@@ -6,7 +6,7 @@ import contextlib
 import json
 import sqlite3
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -33,15 +33,20 @@ _KEPT = "Finished points are kept; run again to resume."
 class Study:
     """Outcomes by design number. Each is on disk by the time that `add` returns."""
 
-    def __init__(self, connection: sqlite3.Connection) -> None:
+    def __init__(self, connection: sqlite3.Connection, renamed: Mapping[str, str]) -> None:
+        """`renamed` has the present digests of models that were stored under other ones."""
         self._connection = connection
         rows = connection.execute("SELECT design, outcome FROM points")
-        self.outcomes = {int(design): Outcome.model_validate_json(text) for design, text in rows}
+        stored = {int(design): Outcome.model_validate_json(text) for design, text in rows}
+        # The first release stored a reason for a design that left a layer to the host.
+        self.outcomes = {design: x for design, x in stored.items() if x.reason is None}
+        for outcome in self.outcomes.values():
+            outcome.costs = {renamed.get(key, key): cost for key, cost in outcome.costs.items()}
 
     def add(self, design: int, outcome: Outcome) -> None:
         # As text, since a space may have more designs than SQLite's integers can count.
         row = str(design), outcome.model_dump_json()
-        self._connection.execute("INSERT INTO points VALUES (?, ?)", row)
+        self._connection.execute("INSERT OR REPLACE INTO points VALUES (?, ?)", row)
         self.outcomes[design] = outcome
 
 
@@ -68,18 +73,26 @@ def open_study(
             connection = sqlite3.connect(path, isolation_level=None)
             stack.callback(connection.close)
             stored = _stored_subject(connection, subject, path)
+            renamed = {
+                earlier: workload.digest
+                for workload in workloads
+                if workload.digest not in stored["models"]
+                for earlier in workload.earlier_digests()
+            }
+            stored["models"] = {renamed.get(key, key): x for key, x in stored["models"].items()}
             if difference := _difference(stored, subject):
                 raise TilewrightError(f"the study in {folder} {difference}.\n{_WAY_OUT}")
             if stored["release"] != RELEASE:
                 warnings.warn(
                     f"the first points in {folder} were measured by Tilewright "
-                    f"{stored['release']}, whose cycles may differ from this release's",
+                    f"{stored['release']}, and keep their figures, which may differ from this "
+                    "release's. Start a new study to rank all designs alike.",
                     TilewrightWarning,
                     stacklevel=1,
                 )
-            study = Study(connection)
+            study = Study(connection, renamed)
             for outcome in study.outcomes.values():
-                if outcome.reason is None and outcome.costs.keys() != subject["models"].keys():
+                if outcome.costs.keys() != subject["models"].keys():
                     raise ValueError
         except (sqlite3.Error, ValueError, KeyError, TypeError, AttributeError) as error:
             if is_from_surroundings(error):

@@ -20,8 +20,13 @@ from tilewright.explore.points import Exploration, Point, mark_front
 from tilewright.explore.space import Space, sram_kib
 from tilewright.explore.study import open_study
 from tilewright.files import PathLike, make_folder
-from tilewright.hw_rtl.synthesis.area_model import estimate, lut_equivalents
-from tilewright.hw_rtl.synthesis.parts import total
+from tilewright.hw_rtl.synthesis.area_model import (
+    FAMILY,
+    estimate,
+    lut_equivalents,
+    unchecked_sizes,
+)
+from tilewright.hw_rtl.synthesis.parts import PARTS, total
 from tilewright.modules.compilation import compile, load_config
 
 LARGEST_GRID = 100_000
@@ -71,7 +76,7 @@ def explore(
             done += len(designs) - len(pending)
             report("Exploring", done, planned)
             for design, outcome in pool.evaluate(workloads, map(ledger.task, pending)):
-                if outcome.final:
+                if outcome.reason is None:
                     stored.add(design, outcome)
                 ledger.record(design, outcome)
                 done, evaluated = done + 1, evaluated + 1
@@ -103,8 +108,11 @@ class _Ledger:
         point = self.points[design] = self._describe(design)
         point.reason = point.reason or outcome.reason
         if point.reason is None:
-            point.models = {name: outcome.costs[digest] for digest, name in self._names.items()}
-            costs = [outcome.costs[digest] for digest in sorted(self._names)]
+            config = self._base.override(point.overrides)
+            by_digest = {digest: cost.completed(config) for digest, cost in outcome.costs.items()}
+            point.models = {name: by_digest[digest] for digest, name in self._names.items()}
+            costs = [by_digest[digest] for digest in sorted(self._names)]
+            point.end_to_end_seconds = sum(cost.end_to_end_seconds or 0 for cost in costs)
             point.total_cycles = sum(cost.total_cycles for cost in costs)
             point.energy_joules_estimate = sum(cost.energy_joules_estimate for cost in costs)
 
@@ -128,6 +136,12 @@ class _Ledger:
         resources = total(estimate(config).values())
         point.area, point.resources = lut_equivalents(resources), resources._asdict()
         point.sram_kib = sram_kib(config)
+        point.unchecked_sizes = unchecked_sizes(config)
+        point.parts = [
+            part.name
+            for part in PARTS.values()
+            if part.family == FAMILY and not part.shortfalls(resources)
+        ]
         point.reason = self._space.limits.breach(config, resources)
         return point
 

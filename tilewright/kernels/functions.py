@@ -175,7 +175,9 @@ def _on_accelerator(kernel: Kernel, target: Target, device: str, threads: int) -
     units = kernel_units(kernel, arguments, kernel.name, (kernel.name,), target)
     program = link(units, inputs, [(port, port.value) for port in outputs], target.config)
     source = Source(Graph(kernel.name, inputs, outputs, ()), target.config, device)
-    return Module(source, program, target, threads)
+    return Module(
+        source, program, target, threads, lambda _: _on_accelerator(kernel, target, device, threads)
+    )
 
 
 def _on_host(kernel: Kernel, threads: int) -> Callable[[Sequence[Array], Sequence[Array]], None]:

@@ -6,6 +6,8 @@ import itertools
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tilewright.accel.config import Config
@@ -19,7 +21,7 @@ from tilewright.compiler.lower import lower
 from tilewright.compiler.pipeline import Pipeline, get_pipeline
 from tilewright.compiler.target import Progress, Target
 from tilewright.compiler.tensorize.intrinsic import Intrinsic
-from tilewright.compiler.tensorize.registry import Declaration, users_intrinsics
+from tilewright.compiler.tensorize.registry import Declaration, listed_intrinsics, users_intrinsics
 from tilewright.compiler.tuning.records import apply_tuning, recorded_plans
 from tilewright.files import PathLike, make_folder, write_text
 from tilewright.modules import module_file
@@ -86,10 +88,9 @@ def compile(
     config, device = config or source.config, check_device(device or source.device)
     retargeted = (config, device) != (source.config, source.device) or pipeline or records
     stamp = None if retargeted or quantize is not None else source.stamp
-    source = source._replace(config=config, device=device, stamp=stamp)
+    source = source._replace(config=config, device=device, stamp=stamp, file=_file_name(model))
     pipeline = pipeline or source.pipeline
-    pipeline = pipeline if isinstance(pipeline, Pipeline) else get_pipeline(pipeline)
-    if db is not None and apply_tuning not in pipeline.passes:
+    if db is not None and apply_tuning not in _pipeline(pipeline).passes:
         raise TilewrightError("the pipeline would ignore the database; end it with apply_tuning")
     source = source._replace(tuned={**source.tuned, **records})
     errors: list[LayerError] = []
@@ -116,8 +117,8 @@ def from_torch(
 @checked
 def load(path: PathLike, *, threads: int = 1) -> Module:
     """Open a module that `Module.save` wrote."""
-    source = module_file.read(path)
-    return _build(source, get_pipeline(source.pipeline), source.intrinsics, threads, None, None)
+    source = module_file.read(path)._replace(file=_file_name(path))
+    return _build(source, source.pipeline, source.intrinsics, threads)
 
 
 def load_config(config: Config | PathLike | None) -> Config:
@@ -134,6 +135,16 @@ def make_target(config: Config, device: str, users: Sequence[Intrinsic] = ()) ->
     return Target(config, intrinsics, passes=(fold_padding, merge_columns))
 
 
+def _pipeline(pipeline: Pipeline | str) -> Pipeline:
+    return pipeline if isinstance(pipeline, Pipeline) else get_pipeline(pipeline)
+
+
+def _file_name(model: PathLike | Graph) -> str:
+    if isinstance(model, Graph) or not os.path.isfile(model):
+        return ""
+    return "/".join(Path(os.path.abspath(model)).parts[1:][-2:])
+
+
 def _winners(db: PathLike) -> dict[str, str]:
     from tilewright.compiler.tuning.database import Database
 
@@ -143,11 +154,11 @@ def _winners(db: PathLike) -> dict[str, str]:
 
 def _build(
     source: Source,
-    pipeline: Pipeline,
+    passes: Pipeline | str,
     intrinsics: Iterable[Declaration | str] | Declaration | None,
     threads: int,
-    folder: PathLike | None,
-    progress: Progress | None,
+    folder: PathLike | None = None,
+    progress: Progress | None = None,
 ) -> Module:
     if threads < 1:
         raise TilewrightError(f"threads must be at least 1, not {threads}")
@@ -157,6 +168,7 @@ def _build(
         if folder:
             write_text(os.path.join(folder, f"{next(stages):02}-{stage}.txt"), f"{ir}\n")
 
+    pipeline, intrinsics = _pipeline(passes), listed_intrinsics(intrinsics)
     users = users_intrinsics(intrinsics, source.config)
     source = source._replace(
         pipeline=pipeline.saved_as or pipeline.name, intrinsics=tuple(i.name for i in users)
@@ -172,4 +184,7 @@ def _build(
         record("loops", "\n\n".join(f"# {node.name}\n{node.kernel()}" for node in graph.nodes))
         record("scheduled", kernels_text(program))
         record("assembly", assembly_text(program))
-    return Module(source, program, target, threads)
+    again = partial(
+        _build, passes=pipeline.saved_as or passes, intrinsics=intrinsics, threads=threads
+    )
+    return Module(source, program, target, threads, again)

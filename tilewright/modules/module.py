@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -74,6 +74,8 @@ class Source(NamedTuple):
     """The records of tuning that it uses. Each names the hardware that it is for."""
     stamp: Stamp | None = None
     """What it compiled to when it was saved."""
+    file: str = ""
+    """The file that was opened, with its folder. It is not saved."""
 
 
 @dataclass(frozen=True)
@@ -86,12 +88,24 @@ class Result:
 class Module:
     """A model compiled for one accelerator. Get one from `compile` or `load`."""
 
-    def __init__(self, source: Source, program: Program, target: Target, threads: int) -> None:
+    def __init__(
+        self,
+        source: Source,
+        program: Program,
+        target: Target,
+        threads: int,
+        recompile: Callable[[Source], Module],
+    ) -> None:
+        """`recompile` compiles a source with this module's pipeline, intrinsics and threads."""
         self.source, self.program = source, program
         self.quantization_errors: list[LayerError] = []
         """The error of each layer, if `compile` was asked to quantise."""
-        self._target, self._threads = target, threads
+        self._target, self._threads, self._recompile = target, threads, recompile
         self._reports: dict[tuple[str, ...], Report] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Machine code cannot be pickled, so a pickle is compiled again, as a saved module is."""
+        return self._recompile, (self.source,), {"quantization_errors": self.quantization_errors}
 
     @property
     def config(self) -> Config:
@@ -124,7 +138,7 @@ class Module:
             with Rtl(self.config, waves, progress) as rtl:
                 results = self.executor.run_all(samples, rtl, progress)
             traces = rtl.traces[: len(self.program.segments)]
-            report = build_report(self.program, traces, graph, device, (*self._rebuilt, *notes))
+            report = self._report_of(traces, device, notes)
         else:
             results = self.executor.run_all(samples, simulate(self.config), progress)
             report = self._simulated_report(device, *notes)
@@ -137,15 +151,12 @@ class Module:
     @checked
     def what_if(self, progress: Progress | None = None) -> list[WhatIf]:
         """Compile and simulate again with each resource doubled. The fastest comes first."""
-        from tilewright.modules.compilation import compile
         from tilewright.report.what_if import try_changes
 
         source = self.source
 
         def simulate_on(config: Config) -> Report:
-            return compile(
-                source.graph, config, pipeline=source.pipeline, intrinsics=source.intrinsics
-            ).report()
+            return self._recompile(source._replace(config=config, tuned={}, stamp=None)).report()
 
         # Other hardware has no records, so it is compared with this hardware untuned.
         baseline = simulate_on(self.config) if source.tuned else self.report()
@@ -201,10 +212,12 @@ class Module:
     def _simulated_report(self, device: str, *notes: str) -> Report:
         key = (device, *notes)
         if key not in self._reports:
-            self._reports[key] = build_report(
-                self.program, self.traces, self.source.graph, device, (*self._rebuilt, *notes)
-            )
+            self._reports[key] = self._report_of(self.traces, device, notes)
         return self._reports[key]
+
+    def _report_of(self, traces: list[Trace], device: str, notes: tuple[str, ...]) -> Report:
+        graph, file = self.source.graph, self.source.file
+        return build_report(self.program, traces, graph, device, (*self._rebuilt, *notes), file)
 
     def _runnable(self, device: str, waves: PathLike | None) -> str:
         compiled_for = self.source.device

@@ -7,6 +7,7 @@ from the file, and a module outlives the ISA that it was first compiled for.
 import hashlib
 import os
 import struct
+from dataclasses import replace
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
@@ -17,13 +18,11 @@ from tilewright.compiler.graph.serialize import graph_from_bytes, graph_to_bytes
 from tilewright.files import PathLike, atomic_writer, read_bytes
 from tilewright.modules.module import Source, Stamp, check_device
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""Version 1 lacks the last two keys of the header, and its configuration has fewer keys."""
 
 _MARK = b"\x89TWM\r\n\x1a\n"
 _PREFIX = struct.Struct("<8sII32s")  # the mark, the version, header bytes, SHA-256 of the rest
-# The first release calls a module damaged if its header has a key that it does not know, but skips
-# the tuning records that it has no use for. So the aliases of inputs are filed among those.
-_ALIAS_RECORD = "input alias / "
 
 
 class _Header(BaseModel):
@@ -36,6 +35,8 @@ class _Header(BaseModel):
     intrinsics: tuple[str, ...] = ()
     tuned: dict[str, str] = {}
     stamp: Stamp | None = None
+    aliases: dict[str, str] = {}
+    origins: dict[str, str] = {}
 
 
 def is_module(path: PathLike) -> bool:
@@ -43,15 +44,16 @@ def is_module(path: PathLike) -> bool:
 
 
 def write(path: PathLike, source: Source) -> None:
-    aliases = {_ALIAS_RECORD + alias: name for alias, name in source.graph.aliases.items()}
     header = _Header(
         config=source.config.to_dict(),
         device=source.device,
         batch=source.batch,
         pipeline=source.pipeline,
         intrinsics=source.intrinsics,
-        tuned={**source.tuned, **aliases},
+        tuned=dict(source.tuned),
         stamp=source.stamp,
+        aliases=source.graph.aliases,
+        origins=dict(source.graph.origins),
     )
     text = header.model_dump_json().encode()
     rest = text + graph_to_bytes(source.graph)
@@ -89,19 +91,13 @@ def _parse(data: bytes) -> Source:
         raise damaged from None
     graph, config = graph_from_bytes(rest[header_bytes:]), Config.load().override(header.config)
     device = check_device(header.device)
-    tuned, aliases = {}, {}
-    for key, record in header.tuned.items():
-        if key.startswith(_ALIAS_RECORD):
-            aliases[key.removeprefix(_ALIAS_RECORD)] = record
-        else:
-            tuned[key] = record
     return Source(
-        graph.with_aliases(aliases),
+        replace(graph.with_aliases(header.aliases), origins=header.origins),
         config,
         device,
         header.batch,
         header.pipeline,
         header.intrinsics,
-        tuned,
+        header.tuned,
         header.stamp,
     )

@@ -12,11 +12,18 @@ from tilewright.accel.isa import Compute, RowLoad, Transfer
 from tilewright.accel.timing import ceil_div
 from tilewright.accel.trace import Trace
 from tilewright.compiler.graph.ir import Graph
-from tilewright.compiler.host.cost import operation_count
+from tilewright.compiler.host.work import host_work
 from tilewright.compiler.program import HostCall, Program, Segment
 from tilewright.report.analysis.breakdown import split_windows
-from tilewright.report.analysis.causes import bottleneck_of, causes_of, explain, largest_loss
+from tilewright.report.analysis.causes import (
+    bottleneck_of,
+    causes_of,
+    explain,
+    largest_loss,
+    with_host,
+)
 from tilewright.report.analysis.energy import estimate_energy
+from tilewright.report.analysis.host import host_layer, launch_seconds
 from tilewright.report.analysis.traffic import bus_use, traffic_of
 from tilewright.report.analysis.work import work_of
 from tilewright.report.model import Breakdown, Details, EnergyEstimate, LayerReport, Report
@@ -28,25 +35,36 @@ _QUANTIZE_NOTE = (
 
 
 def build_report(
-    program: Program, traces: Sequence[Trace], graph: Graph, device: str, notes: Sequence[str] = ()
+    program: Program,
+    traces: Sequence[Trace],
+    graph: Graph,
+    device: str,
+    notes: Sequence[str] = (),
+    file: str = "",
 ) -> Report:
     """`traces` has one entry for each of the program's segments, from the simulator or the RTL."""
     _check_rates(program.config)
     config, trace_of = program.config, dict(zip(program.segments, traces, strict=True))
-    layers, energies = [], []
+    calls = [step for step in program.steps if isinstance(step, HostCall)]
+    work = {call: host_work(call.layer.kernel) for call in calls}
+    launches = launch_seconds(program, work)
+    layers: list[LayerReport] = []
+    energies: list[EnergyEstimate] = []
     for step in program.steps:
         if isinstance(step, HostCall):
-            layers.append(_host_layer(step, config))
+            layers.append(host_layer(step, work[step], config))
             continue
-        for layer, energy in _accelerator_layers(step, trace_of[step], config):
-            layers.append(layer)
-            energies.append(energy)
+        (first, *others), own = zip(*_accelerator_layers(step, trace_of[step], config), strict=True)
+        layers += [first.model_copy(update={"launch_seconds_estimate": launches[step]}), *others]
+        energies += own
 
     cycles = sum(layer.cycles for layer in layers)
     macs = sum(layer.macs for layer in layers if layer.device == "accel")
     seconds = cycles / config.clock_mhz / 1e6
     host_seconds = math.fsum(layer.host_seconds_estimate for layer in layers)
+    starting_seconds = math.fsum(launches.values())
     causes = _added(layer.causes.items() for layer in layers)
+    whole = with_host(causes, (host_seconds + starting_seconds) * config.clock_mhz * 1e6)
     needs_quantizing = device in ("sim", "rtl") and _has_float_products(program)
 
     @cache
@@ -57,14 +75,18 @@ def build_report(
 
     return Report(
         model=graph.name,
+        file=file,
         device=device,
         config=config.to_dict(),
+        end_to_end_seconds=seconds + host_seconds + starting_seconds,
         total_cycles=cycles,
         macs=macs,
         utilization=_utilization(macs, cycles, config),
         seconds=seconds,
         host_seconds_estimate=host_seconds,
-        bottleneck="host" if host_seconds >= seconds else bottleneck_of(causes),
+        launches=len(launches),
+        launch_seconds_estimate=starting_seconds,
+        bottleneck=bottleneck_of(whole) if cycles else "host",
         breakdown=Breakdown(**_added(layer.breakdown for layer in layers)),
         causes=causes,
         dram_read_bytes=sum(trace.dram_read_bytes for trace in traces),
@@ -114,23 +136,6 @@ def _accelerator_layers(
             energy_joules_estimate=sum(joules for _, joules in energy),
         )
         yield report, energy
-
-
-def _host_layer(call: HostCall, config: Config) -> LayerReport:
-    layer, host = call.layer, config.host
-    buffers = zip((*layer.kernel.inputs, *layer.kernel.outputs), call.arguments, strict=True)
-    shared = [buffer for buffer, argument in buffers if isinstance(argument, int)]
-    cycles = operation_count(layer.kernel) / host.operations_per_cycle
-    return LayerReport(
-        name=layer.name,
-        ops=list(layer.ops),
-        device="host",
-        macs=layer.macs,
-        bottleneck="host",
-        reason=layer.reason,
-        handover_bytes=sum(math.prod(buffer.shape) * buffer.item_bytes for buffer in shared),
-        host_seconds_estimate=cycles / host.clock_mhz / 1e6,
-    )
 
 
 def _utilization(macs: int, cycles: int, config: Config) -> float:

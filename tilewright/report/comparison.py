@@ -11,14 +11,29 @@ from tilewright.accel.errors import TilewrightError
 from tilewright.compiler.checks import check_arguments
 from tilewright.report.analysis.causes import bottleneck_of
 from tilewright.report.model import Cause, LayerReport, Report
-from tilewright.report.units import bytes_text, joules_text, percent_text, seconds_text
-from tilewright.report.views.wording import CAUSES, PARTS, change, printable
+from tilewright.report.units import bytes_text, joules_text, number_text, percent_text, seconds_text
+from tilewright.report.views.losses import bottleneck
+from tilewright.report.views.wording import CAUSES, PARTS, change, layer_seconds, printable
+
+_Format = Callable[[float], str]
 
 
 class Side(NamedTuple):
     """One report's share of a row."""
 
     layers: list[LayerReport]
+    seconds: float
+
+    @property
+    def is_all_cycles(self) -> bool:
+        return bool(self.layers) and all(layer.device == "accel" for layer in self.layers)
+
+    @property
+    def text(self) -> str:
+        """Its cycles, or its time if the host has a part in it."""
+        if self.is_all_cycles:
+            return f"{self.cycles:,}"
+        return seconds_text(self.seconds) if self.layers else "-"
 
     @property
     def cycles(self) -> int | None:
@@ -41,14 +56,25 @@ class Row(NamedTuple):
     b: Side
 
     @property
+    def sides(self) -> tuple[Side, Side]:
+        return self.a, self.b
+
+    @property
+    def gain_seconds(self) -> float:
+        return self.a.seconds - self.b.seconds
+
+    @property
     def cells(self) -> list[str]:
-        """Both cycle counts, the change and both bottlenecks."""
-        sides = self.a, self.b
-        return [
-            *("-" if side.cycles is None else f"{side.cycles:,}" for side in sides),
-            _change(self.a.cycles, self.b.cycles),
-            *(CAUSES[side.bottleneck].label if side.bottleneck else "-" for side in sides),
-        ]
+        """Both costs, the change as an amount and as a share, and both bottlenecks."""
+        a, b = self.sides
+        if not (a.layers and b.layers):
+            changes = ["-", "-"]
+        elif a.is_all_cycles and b.is_all_cycles:
+            changes = _changes(a.cycles or 0, b.cycles or 0, _count_text)
+        else:
+            changes = _changes(a.seconds, b.seconds, seconds_text)
+        bounds = (CAUSES[side.bottleneck].label if side.bottleneck else "-" for side in (a, b))
+        return [a.text, b.text, *changes, *bounds]
 
 
 @dataclass(frozen=True)
@@ -70,16 +96,21 @@ class Comparison:
 
     @property
     def summary(self) -> str:
+        a, b = (report.end_to_end_seconds for report in self.reports)
+        times = f"{seconds_text(b)} against {seconds_text(a)}"
+        if a == b:
+            text = f"A and B both take {seconds_text(a)} end to end"
+        elif a and b and change(b / a) != change(1):
+            text = f"B takes {change(b / a, 'less')} time end to end than A ({times})"
+        else:
+            text = f"B takes {times} for A, end to end"
         a, b = self.a.total_cycles, self.b.total_cycles
         if a == b:
-            text = f"A and B both take {a:,} cycles"
-        elif a and change(b / a) == change(1):
-            text = f"B takes about as many cycles as A ({b:,} against {a:,})"
-        elif a and b:
-            text = f"B takes {change(b / a)} cycles than A ({b:,} against {a:,})"
+            text += f", with the same {a:,} cycles"
         else:
-            text = f"B takes {b:,} accelerator cycles and A {a:,}"
-        before, after = (CAUSES[report.bottleneck].label for report in self.reports)
+            text += f", with {abs(b - a):,} {'fewer' if b < a else 'more'} cycles"
+            text += f" ({b:,} against {a:,})"
+        before, after = (CAUSES[bottleneck(report)].label for report in self.reports)
         if before == after:
             return f"{text}; both are bound by {after}."
         return f"{text}; the bottleneck moves from {before} to {after}."
@@ -92,33 +123,33 @@ class Comparison:
         return [(key, str(a.get(key, "-")), str(b.get(key, "-"))) for key in keys]
 
     @property
-    def totals(self) -> list[tuple[str, str, str, str]]:
-        """A label, both values and the change."""
+    def totals(self) -> list[list[str]]:
+        """A label, both values, and the change as an amount and as a share."""
 
-        def row(
-            label: str, value: Callable[[Report], float], text: Callable[[float], str]
-        ) -> tuple[str, str, str, str]:
+        def row(label: str, value: Callable[[Report], float], text: _Format) -> list[str]:
             a, b = value(self.a), value(self.b)
-            return label, text(a), text(b), _change(a, b)
+            return [label, text(a), text(b), *_changes(a, b, text)]
 
         parts = zip(self.a.breakdown, self.b.breakdown, strict=True)
         return [
-            row("cycles", lambda r: r.total_cycles, "{:,}".format),
+            row("end to end", lambda r: r.end_to_end_seconds, seconds_text),
+            row("  accelerator", lambda r: r.seconds, seconds_text),
+            row("  host layers (estimate)", lambda r: r.host_seconds_estimate, seconds_text),
+            row("  launches (estimate)", lambda r: r.launch_seconds_estimate, seconds_text),
+            row("cycles", lambda r: r.total_cycles, _count_text),
             *(
-                (f"  {PARTS[part].label}", f"{a:,}", f"{b:,}", _change(a, b))
+                [f"  {PARTS[part].label}", f"{a:,}", f"{b:,}", *_changes(a, b, _count_text)]
                 for (part, a), (_, b) in parts
                 if a or b
             ),
-            row("accelerator time", lambda r: r.seconds, seconds_text),
-            row("host time (estimate)", lambda r: r.host_seconds_estimate, seconds_text),
-            row("utilisation", lambda r: r.utilization, percent_text),
+            row("utilisation (%)", lambda r: 100 * r.utilization, number_text),
             row("DRAM traffic", lambda r: r.dram_read_bytes + r.dram_write_bytes, bytes_text),
             row("energy (estimate)", lambda r: r.energy_joules_estimate, joules_text),
         ]
 
     @cached_property
     def rows(self) -> list[Row]:
-        return list(_match(self.a.layers, self.b.layers))
+        return list(_match(self.a, self.b))
 
     def to_html(self) -> str:
         from tilewright.report.views.page import comparison_page
@@ -141,22 +172,27 @@ class Comparison:
         return framed(self.to_html())
 
 
-def _change(a: float | None, b: float | None) -> str:
-    if a is None or b is None or (b and not a):
-        return "-"
+def _count_text(count: float) -> str:
+    return f"{count:,.0f}"
+
+
+def _changes(a: float, b: float, text: _Format) -> list[str]:
     if a == b:
-        return "0%"
+        return ["0", "0%"]
+    sign = "+" if b > a else "-"
     if b >= 10 * a:
-        return f"{b / a:.0f}x" if b < 1e6 * a else "-"
-    return ("+" if b > a else "-") + percent_text(abs(b - a), a)
+        share = f"{b / a:.0f}x" if b < 1e6 * a else "-"
+    else:
+        share = sign + percent_text(abs(b - a), a)
+    return [sign + text(abs(b - a)), share]
 
 
 _Node = tuple[str, int]
 """A name, and how many nodes of the same report had it before."""
 
 
-def _match(a: Sequence[LayerReport], b: Sequence[LayerReport]) -> Iterator[Row]:
-    entries = [(side, *entry) for side, layers in enumerate((a, b)) for entry in _nodes(layers)]
+def _match(*reports: Report) -> Iterator[Row]:
+    entries = [(side, *entry) for side, r in enumerate(reports) for entry in _nodes(r.layers)]
     holders: dict[_Node, list[int]] = {}
     for index, (_, _, nodes) in enumerate(entries):
         for node in nodes:
@@ -171,7 +207,10 @@ def _match(a: Sequence[LayerReport], b: Sequence[LayerReport]) -> Iterator[Row]:
                 frontier += [other for node in entries[index][2] for other in holders[node]]
         if members := [entries[index] for index in sorted(group)]:
             nodes = list(dict.fromkeys(node for _, _, own in members for node in own))
-            sides = (Side([x for side, x, _ in members if side == which]) for which in (0, 1))
+            sides = []
+            for which, report in enumerate(reports):
+                layers = [layer for side, layer, _ in members if side == which]
+                sides.append(Side(layers, sum(layer_seconds(report, x) for x in layers)))
             yield Row(printable(" + ".join(name for name, _ in nodes)), *sides)
 
 

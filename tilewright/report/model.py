@@ -33,7 +33,8 @@ Cause = Literal[
     "weight_sram",
     "host",
 ]
-"""What a cycle is owed to. `compute` is useful work; `host` is only ever a bottleneck."""
+"""What a cycle is owed to. `compute` is useful work; `host`, which covers its layers and the
+launches, is only ever a bottleneck."""
 
 _NEEDED_KEYS = ("gemm.block_in", "gemm.block_out", "dram.bytes_per_cycle", "dram.latency")
 
@@ -99,6 +100,10 @@ class LayerReport(_Record):
     handover_bytes: Count = 0
     """What a host layer reads from and writes to the DRAM that it shares."""
     host_seconds_estimate: Amount = 0.0
+    host_seconds_by_operator: dict[Name, Amount] = {}
+    """The same time, shared out among the model's own operators that the layer runs."""
+    launch_seconds_estimate: Amount = 0.0
+    """What starting the accelerator costs, for the first layer of each launch."""
 
     @property
     def dram_bytes(self) -> int:
@@ -115,11 +120,14 @@ class WhatIf(_Record):
     """One change to the configuration, compiled and simulated."""
 
     description: str
-    changes: dict[str, int]
+    changes: dict[str, int | float]
     total_cycles: Count
     cycle_ratio: Amount
     """Its cycles over the simulator's without the change."""
     energy_ratio: Amount
+    end_to_end_seconds: Amount | None = None
+    time_ratio: Amount | None = None
+    """Of the end-to-end times. Reports of the first release have neither."""
 
 
 class Timeline(_Record):
@@ -129,10 +137,14 @@ class Timeline(_Record):
     mnemonic: list[str]
     start: list[Count]
     retire: list[Count]
+    stalls: list[dict[Name, Count]] = []
+    """How long the engine stood idle before each, by what it waited for: an engine, or `fetch`.
+    Reports of the first release have none."""
 
     @model_validator(mode="after")
     def _columns_match(self) -> Self:
-        if len({len(column) for _, column in self}) > 1:
+        columns = self.layer, self.mnemonic, self.start, self.retire, self.stalls or self.layer
+        if len(set(map(len, columns))) > 1:
             raise ValueError("the columns differ in length")
         return self
 
@@ -177,18 +189,24 @@ class _Deferred:
 
 
 class Report(_Record):
-    """Where one sample's cycles went. Print it, or show it in a notebook."""
+    """Where one sample's time went. Print it, or show it in a notebook."""
 
     format_version: int = FORMAT_VERSION
     model: Name
+    file: Name = ""
+    """The model's file with its folder, since many are called `model.tflite`."""
     device: str
     config: dict[str, Any]
+    end_to_end_seconds: Amount = 0.0
+    """The accelerator's, the host layers' and the launches' time together."""
     total_cycles: Count
     macs: Count
     utilization: Share
     seconds: Amount
     """The accelerator's time, without the host's."""
     host_seconds_estimate: Amount
+    launches: Count = 0
+    launch_seconds_estimate: Amount = 0.0
     bottleneck: Cause
     breakdown: Breakdown
     causes: dict[Cause, Count]
@@ -224,10 +242,16 @@ class Report(_Record):
     def multipliers(self) -> int:
         return int(self.config["gemm.block_in"] * self.config["gemm.block_out"])
 
+    def seconds_of(self, cycles: float) -> float:
+        return float(cycles / self.config["clock_mhz"] / 1e6)
+
+    def cycles_of(self, seconds: float) -> float:
+        return float(seconds * self.config["clock_mhz"] * 1e6)
+
     @property
     def summary(self) -> str:
-        """Latency, utilisation and the bottleneck, in one sentence."""
-        from tilewright.report.views.wording import lead
+        """The end-to-end time, its parts and the bottleneck, in one sentence."""
+        from tilewright.report.views.losses import lead
 
         return lead(self)
 

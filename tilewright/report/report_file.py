@@ -1,5 +1,6 @@
 """Reading a saved report."""
 
+import itertools
 import json
 import os
 
@@ -30,7 +31,7 @@ def read_report(path: str | os.PathLike[str]) -> Report:
     if "layers" not in data:
         raise TilewrightError(f"{name} is not a report: it has no layers. {_WAY_OUT}")
     try:
-        return Report.model_validate(data)
+        report = Report.model_validate(data)
     except ValidationError as error:
         problem = error.errors()[0]
         place = ".".join(map(str, problem["loc"]))
@@ -39,3 +40,14 @@ def read_report(path: str | os.PathLike[str]) -> Report:
             f"{name} is a damaged report: {place + ': ' if place else ''}"
             f"{reason[:1].lower()}{reason[1:]}. {_WAY_OUT}"
         ) from None
+    return report if "end_to_end_seconds" in data else _with_totals(report)
+
+
+def _with_totals(report: Report) -> Report:
+    """A report of the first release, which had no cost for a launch, keeps its figures."""
+    stretches = [device for device, _ in itertools.groupby(x.device for x in report.layers)]
+    totals = {
+        "end_to_end_seconds": report.seconds + report.host_seconds_estimate,
+        "launches": stretches.count("accel"),
+    }
+    return report.model_copy(update=totals)

@@ -1,5 +1,6 @@
 """Quantities as short text, to three significant digits."""
 
+import math
 from collections.abc import Sequence
 
 
@@ -32,3 +33,10 @@ def percent_text(part: float, whole: float = 1.0) -> str:
     if 0.995 <= share < 1:
         return f"{min(share, 0.999):.1%}"
     return f"{share:.1%}" if 0.0005 <= share < 0.0995 else f"{share:.0%}"
+
+
+def number_text(number: float) -> str:
+    """With no prefix or exponent, since 0.106 as 106m would read as millions."""
+    if number >= 100 or number <= 0:
+        return f"{number:,.0f}"
+    return f"{number:.{2 - math.floor(math.log10(number))}f}".rstrip("0").rstrip(".")

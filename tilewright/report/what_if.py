@@ -17,12 +17,12 @@ def try_changes(
     """The fastest first. `baseline` is the simulator's report for `config` itself."""
     if not baseline.total_cycles:
         raise TilewrightError("no layer runs on the accelerator, so no change to it would matter")
-    changes, trials = list(_changes(config)), []
+    changes, trials = list(_changes(config, baseline)), []
     for done, (description, keys) in enumerate(changes):
         if progress:
             progress("Trying other hardware", done, len(changes))
         report, energy = simulate(config.override(keys)), baseline.energy_joules_estimate
-        # Fewer cycles for other work would be no comparison, so such a trial says what moved.
+        # Its cycles are then those of other work, so such a trial says what moved.
         if moved := _host_layers(report) - _host_layers(baseline):
             description += f" (host layers: {moved:+})"
         trial = WhatIf(
@@ -31,19 +31,21 @@ def try_changes(
             total_cycles=report.total_cycles,
             cycle_ratio=report.total_cycles / baseline.total_cycles,
             energy_ratio=report.energy_joules_estimate / energy if energy else 1.0,
+            end_to_end_seconds=report.end_to_end_seconds,
+            time_ratio=report.end_to_end_seconds / baseline.end_to_end_seconds,
         )
         trials.append(trial)
-    return sorted(trials, key=lambda trial: trial.total_cycles)
+    return sorted(trials, key=lambda trial: trial.end_to_end_seconds or 0)
 
 
-def _changes(config: Config) -> Iterator[tuple[str, dict[str, int]]]:
+def _changes(config: Config, baseline: Report) -> Iterator[tuple[str, dict[str, float]]]:
     """Each resource doubled, where the design's limits allow it."""
     now = config.to_dict() | {"vector.lanes": config.lanes}
 
-    def doubled(*keys: str) -> dict[str, int]:
+    def doubled(*keys: str) -> dict[str, float]:
         return {key: 2 * now[key] for key in keys}
 
-    candidates = {
+    candidates: dict[str, dict[str, float]] = {
         "twice the bandwidth": doubled("dram.bytes_per_cycle"),
         "half the latency": {"dram.latency": config.dram.latency // 2},
         "twice the array, in rows": doubled("gemm.block_in"),
@@ -54,6 +56,8 @@ def _changes(config: Config) -> Iterator[tuple[str, dict[str, int]]]:
     }
     if config.lanes < config.gemm.block_out:
         candidates["twice the vector lanes"] = doubled("vector.lanes")
+    if baseline.host_seconds_estimate:
+        candidates["twice the host's clock"] = doubled("host.clock_mhz")
     for description, keys in candidates.items():
         try:
             config.override(keys)

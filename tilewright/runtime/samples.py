@@ -102,7 +102,11 @@ def _converted(values: ArrayLike, port: Port) -> NDArray[Any]:
     if array.dtype.kind not in "biuf":
         raise TilewrightError(f"input '{port.name}' must hold numbers, not {array.dtype}")
     if array.dtype == dtype or dtype.kind == "f":
-        return array.astype(dtype, copy=False)
+        try:
+            with np.errstate(over="raise"):
+                return array.astype(dtype, copy=False)
+        except FloatingPointError:
+            raise TilewrightError(f"input '{port.name}' has values too large for {dtype}") from None
     low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
     if array.dtype.kind == "f":
         if np.isnan(array).any():

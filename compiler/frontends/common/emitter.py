@@ -35,7 +35,10 @@ class Emitter(GraphBuilder):
         _refuse_empty(*inputs)
         # Only the layer itself takes the plain name, whatever is emitted before it.
         moves = op.name in ("reshape", "transpose")
-        return super().apply(op, *inputs, name=name or self.scope + f"/{op.name}" * moves)
+        result = super().apply(op, *inputs, name=name or self.scope + f"/{op.name}" * moves)
+        if moves:  # Changes of layout merge and travel, so those that are left are no one node's.
+            self._origins.pop(result.name, None)
+        return result
 
     def defer(self, op: Operator, *inputs: Value) -> Value:
         """Apply an operator to constants without folding it, so that a later pass can see it."""

@@ -24,7 +24,7 @@ def copy_for_each_sample(single: Graph, whole: Graph, batch: int) -> Graph:
         nodes.append(Node.apply(names.fresh(name), op, inputs))
         return nodes[-1].output
 
-    results = []
+    results, origins = [], {}
     for sample in range(batch):
         own: dict[Value, Value] = {}
         for one, many in zip(single.inputs, whole.inputs, strict=True):
@@ -35,10 +35,13 @@ def copy_for_each_sample(single: Graph, whole: Graph, batch: int) -> Graph:
         for node in single.nodes:
             inputs = [own.get(value, value) for value in node.inputs]
             own[node.output] = apply(f"sample_{sample}/{node.name}", node.op, *inputs)
+            if node.name in single.origins:
+                origins[nodes[-1].name] = single.origins[node.name]
         results.append([own.get(port.value, port.value) for port in single.outputs])
     outputs = []
     for port, parts in zip(single.outputs, zip(*results, strict=True), strict=True):
         joined = apply(port.name, Concatenate(0), *parts) if port.value.shape else parts[0]
         outputs.append(replace(port, value=joined))
     notes = (*single.notes, _NOTE)
-    return drop_dead_nodes(Graph(single.name, whole.inputs, tuple(outputs), tuple(nodes), notes))
+    graph = Graph(single.name, whole.inputs, tuple(outputs), tuple(nodes), notes, origins=origins)
+    return drop_dead_nodes(graph)

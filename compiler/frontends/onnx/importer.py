@@ -116,7 +116,7 @@ class _Importer:
                 self._refusals.advise(*advice.for_operator(_kind(node)))
                 continue
             with self._refusals.collecting(_kind(node), name):
-                self._emit.scope = name
+                self._emit.scope, self._emit.origin = name, _kind(node)
                 opsets.check_version(node, self._opsets)
                 try:
                     self._node(node, scope, needed)

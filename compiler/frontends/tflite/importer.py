@@ -90,7 +90,7 @@ def _walk(model: ModelFile, shapes: Shapes, conversion: Conversion) -> Conversio
             value = builder.apply(Recenter(), value, name=f"{name}/to_int8")
         conversion.values[tensor] = value
     for operator in model.operators:
-        place = f"'{operator.name}' ({operator.kind})"
+        place, builder.origin = f"'{operator.name}' ({operator.kind})", operator.kind
         try:
             with np.errstate(all="ignore"):
                 _convert(operator, conversion)
@@ -102,6 +102,7 @@ def _walk(model: ModelFile, shapes: Shapes, conversion: Conversion) -> Conversio
                 f"{place}: its inputs and options do not fit the operator ({error}); "
                 "export the model again"
             ) from error
+    builder.origin = None
     return conversion
 
 

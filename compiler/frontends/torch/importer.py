@@ -137,6 +137,7 @@ class _Importer:
         stack = node["metadata"].get("nn_module_stack", "").rpartition(";")[2].split(",")
         own_name = outputs[0] if outputs else node.get("name") or target
         self._emit.scope = stack[1] if stack[1:] and stack[1] else own_name
+        self._emit.origin = ".".join(target.split(".")[:2])  # without its overload
         given = {
             each["name"]: each["arg"] for each in node["inputs"] if each["name"] not in PLACEMENT
         }

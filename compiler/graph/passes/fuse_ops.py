@@ -23,6 +23,8 @@ class Member:
     op: Operator
     operands: tuple[int, ...]
     """Positions in the group's inputs followed by the results of its members."""
+    name: str = field(default="", compare=False)
+    """Of the node that it was."""
 
 
 @operator("fused", OpKind.OPAQUE)
@@ -40,6 +42,14 @@ class Fused(Operator):
 
     def macs(self, *inputs: Tensor) -> int:
         return sum(op.macs(*operands) for op, operands, _ in self._applied(inputs))
+
+    def unfused(self, inputs: Sequence[Value]) -> list[Node]:
+        """The members as nodes of their own again."""
+        values, nodes = list(inputs), []
+        for member in self.members:
+            nodes.append(Node.apply(member.name, member.op, [values[i] for i in member.operands]))
+            values.append(nodes[-1].output)
+        return nodes
 
     def _applied(self, inputs: Sequence[Tensor]) -> Iterator[tuple[Operator, list[Tensor], Tensor]]:
         tensors = list(inputs)
@@ -72,7 +82,9 @@ def fuse_nodes(nodes: Sequence[Node]) -> Node:
     results = [node.output for node in nodes]
     inputs = [*dict.fromkeys(v for node in nodes for v in node.inputs if v not in results)]
     positions = {value: position for position, value in enumerate([*inputs, *results])}
-    members = (Member(node.op, tuple(positions[v] for v in node.inputs)) for node in nodes)
+    members = (
+        Member(node.op, tuple(positions[v] for v in node.inputs), node.name) for node in nodes
+    )
     main = next((node for node in nodes if node.op.kind is OpKind.REDUCTION), nodes[-1])
     return Node(main.name, Fused(tuple(members)), tuple(inputs), results[-1])
 

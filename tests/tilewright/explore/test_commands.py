@@ -1,11 +1,13 @@
 import csv
 import json
 import re
+import shlex
 import warnings
 from pathlib import Path
 
 import pytest
 
+from support.browser import collisions, hover, opened
 from support.exploring import DESIGNS, MODEL, SPACE_TOML, scheduler  # noqa: F401
 from tilewright.compiler.pipeline import PIPELINES
 from tilewright.explore.study import Study
@@ -42,6 +44,41 @@ def test_the_table_the_files_and_run_agree_on_a_design(explore, cli):
     design = f"study/pareto/design-{point['design']}.toml"
     assert cli("run", MODEL, "--config", design, "--json", "run.json")[0] == 0
     assert json.loads(Path("run.json").read_text())["total_cycles"] == point["total_cycles"]
+
+
+def test_the_table_marks_a_design_that_is_unchecked_or_fits_no_part(explore):
+    out = explore(MODEL, '[space]\n"gemm.block_in" = [4, 32]', "--config", "tiny")[1]
+    assert re.search(r"^ +1 .*J +\?!$", out, re.M) and re.search(r"^ +0 .*J *$", out, re.M)
+    assert "outside the sizes on which the area model" in out and "fits none of the" in out
+
+
+def test_the_page_follows_its_menus_also_after_back_and_saves_svg(explore, cli):
+    other, space = "matmul:8x8x200", '[space]\n"gemm.block_in" = [4, 8, 16]'
+    assert explore(MODEL, space, other, "--html", "p.html", "--json", "p.json")[0] == 0
+    point = next(p for p in json.loads(Path("p.json").read_text())["points"] if p["pareto"])
+    own = point["models"][other]
+    place = own["energy_joules_estimate"] * 1e6, own["end_to_end_seconds"] * 1e6
+    with opened(Path("p.html").absolute(), width=600) as page:
+        whole = hover(page, "plot", point["area"], point["end_to_end_seconds"] * 1e6)
+        assert f"{point['total_cycles']:,} cycles" in whole and "all models" in whole
+        assert collisions(page) == []
+        page.select_option("#model", label=other)
+        page.select_option("#across", "energy")
+        for _ in range(2):
+            page.wait_for_selector(f"h1 >> text=Time of {other} against energy")
+            assert [page.input_value(menu) for menu in ("#model", "#across")] == ["2", "energy"]
+            assert f"{other}: " in (text := hover(page, "plot", *place))
+            assert f"{own['total_cycles']:,} cycles" in text
+            row = page.inner_text(f"[data-design='{point['design']}']")
+            assert f"{own['total_cycles']:,}" in row.split()
+            page.goto("about:blank")
+            page.go_back()
+            page.wait_for_selector("body[data-drawn]")
+        with page.expect_download() as saving:
+            page.click("text=Save as SVG")
+        assert "energy (µJ)" in saving.value.path().read_text(encoding="utf-8")
+        command = page.inner_text("#usage").splitlines()[0]
+    assert cli(*shlex.split(command)[1:])[0] == 0
 
 
 def test_a_models_name_is_neither_markup_nor_a_formula(explore, cli):

@@ -27,6 +27,7 @@ def test_each_point_has_the_cycles_of_its_own_compile(run):
         reports = [tw.compile(model, config).report() for model in models]
         assert [point.models[m].total_cycles for m in models] == [r.total_cycles for r in reports]
         assert point.total_cycles == sum(r.total_cycles for r in reports)
+        assert point.end_to_end_seconds == pytest.approx(sum(r.end_to_end_seconds for r in reports))
         joules = sum(r.energy_joules_estimate for r in reports)
         assert point.energy_joules_estimate == pytest.approx(joules)
     assert result.points[0].area < result.points[1].area
@@ -34,7 +35,7 @@ def test_each_point_has_the_cycles_of_its_own_compile(run):
 
 def test_the_front_is_what_nothing_beats_and_each_member_has_a_file(run, tmp_path):
     result = run()
-    costs = [(p.total_cycles, p.area, p.energy_joules_estimate) for p in result.points]
+    costs = [(p.end_to_end_seconds, p.area, p.energy_joules_estimate) for p in result.points]
     beaten = [any(o != c and all(map(lambda a, b: a <= b, o, c)) for o in costs) for c in costs]
     assert [not p.pareto for p in result.points] == beaten
     assert 0 < sum(beaten) < DESIGNS
@@ -49,7 +50,7 @@ def test_an_invalid_design_is_recorded_and_the_sweep_goes_on(run):
     assert (bad.total_cycles, bad.pareto) == (None, False)
 
 
-def test_a_design_that_pushes_a_layer_to_the_host_does_not_look_fast(run, monkeypatch):
+def test_a_design_that_pushes_a_layer_to_the_host_is_ranked_by_that_time(run, monkeypatch):
     """The compiler tiles this layer for any valid design, so the smaller one is made to refuse."""
 
     def compile_or_fall_back(model, config, **options):
@@ -57,9 +58,31 @@ def test_a_design_that_pushes_a_layer_to_the_host_does_not_look_fast(run, monkey
         return tw.compile(model, config, **options | ({"device": "host"} if cramped else {}))
 
     monkeypatch.setattr(evaluation, "compile", compile_or_fall_back)
-    cramped, roomy = run(space={"space": {"sram.activation_kib": [16, 64]}}).points
-    assert cramped.reason.startswith(f"{MODEL}: cannot hold layer")
-    assert (cramped.total_cycles, cramped.pareto, roomy.pareto) == (None, False, True)
+    result = run(space={"space": {"sram.activation_kib": [16, 64]}})
+    cramped, roomy = result.points
+    on_host = tw.compile(MODEL, device="host").report()
+    assert (cramped.reason, cramped.total_cycles) == (None, 0)
+    assert cramped.end_to_end_seconds == on_host.host_seconds_estimate > roomy.end_to_end_seconds
+    assert result.front[0] is roomy
+
+
+def test_a_faster_clock_or_host_beats_the_same_cycles(run):
+    points = run(space={"space": {"clock_mhz": [100, 200], "host.clock_mhz": [500, 1000]}}).points
+    assert len({point.total_cycles for point in points}) == 1
+    assert [point.pareto for point in points] == [False, False, False, True]
+
+
+def test_a_design_says_which_parts_it_fits_and_where_its_area_is_unchecked(run):
+    small, large = run(space={"space": {"gemm.block_in": [8, 64]}}, config="tiny").points
+    assert (small.parts, small.unchecked_sizes) == (["ecp5-85f"], [])
+    assert (large.parts, large.unchecked_sizes) == ([], ["gemm.block_in = 64 (checked 4 to 16)"])
+
+
+def test_a_design_that_the_first_release_left_out_gets_its_time(run, tmp_path):
+    run(space=ONE)
+    outcome = '{"costs": {}, "reason": "m: cannot hold layer x", "final": true}'
+    query(tmp_path / "study", f"UPDATE points SET outcome = '{outcome}'")
+    assert [run(space=ONE).evaluated, run(space=ONE).evaluated] == [1, 0]
 
 
 def test_limits_leave_designs_out_and_may_change_between_runs(run, tmp_path):
@@ -116,6 +139,13 @@ def test_a_study_follows_its_models_content_and_not_their_names(run):
     assert run(dataclasses.replace(graph, name="renamed"), ONE).evaluated == 0
     with pytest.raises(tw.TilewrightError, match="has changed"):
         run(dataclasses.replace(load_graph("matmul:8x8x8"), name=graph.name), ONE)
+
+
+def test_a_study_outlives_a_new_note_on_its_model(run):
+    graph, space = load_graph(MODEL), {"space": {"gemm.block_in": [4, 8]}}
+    run(graph, space, trials=1)
+    noted = dataclasses.replace(graph, notes=(*graph.notes, "A later release has more to say."))
+    assert [run(noted, space).evaluated, run(noted, space).evaluated] == [1, 0]
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import pickle
 import re
 import struct
 import subprocess
@@ -107,3 +108,29 @@ def test_other_processes_and_hash_seeds_give_the_same_module_and_program(tmp_pat
     )
     assert printed.strip() == hashlib.sha256(module.program.image()).hexdigest()
     assert (tmp_path / "there").read_bytes() == (tmp_path / "here").read_bytes()
+
+
+def test_a_module_that_has_run_can_be_pickled_to_another_process():
+    builder = tw.graph.GraphBuilder("floats")
+    weights = builder.constant(np.random.default_rng(0).standard_normal((5, 8), "float32"))
+    builder.output(
+        "y", builder.apply(tw.graph.op("matmul"), builder.input("x", (4, 8), "float32"), weights)
+    )
+    module = tw.compile(builder.build(), "tiny", quantize="random", pipeline="zero", threads=2)
+    result = module.run()
+    script = (
+        "import pickle, sys; module = pickle.load(sys.stdin.buffer); "
+        "pickle.dump((module.run(), module.quantization_errors), sys.stdout.buffer)"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", script], input=pickle.dumps(module))
+    there, errors = pickle.loads(printed)
+    np.testing.assert_equal(there.outputs, result.outputs)
+    assert there.report == result.report and errors == module.quantization_errors != []
+
+
+def test_a_pipeline_with_no_name_serves_pickles_and_what_if():
+    pipeline = tw.graph.Pipeline(tw.graph.get_pipeline(), plan_memory=False)
+    module = tw.compile("resnet8", pipeline=pipeline)
+    assert pickle.loads(pickle.dumps(module)).report() == module.report()
+    assert module.report().total_cycles > tw.compile("resnet8").report().total_cycles
+    assert tw.compile("matmul:4x4x4", pipeline=pipeline).what_if()

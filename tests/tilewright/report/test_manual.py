@@ -28,7 +28,10 @@ def test_the_manual_shows_what_its_commands_print(tmp_path, monkeypatch, cli):
     if UPDATING:
         path.write_text(current, encoding="utf-8")
     assert examples == 3
-    assert re.search(r"B takes \S+ fewer .* moves from DRAM bandwidth", " ".join(current.split()))
+    assert re.search(
+        r"B takes \S+ less time .* fewer cycles .* moves from DRAM bandwidth",
+        " ".join(current.split()),
+    )
     assert path.read_text(encoding="utf-8") == current, "run with TILEWRIGHT_UPDATE_DOCS=1"
 
 

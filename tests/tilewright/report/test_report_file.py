@@ -8,7 +8,7 @@ import pytest
 import tilewright as tw
 from support.damage import damaged
 from support.reports import awkward_report
-from tilewright.report.views import charts, page
+from tilewright.report.views import page, roofline
 
 STRANGE = [None, True, -1, 0, 1, 10**400, 1e-320, 1e308, float("nan"), "", "\ud800", [], {}, [[]]]
 
@@ -86,7 +86,7 @@ def test_a_damaged_report_is_refused_or_shown_in_every_view(tmp_path, monkeypatc
             report = tw.Report.load(path)
             for view in (report, tw.Comparison(good, report), tw.Comparison(report, good)):
                 assert all((str(view), view.to_html(), view.to_csv()))
-            json.dumps(charts.roofline(report), allow_nan=False)
+            json.dumps(roofline.roofline(report), allow_nan=False)
             assert report.to_trace()
             shown += 1
     assert 0 < shown < count

@@ -8,7 +8,10 @@ import pytest
 from rich.cells import cell_len
 
 import tilewright as tw
+from support.networks import Network
 from support.reports import awkward_report, convolutions, report_of
+from tilewright.compiler.ops.shapes import Window
+from tilewright.report.units import number_text
 from tilewright.report.views.names import short_names
 from tilewright.report.views.terminal import report_text
 
@@ -21,7 +24,8 @@ def long_names(count):
 def test_150_long_names_stay_apart_within_the_width(width):
     report = awkward_report()
     layers = [report.layers[0].model_copy(update={"name": n}) for n in long_names(range(150))]
-    lines = report_text(report.model_copy(update={"layers": layers}), width).plain.splitlines()
+    long = report.model_copy(update={"layers": layers})
+    lines = report_text(long, width, most_lines=999).plain.splitlines()
     assert max(map(cell_len, lines)) <= width
     assert len({*re.findall(r"block_\d+", "\n".join(lines))}) == 150
 
@@ -34,19 +38,63 @@ def test_wide_letters_and_fused_names_fit_their_column():
 
 
 @pytest.mark.parametrize("separator", [".", "/"])
-def test_a_path_loses_its_common_words_and_keeps_its_numbers(separator):
+def test_a_path_keeps_the_whole_words_that_tell_it_apart(separator):
     names = [
         separator.join(["net", "encoder", f"stages.{s}", f"layers.{n}", role, "convolution"])
         for s in range(3)
         for n in range(12)
         for role in ("expand", "project", "shortcut")
     ]
-    for width, last in (
-        (28, ["stages.2", "layers.11", "shortcut"]),
-        (15, ["s2", "l11", "shortcut"]),
-    ):
-        short = short_names(names, width)
-        assert short[-1] == separator.join(last) and len(set(short)) == len(names)
+    short = short_names(names, 28)
+    assert short[-1] == separator.join(["stages.2", "layers.11", "shortcut"])
+    assert len(set(short)) == len(names)
+    for width in range(9, 45):
+        for name, cut in zip(names, short_names(names, width), strict=True):
+            steps = set(re.split(r"/|\.(?!\d)", name))
+            assert len(cut) <= width and set(re.split(r"/|\.\.|\.(?!\d)", cut)) <= steps
+
+
+def test_steps_that_lie_apart_are_joined_by_a_mark():
+    names = [f"/model/layers.{n}/self_attn/rotary/Slice_{k}" for n in range(3) for k in range(19)]
+    assert short_names(names, 20)[18] == "layers.0..Slice_18"
+
+
+@pytest.mark.parametrize("width", [60, 80, 120])
+def test_a_long_model_gets_about_60_lines_with_its_costliest_layers(
+    cli, monkeypatch, tmp_path, width
+):
+    monkeypatch.setenv("COLUMNS", str(width))
+    rows = "".join(f"product_{n},{500 if n in (7, 93) else 4},16,16\n" for n in range(100))
+    (tmp_path / "net.csv").write_text(f"Layer,M,N,K\n{rows}")
+    for name, latency in (("a", 32), ("b", 99)):
+        saving = "--set", f"dram.latency={latency}", "--json", tmp_path / name
+        out = cli("run", tmp_path / "net.csv", *saving)[1]
+    assert len(out.splitlines()) == 60
+    assert set(re.findall(r"product_(\d+)", out)[:2]) == {"7", "93"} and "of 100 layers" in out
+    assert len(cli("report", tmp_path / "a", tmp_path / "b")[1].splitlines()) == 60
+    for reports in (["a"], ["a", "b"]):
+        out = cli("report", *(tmp_path / name for name in reports), "--per-layer")[1]
+        assert len(set(re.findall(r"product_\d+", out))) == 100
+
+
+def test_one_thing_is_said_to_bind_a_layer():
+    net = Network((1, 32, 32, 16))
+    small = net.pool(net.conv(net.input, 16, (3, 3)), "max", (8, 8), Window(stride=(8, 8)))
+    report = report_of(net.build(net.conv(net.conv(small, 128, (3, 3)), 16)))
+    prefetched = [
+        x for x in report.layers if (x.bottleneck, x.roofline_bound) == ("compute", "memory")
+    ]
+    assert prefetched
+    text = " ".join(report_text(report, per_layer=True).plain.split())
+    assert "memory-bound" not in text and text.count("overlap other work") == len(prefetched)
+
+
+@pytest.mark.parametrize(
+    ("number", "text"),
+    [(0.106, "0.106"), (0.002, "0.002"), (10, "10"), (99.99, "100"), (1e4, "10,000")],
+)
+def test_a_ratio_has_no_prefix(number, text):
+    assert number_text(number) == text
 
 
 def test_names_reach_the_terminal_as_text():
@@ -82,7 +130,7 @@ def test_the_trace_nests_each_engines_instructions_in_their_layers():
         assert all(a[1] <= b[0] for a, b in pairwise(spans))
         count += len(spans)
     assert count == sum(layer.instructions for layer in report.layers)
-    assert spans[-1][1] == round(report.seconds * 1e9)
+    assert spans[-1][1] == round(report.end_to_end_seconds * 1e9)
 
 
 def test_a_comparison_adds_up_layers_that_one_side_fuses():

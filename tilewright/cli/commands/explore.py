@@ -56,7 +56,7 @@ def explore(
     csv_file: Annotated[Path | None, output_file("--csv", "Write every point as CSV.")] = None,
     html_file: Annotated[Path | None, output_file("--html", "Write an interactive plot.")] = None,
 ) -> None:
-    """Find the designs that trade cycles, area and energy best."""
+    """Find the designs that trade end-to-end time, area and energy best."""
     from tilewright.explore import Space, outputs, sweep
     from tilewright.explore.study import FILE_NAME
 
@@ -85,7 +85,7 @@ def explore(
     if html_file:
         from tilewright.explore.plot import to_html
 
-        write_text(html_file, to_html(result))
+        write_text(html_file, to_html(result, study))
     _print_summary(result, study)
     if verify and not _verify(result, best or _BEST, loading):
         raise Exit(1)
@@ -112,25 +112,27 @@ def _print_summary(result: "Exploration", study: Path) -> None:
 
 
 def _print_front(result: "Exploration") -> None:
-    from rich import box
     from rich.table import Column, Table
 
-    from tilewright.report.units import joules_text
+    from tilewright.explore.outputs import mark_legend, marks
+    from tilewright.report.units import joules_text, seconds_text
 
     keys = [key for key, values in result.space.items() if len(values) > 1]
-    settings = [Column(key.replace(".", "\n").replace("_", "\n"), justify="right") for key in keys]
+    headings = (key.replace(".", "\n").replace("_", "\n") for key in keys)
+    settings = [Column(heading, justify="right", overflow="fold") for heading in headings]
     design, *figures = (
         Column(name, justify="right", no_wrap=True)
-        for name in ("Design", "Cycles", "Area", "Energy")
+        for name in ("Design", "Time", "Cycles", "Area", "Energy", "")
     )
-    table = Table(
-        design, *settings, *figures, box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True
-    )
+    table = Table(design, *settings, *figures, box=None, padding=(0, 1, 0, 0), pad_edge=False)
     for point in result.front:
-        cycles, area, joules = point.objectives
+        seconds, area, joules = point.objectives
         chosen = (str(point.overrides[key]) for key in keys)
-        table.add_row(str(point.design), *chosen, f"{cycles:,}", f"{area:,}", joules_text(joules))
+        costs = seconds_text(seconds), f"{point.total_cycles:,}", f"{area:,}", joules_text(joules)
+        table.add_row(str(point.design), *chosen, *costs, marks(point))
     console().print(table)
+    for line in mark_legend(result.front):
+        console().print(line)
 
 
 def _verify(result: "Exploration", count: int, loading: Loading) -> bool:

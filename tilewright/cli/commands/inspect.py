@@ -23,7 +23,7 @@ def inspect(
     from tilewright.modules.listings import assembly_text
 
     with progress_bar() as progress:
-        module = compiling.compile(model, hardware, progress, device=device)
+        module = compiling.compile(model, hardware, progress, every_layer=True, device=device)
     if asm:
         print(assembly_text(module.program))
         return
@@ -31,7 +31,8 @@ def inspect(
     for role, ports in (("input ", graph.inputs), ("output", graph.outputs)):
         for port in ports:
             real = f", scale {port.scale:.6g}, zero point {port.zero_point}" if port.scale else ""
-            print(f"{role} {plain(port.name)}: {port.value.dtype}{list(port.value.shape)}{real}")
+            name = port.name if port.alias is None else f"{port.name} (or {port.alias})"
+            print(f"{role} {plain(name)}: {port.value.dtype}{list(port.value.shape)}{real}")
     table = Table(
         Column("#", justify="right"),
         Column("Layer and operators", overflow="fold"),

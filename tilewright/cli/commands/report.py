@@ -21,29 +21,32 @@ class Showing:
     csv: Annotated[Path | None, output_file("--csv", "Write a row for each layer.")] = None
     trace: Annotated[Path | None, output_file("--trace", "Write a timeline for Perfetto.")] = None
     per_layer: Annotated[
-        bool, Option("--per-layer", help="Print each layer's cycle split, tiling and traffic.")
+        bool, Option("--per-layer", help="Print every layer, with its cycles, tiling and traffic.")
     ] = False
 
     @property
     def files(self) -> list[Path]:
         return list(filter(None, (self.html, self.csv, self.trace)))
 
-    def show(self, report: "Report") -> None:
-        from tilewright.report.views.terminal import report_text
+    def show(self, report: "Report", lines_above: int = 0) -> None:
+        from tilewright.report.views.terminal import MOST_LINES, report_text
 
         self._write_tables(report)
         if self.trace:
             write_text(self.trace, report.to_trace())
-        text = report_text(report, console().width, per_layer=self.per_layer)
+        text = report_text(
+            report, console().width, per_layer=self.per_layer, most_lines=MOST_LINES - lines_above
+        )
         console().print(text, soft_wrap=True)
 
     def compare(self, comparison: "Comparison") -> None:
         from tilewright.report.views.terminal import comparison_text
 
-        if self.trace or self.per_layer:
-            raise TilewrightError("--trace and --per-layer show one report, and two were given")
+        if self.trace:
+            raise TilewrightError("--trace shows one report, and two were given")
         self._write_tables(comparison)
-        console().print(comparison_text(comparison, console().width), soft_wrap=True)
+        text = comparison_text(comparison, console().width, per_layer=self.per_layer)
+        console().print(text, soft_wrap=True)
 
     def _write_tables(self, source: "Report | Comparison") -> None:
         if self.html:

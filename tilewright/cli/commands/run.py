@@ -14,6 +14,7 @@ from tilewright.cli.options import (
     Hardware,
     Model,
     output_file,
+    quantization_text,
     with_option_groups,
 )
 from tilewright.files import check_outputs, write_text
@@ -39,14 +40,16 @@ def run(
         bool, Option("--what-if", help="Measure what doubling each resource would gain.")
     ] = False,
 ) -> None:
-    """Compile a model, run it and show where the cycles went."""
+    """Compile a model, run it and show where the time went."""
     from tilewright.runtime.array_files import write_arrays
 
     inputs = (model, hardware.config, feeding.input, *compiling.files)
     check_outputs((output, json, waves, *showing.files), inputs)
     feeding.check()
     with progress_bar() as progress:
-        module = compiling.compile(model, hardware, progress, device=device)
+        module = compiling.compile(
+            model, hardware, progress, every_layer=showing.per_layer, device=device
+        )
         result = module.run(feeding.read(module), waves=waves, progress=progress)
         trials = module.what_if(progress) if what_if else []
     report = result.report.model_copy(update={"what_if": trials})
@@ -54,7 +57,8 @@ def run(
         write_arrays(output, result.outputs)
     if json:
         write_text(json, report.to_json())
-    showing.show(report)
+    above = quantization_text(module)
+    showing.show(report, lines_above=len(above.split(allow_blank=True)) if above else 0)
     if feeding.is_image:
         _print_top_classes(module, result)
 

@@ -35,12 +35,17 @@ def causes_of(window: Window, traffic: Traffic) -> dict[Cause, int]:
     return {cause: cycles for cause, cycles in causes.items() if cycles}
 
 
-def largest_loss(causes: Mapping[Cause, int]) -> Cause | None:
+def with_host(causes: Mapping[Cause, int], host_cycles: float) -> dict[Cause, float]:
+    """The causes of a whole run. The host's time is in cycles of the accelerator's clock."""
+    return {**causes, "host": host_cycles}
+
+
+def largest_loss(causes: Mapping[Cause, float]) -> Cause | None:
     losses = (cause for cause in causes if cause != "compute" and causes[cause])
     return max(losses, key=causes.__getitem__, default=None)
 
 
-def bottleneck_of(causes: Mapping[Cause, int]) -> Cause:
+def bottleneck_of(causes: Mapping[Cause, float]) -> Cause:
     loss = largest_loss(causes)
     return loss if loss and causes[loss] >= _NOTABLE_LOSS * causes.get("compute", 0) else "compute"
 

@@ -11,7 +11,7 @@ from tilewright.accel.isa import Engine, Instruction
 from tilewright.accel.memories import SCRATCHPADS, Memory, capacity_bytes
 from tilewright.accel.semantics import Access, accesses
 from tilewright.accel.timing import ceil_div
-from tilewright.accel.trace import Trace
+from tilewright.accel.trace import Stall, Trace
 from tilewright.compiler.program import Layer, Program
 from tilewright.report.model import Details, Listing, Occupancy, Timeline
 
@@ -30,6 +30,9 @@ def details_of(program: Program, traces: Sequence[Trace]) -> Details:
     offset = 0
     for segment, trace in zip(program.segments, traces, strict=True):
         starts, retires = (trace.start + offset).tolist(), (trace.retire + offset).tolist()
+        stalls = trace.stalls.tolist()
+        for first in np.flatnonzero(trace.stalls.sum(axis=1) == trace.start):
+            stalls[first][Stall.FETCH] -= 1  # An engine's first wait counts from before cycle 0.
         for layer, positions in segment.layers:
             code[layer] = segment.instructions[positions.start : positions.stop]
             for position, op in zip(positions, code[layer], strict=True):
@@ -38,6 +41,7 @@ def details_of(program: Program, traces: Sequence[Trace]) -> Details:
                 timeline.mnemonic.append(op.mnemonic)
                 timeline.start.append(starts[position])
                 timeline.retire.append(retires[position])
+                timeline.stalls.append(_by_cause(stalls[position]))
                 for access in accesses(op, program.config):
                     if access.memory in pads:
                         pads[access.memory].touch(access, starts[position], retires[position])
@@ -52,6 +56,10 @@ def details_of(program: Program, traces: Sequence[Trace]) -> Details:
         engines={engine.name.lower(): timeline for engine, timeline in engines.items()},
         occupancy={str(memory): pad.occupancy(offset) for memory, pad in pads.items()},
     )
+
+
+def _by_cause(stalls: Sequence[int]) -> dict[str, int]:
+    return {cause.name.lower(): stalls[cause] for cause in Stall if stalls[cause]}
 
 
 def _assembly(code: Sequence[Instruction], limit: int) -> str:

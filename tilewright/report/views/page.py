@@ -11,18 +11,25 @@ from plotly.offline import get_plotlyjs
 from tilewright.report import units
 from tilewright.report.comparison import Comparison
 from tilewright.report.model import Report
-from tilewright.report.views import charts, wording
+from tilewright.report.views import charts, losses, roofline, wording
+from tilewright.report.views.figures import Figure
+from tilewright.report.views.names import short_names
+from tilewright.report.views.timeline import timeline
+
+_LABEL_CELLS = 32
 
 
 def report_page(report: Report) -> str:
     figures = {}
-    if any(layer.device == "accel" for layer in report.layers):
-        figures["layer-cycles"] = charts.layer_cycles(report)
-        if roofline := charts.roofline(report):
-            figures["roofline"] = roofline
-        if report.details:
-            figures["timeline"] = charts.timeline(report, report.details)
-    return _render("report.html.j2", figures, report=report)
+    if report.layers:
+        figures["layer-cycles"] = charts.layer_times(report)
+    labels = short_names([layer.name for layer in report.layers], _LABEL_CELLS)
+    if chart := roofline.roofline(report):
+        figures["roofline"] = chart | {"labels": labels}
+    if report.total_cycles and report.details:
+        figures["timeline"] = timeline(report, report.details)
+    values = {"report": report, "labels": labels, "left_out": roofline.left_out(report)}
+    return render(_template("report.html.j2"), figures, **values)
 
 
 def comparison_page(comparison: Comparison) -> str:
@@ -30,7 +37,7 @@ def comparison_page(comparison: Comparison) -> str:
         "compared-totals": charts.compared_totals(comparison),
         "compared-layers": charts.compared_layers(comparison),
     }
-    return _render("comparison.html.j2", figures, comparison=comparison)
+    return render(_template("comparison.html.j2"), figures, comparison=comparison)
 
 
 def framed(page: str) -> str:
@@ -41,23 +48,27 @@ def framed(page: str) -> str:
     )
 
 
-def _render(template: str, figures: dict[str, charts.Figure], **values: Any) -> str:
+def render(template: str, figures: dict[str, Figure], **values: Any) -> str:
+    """A page from the text of a template that extends `base.html.j2`."""
     library = get_plotlyjs() if figures else ""
-    return _environment().get_template(template).render(figures=figures, plotly=library, **values)
+    return _environment().from_string(template).render(figures=figures, plotly=library, **values)
+
+
+def _template(name: str) -> str:
+    return (files(__package__) / "templates" / name).read_text(encoding="utf-8")
 
 
 @cache
 def _environment() -> jinja2.Environment:
-    folder = files(__package__) / "templates"
     environment = jinja2.Environment(
-        loader=jinja2.FunctionLoader(lambda name: (folder / name).read_text(encoding="utf-8")),
+        loader=jinja2.FunctionLoader(_template),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    environment.globals |= {"units": units, "wording": wording}
+    environment.globals |= {"units": units, "wording": wording, "losses": losses}
     environment.filters |= {"printable": wording.printable, "typeset": wording.typeset}
     environment.filters["commas"] = "{:,}".format
     return environment

@@ -7,6 +7,7 @@ from typing import Any
 
 from tilewright.accel.errors import TilewrightError
 from tilewright.report.model import Report, Timeline
+from tilewright.report.views.clock import place_layers
 
 Event = dict[str, Any]
 
@@ -26,14 +27,13 @@ def trace_json(report: Report) -> str:
         events.append(_metadata("thread_name", track, name=name))
         events.append(_metadata("thread_sort_index", track, sort_index=track))
 
-    end = 0
-    for number, layer in enumerate(report.layers):
-        begin, end = end, end + layer.cycles
+    for layer, at in zip(report.layers, clock.layers, strict=True):
+        span = clock.nanoseconds(at.start), clock.nanoseconds(at.stop)
+        if layer.launch_seconds_estimate:
+            events.append(_slice("launch", host_track, clock.nanoseconds(at.launch), span[0]))
         if layer.device == "host":
-            span = clock.at(begin, number), clock.at(end, number + 1)
             events.append(_slice(layer.name, host_track, *span, reason=layer.reason))
         else:
-            span = clock.at(begin, number), clock.at(end, number)
             figures: Event = {"cycles": layer.cycles, "bottleneck": layer.bottleneck}
             events.append(
                 _slice(layer.name, _LAYER_TRACK, *span, **figures | dict(layer.breakdown))
@@ -48,11 +48,13 @@ class _Clock:
 
     def __init__(self, report: Report) -> None:
         self._cycle_ns: float = 1e3 / report.config["clock_mhz"]
-        seconds = (layer.host_seconds_estimate for layer in report.layers)
-        self._host_seconds_before = [0.0, *itertools.accumulate(seconds)]
+        self.layers = place_layers(report)
+
+    def nanoseconds(self, time: float) -> int:
+        return round(time * self._cycle_ns)
 
     def at(self, cycle: int, layer: int) -> int:
-        return round(cycle * self._cycle_ns + self._host_seconds_before[layer] * 1e9)
+        return self.nanoseconds(cycle + self.layers[layer].offset)
 
 
 def _instructions(report: Report, timeline: Timeline, track: int, clock: _Clock) -> Iterator[Event]:

@@ -14,9 +14,12 @@ _LAYER_COLUMNS = (
     *("roofline_bound", "roofline_cycles", "instructions"),
     *("dram_read_bytes", "dram_write_bytes", "reloaded_bytes", "spilled_bytes"),
     *("sram_read_bytes", "sram_write_bytes", "energy_joules_estimate", "tiling"),
-    *("reason", "handover_bytes", "host_seconds_estimate"),
+    *("reason", "handover_bytes", "host_seconds_estimate", "launch_seconds_estimate"),
 )
-_COMPARISON_COLUMNS = ("name", "cycles_a", "cycles_b", "ratio", "bottleneck_a", "bottleneck_b")
+_COMPARISON_COLUMNS = (
+    *("name", "cycles_a", "cycles_b", "ratio", "bottleneck_a", "bottleneck_b"),
+    *("cycles_change", "seconds_a", "seconds_b"),
+)
 
 
 def report_csv(report: Report) -> str:
@@ -42,6 +45,9 @@ def comparison_csv(comparison: Comparison) -> str:
             "ratio": b.cycles / a.cycles if a.cycles and b.cycles is not None else None,
             "bottleneck_a": a.bottleneck,
             "bottleneck_b": b.bottleneck,
+            "cycles_change": None if a.cycles is None or b.cycles is None else b.cycles - a.cycles,
+            "seconds_a": a.seconds if a.layers else None,
+            "seconds_b": b.seconds if b.layers else None,
         }
         for name, a, b in comparison.rows
     )

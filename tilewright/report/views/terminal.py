@@ -2,90 +2,70 @@
 
 from __future__ import annotations
 
-import textwrap
+import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from rich.cells import cell_len
+from rich.cells import set_cell_size
 from rich.text import Text
 
 from tilewright.report.model import LayerReport, Report
 from tilewright.report.units import bytes_text, count_text, joules_text, percent_text, seconds_text
 from tilewright.report.views import wording
+from tilewright.report.views.lines import Lines
+from tilewright.report.views.losses import losses, time_parts
 from tilewright.report.views.names import short_names
-from tilewright.report.views.wording import CAUSES, PARTS, printable
+from tilewright.report.views.wording import CAUSES, printable
 
 if TYPE_CHECKING:
     from tilewright.report.comparison import Comparison
 
-_WIDTHS = 60, 120
+MOST_LINES = 60
+"""What a report keeps to, unless `per_layer` asks for everything."""
+_LEAST_ROWS = 6
+_TABLE_FRAME_LINES = 3
+"""A blank line, the heading, and the line that says what is left out."""
+_MOST_OPERATORS = 5
+_MOST_REASONS = 2
+_MOST_RANGES = 3
+_LABEL_CELLS = 26
 _BAR_CELLS = 30
-_GAP = "  "
 
 
-class _Lines:
-    def __init__(self, width: int) -> None:
-        self.width = min(max(width, _WIDTHS[0]), _WIDTHS[1])
-        self.lines: list[Text] = []
-
-    def heading(self, text: str) -> None:
-        self.lines += [Text(), Text(text, "bold")]
-
-    def paragraph(self, text: str, label: str = "", style: str = "") -> None:
-        """Wrapped, and hanging after its label."""
-        wrapped = textwrap.wrap(
-            printable(text),
-            self.width,
-            initial_indent=label,
-            subsequent_indent=" " * len(label),
-            break_on_hyphens=False,
-        )
-        self.lines += [Text(line, style) for line in wrapped]
-
-    def table(self, header: Sequence[str], rows: Sequence[Sequence[str]], align: str) -> None:
-        """`align` has < or > for each column, and * for the layer names, which get what is left."""
-        columns = [list(column) for column in zip(header, *rows, strict=True)]
-        widths = [max(map(cell_len, column)) for column in columns]
-        if (names := align.find("*")) >= 0:
-            room = self.width - sum(widths) + widths[names] - len(_GAP) * (len(widths) - 1)
-            columns[names][1:] = short_names(columns[names][1:], max(room, 8))
-            widths[names] = max(map(cell_len, columns[names]))
-        self.lines.append(Text())
-        for number, row in enumerate(zip(*columns, strict=True)):
-            cells = []
-            for cell, width, side in zip(row, widths, align, strict=True):
-                padding = " " * (width - cell_len(cell))
-                cells.append(padding + cell if side == ">" else cell + padding)
-            self.lines.append(Text(_GAP.join(cells).rstrip(), "" if number else "bold"))
-
-    def text(self) -> Text:
-        return Text("\n").join(self.lines)
+def _costliest(costs: Sequence[float], free_lines: int) -> list[int]:
+    """The rows of a table that has so many lines: all in their order, or else the costliest."""
+    most_rows = max(free_lines - _TABLE_FRAME_LINES, _LEAST_ROWS)
+    if len(costs) <= most_rows + 1:
+        return list(range(len(costs)))
+    return sorted(range(len(costs)), key=lambda row: -costs[row])[:most_rows]
 
 
-def report_text(report: Report, width: int = 80, *, per_layer: bool = False) -> Text:
-    """`per_layer` adds everything that is known of each layer."""
-    out = _Lines(width)
+def report_text(
+    report: Report, width: int = 80, *, per_layer: bool = False, most_lines: int = MOST_LINES
+) -> Text:
+    """`per_layer` shows every layer, and everything that is known of each."""
+    out, below = Lines(width), Lines(width)
     out.paragraph(report.summary, style="bold")
     if report.total_cycles:
         _totals(out, report)
-        _breakdown(out, report)
-    _layers(out, report)
-    _host_layers(out, report)
+    _time_parts(out, report, per_layer)
+    _host_reasons(below, report, per_layer)
     if per_layer:
-        for number, layer in enumerate(report.layers):
-            out.lines.append(Text())
-            out.paragraph(layer.name or "-", f"{number} ", "bold")
-            for label, fact in wording.layer_facts(layer):
-                out.paragraph(fact, f"  {label:<14}")
-    _advice(out, report)
-    if report.notes:
-        out.lines.append(Text())
-    for note in report.notes:
-        out.paragraph(note)
+        _layer_facts(below, report)
+    _losses(below, report)
+    notes = Lines(width)
+    for note in wording.notes(report):
+        notes.paragraph(note)
+    if notes.lines:
+        notes.lines.insert(0, Text())
+    free_lines = most_lines - len(out.lines) - len(below.lines) - len(notes.lines)
+    _layers(out, report, sys.maxsize if per_layer else free_lines)
+    _what_if(below, report)  # It was asked for, so it does not take the layers' room.
+    out.lines += below.lines + notes.lines
     return out.text()
 
 
-def _totals(out: _Lines, report: Report) -> None:
+def _totals(out: Lines, report: Report) -> None:
     out.lines.append(Text())
     read, written = bytes_text(report.dram_read_bytes), bytes_text(report.dram_write_bytes)
     out.paragraph(wording.hardware(report), "Hardware  ")
@@ -101,65 +81,86 @@ def _totals(out: _Lines, report: Report) -> None:
     out.paragraph(f"{energy} (estimate): {', '.join(shares)}", "Energy    ")
 
 
-def _breakdown(out: _Lines, report: Report) -> None:
-    out.heading(f"Where the cycles went, on {wording.counted_by(report)}")
-    digits = len(f"{report.total_cycles:,}")
-    for part, cycles in report.breakdown:
-        if cycles:
-            label, color = PARTS[part]
-            share = percent_text(cycles, report.total_cycles)
-            line = Text(f"  {label:<25}{cycles:>{digits},} {share:>5}")
-            room = min(_BAR_CELLS, out.width - len(line) - 1)
-            if cells := round(room * cycles / report.total_cycles):
-                line.append(" " + "#" * cells, color)
-            out.lines.append(line)
+def _time_parts(out: Lines, report: Report, per_layer: bool) -> None:
+    parts = time_parts(report, None if per_layer else _MOST_OPERATORS)
+    if parts:
+        counter = f", with cycles from {wording.counted_by(report)}" if report.total_cycles else ""
+        out.heading(f"Where the time went{counter}")
+    digits, total = len(f"{report.total_cycles:,}"), report.end_to_end_seconds
+    for part in parts:
+        indent = "    " if part.is_inside else "  "
+        (label,) = short_names([part.label], _LABEL_CELLS + 2 - len(indent))
+        cycles = "" if part.cycles is None else f"{part.cycles:,}"
+        line = Text(set_cell_size(indent + label, _LABEL_CELLS + 2))
+        line.append(f" {cycles:>{digits}} {seconds_text(part.seconds):>8}")
+        line.append(f" {percent_text(part.seconds, total):>5}")
+        room = min(_BAR_CELLS, out.width - line.cell_len - 1)
+        if part.color and total and (cells := round(room * min(part.seconds / total, 1))) > 0:
+            line.append(" " + "#" * cells, part.color)
+        out.lines.append(line)
 
 
-def _layers(out: _Lines, report: Report) -> None:
+def _layers(out: Lines, report: Report, free_lines: int) -> None:
     def figures(layer: LayerReport) -> list[str]:
         if layer.device == "host":
             return ["-", "-", "-"]
         return [f"{layer.cycles:,}", percent_text(layer.utilization), bytes_text(layer.dram_bytes)]
 
+    seconds = [wording.layer_seconds(report, layer) for layer in report.layers]
     rows = [
-        [str(number), x.name, count_text(x.macs), *figures(x), CAUSES[x.bottleneck].label]
-        for number, x in enumerate(report.layers)
+        [str(n), x.name, seconds_text(seconds[n]), *figures(x), CAUSES[x.bottleneck].label]
+        for n, x in enumerate(report.layers)
     ]
-    out.table(["#", "Layer", "MACs", "Cycles", "Util", "DRAM", "Bound by"], rows, ">*>>>><")
+    shown = _costliest(seconds, free_lines)
+    out.table(["#", "Layer", "Time", "Cycles", "Util", "DRAM", "Bound by"], rows, ">*>>??<", shown)
+    if len(shown) < len(rows):
+        share = percent_text(sum(seconds[n] for n in shown), report.end_to_end_seconds)
+        out.paragraph(
+            f"The costliest {len(shown)} of {len(rows):,} layers ({share}); --per-layer has all."
+        )
 
 
-def _host_layers(out: _Lines, report: Report) -> None:
+def _layer_facts(out: Lines, report: Report) -> None:
+    for number, layer in enumerate(report.layers):
+        out.lines.append(Text())
+        out.paragraph(layer.name or "-", f"{number} ", "bold")
+        for label, fact in wording.layer_facts(report, layer):
+            out.paragraph(fact, f"  {label:<14}")
+
+
+def _host_reasons(out: Lines, report: Report, per_layer: bool) -> None:
     by_reason: dict[str, list[int]] = {}
     for number, layer in enumerate(report.layers):
         if layer.device == "host":
             by_reason.setdefault(layer.reason or "", []).append(number)
-    if by_reason:
-        seconds = seconds_text(report.host_seconds_estimate)
-        out.heading(f"On the host: an estimated {seconds}, apart from the cycles")
-    for reason, numbers in by_reason.items():
-        layers = [report.layers[number] for number in numbers]
-        which = f"Layer{'s' * (len(numbers) > 1)} {_runs(numbers)}"
-        handed = bytes_text(sum(layer.handover_bytes for layer in layers))
-        seconds = seconds_text(sum(layer.host_seconds_estimate for layer in layers))
-        out.paragraph(f"{which} ({handed} handed over, {seconds}): {reason}.", "  ")
 
+    def seconds(reason: str) -> float:
+        return sum(report.layers[number].host_seconds_estimate for number in by_reason[reason])
 
-def _runs(numbers: Sequence[int]) -> str:
-    """As in '0-3, 7'."""
-    present = set(numbers)
-    firsts = [number for number in numbers if number - 1 not in present]
-    lasts = [number for number in numbers if number + 1 not in present]
-    return ", ".join(f"{a}-{b}" if a < b else str(a) for a, b in zip(firsts, lasts, strict=True))
-
-
-def _advice(out: _Lines, report: Report) -> None:
-    if losses := wording.losses(report):
-        out.heading("Largest losses")
-    for loss in losses:
-        share = percent_text(loss.cycles, report.total_cycles)
+    shown = sorted(by_reason, key=seconds, reverse=True)[: None if per_layer else _MOST_REASONS]
+    if shown:
+        part = f": the costliest {len(shown)} of {len(by_reason)} reasons"
+        out.heading("On the host" + (part if len(shown) < len(by_reason) else ""))
+    for reason in shown:
+        numbers = by_reason[reason]
+        listed = wording.ranges(numbers, None if per_layer else _MOST_RANGES)
+        handed = bytes_text(sum(report.layers[number].handover_bytes for number in numbers))
         out.paragraph(
-            wording.loss_advice(report, loss), f"{share:>6} {CAUSES[loss.cause].label:<16}"
+            f"{'Layer' if len(numbers) == 1 else 'Layers'} {listed} ({handed} handed over, "
+            f"{seconds_text(seconds(reason))}): {reason}.",
+            "  ",
         )
+
+
+def _losses(out: Lines, report: Report) -> None:
+    if largest := losses(report):
+        out.heading("Largest losses")
+    for loss in largest:
+        share = percent_text(loss.seconds, report.end_to_end_seconds)
+        out.paragraph(loss.advice, f"{share:>6} {loss.label:<16}")
+
+
+def _what_if(out: Lines, report: Report) -> None:
     if report.what_if:
         out.heading("What if (each one compiled and simulated)")
     for trial in report.what_if:
@@ -167,17 +168,24 @@ def _advice(out: _Lines, report: Report) -> None:
         out.paragraph(wording.settings(trial), "      ", "dim")
 
 
-def comparison_text(comparison: Comparison, width: int = 80) -> Text:
-    out = _Lines(width)
+def comparison_text(comparison: Comparison, width: int = 80, *, per_layer: bool = False) -> Text:
+    out = Lines(width)
     out.paragraph(comparison.summary, style="bold")
     out.lines.append(Text())
     for letter, label, report in zip("AB", comparison.labels, comparison.reports, strict=True):
-        out.paragraph(f"{label}: {report.summary}", f"{letter}  ")
+        out.paragraph(" ".join([f"{label}: {report.summary}", *wording.age(report)]), f"{letter}  ")
     if changed := comparison.changed_keys:
         out.table(["Configuration", "A", "B"], [list(map(printable, x)) for x in changed], "<>>")
     else:
         out.lines += [Text(), Text("The configurations are the same.")]
-    out.table(["Total", "A", "B", "Change"], comparison.totals, "<>>>")
-    rows = [[row.name, *row.cells] for row in comparison.rows]
-    out.table(["Layer", "A", "B", "Change", "A bound by", "B bound by"], rows, "*>>><<")
+    out.table(["Total", "A", "B", "Change", ""], comparison.totals, "<>>>>")
+    rows = []
+    for row in comparison.rows:
+        *figures, before, after = row.cells
+        rows.append([row.name, *figures, before if before == after else f"{before} > {after}"])
+    free_lines = sys.maxsize if per_layer else MOST_LINES - len(out.lines)
+    shown = _costliest([abs(row.gain_seconds) for row in comparison.rows], free_lines)
+    out.table(["Layer", "A", "B", "Change", "", "Bound by"], rows, "*>>>?~", shown)
+    if len(shown) < len(rows):
+        out.paragraph(f"The {len(shown)} of {len(rows):,} that change most. --per-layer has all.")
     return out.text()

@@ -1,9 +1,10 @@
 """The words and colours that every view shares."""
 
+import math
 import re
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from tilewright.report.analysis.causes import largest_loss
 from tilewright.report.model import Cause, LayerReport, Report, WhatIf
 from tilewright.report.units import bytes_text, count_text, joules_text, percent_text, seconds_text
 
@@ -29,6 +30,16 @@ PARTS = {
     "waiting_for_activations": Part("waiting for activations", "#f08a3c"),
     "waiting_for_stores": Part("waiting for stores", "#f2c94c"),
     "waiting_for_instructions": Part("waiting for instructions", "#7a4b3a"),
+}
+HOST = Part("host layers", "#4a5462")
+LAUNCH = Part("launches", "#c2569e")
+
+STALLS = {
+    "load": PARTS["waiting_for_activations"].label,
+    "weights": PARTS["waiting_for_weights"].label,
+    "compute": "waiting for the compute engine",
+    "store": PARTS["waiting_for_stores"].label,
+    "fetch": PARTS["waiting_for_instructions"].label,
 }
 
 
@@ -70,37 +81,46 @@ CAUSES: dict[Cause, Words] = {
     "weight_sram": Words(
         "weight SRAM", "the weight scratchpad, whose size forces reloads", "raise sram.weight_kib"
     ),
-    "host": Words("host", "the host", "see why its layers are there"),
+    "host": Words("host", "the host", "see why they are there, or raise host.clock_mhz"),
 }
 
 _DEVICES = {"sim": "the simulator", "rtl": "the RTL"}
-_NOTABLE_SHARE = 0.02
+_UNCOUNTED_LAUNCHES = (
+    "An earlier release saved this report: launches cost nothing in it, and its estimate of host "
+    "layers may be higher."
+)
 
 
 def printable(text: str) -> str:
     return "".join(character if character.isprintable() else " " for character in text)
 
 
-def lead(report: Report) -> str:
-    model, host = printable(report.model), seconds_text(report.host_seconds_estimate)
-    if not report.total_cycles:
-        return f"{model} runs wholly on the host, in an estimated {host}."
-    loss = largest_loss(report.causes)
-    cause = f"the bottleneck is {CAUSES[report.bottleneck].phrase}"
-    if report.bottleneck == "host":
-        cause += f", whose layers add an estimated {host}"
-    elif report.bottleneck != "compute":
-        cause += f" ({_share(report, report.bottleneck)})"
-    elif loss:
-        cause += f", and the largest loss is {CAUSES[loss].phrase} ({_share(report, loss)})"
-    return (
-        f"{model} takes {seconds_text(report.seconds)} ({report.total_cycles:,} cycles) at "
-        f"{percent_text(report.utilization)} utilisation; {cause}."
-    )
+def counted(count: int, one: str, many: str) -> str:
+    return f"{count:,} {one if count == 1 else many}"
 
 
-def _share(report: Report, cause: Cause) -> str:
-    return f"{percent_text(report.causes.get(cause, 0), report.total_cycles)} of cycles"
+def title(report: Report) -> str:
+    return printable(report.file or report.model)
+
+
+def age(report: Report) -> list[str]:
+    """A remark, if its times cannot be set beside today's."""
+    return [] if "host.launch_cycles" in report.config else [_UNCOUNTED_LAUNCHES]
+
+
+def notes(report: Report) -> list[str]:
+    return [*map(printable, report.notes), *age(report)]
+
+
+def ranges(numbers: Sequence[int], most: int | None = None) -> str:
+    """As in '0-3, 7', or with `most` ranges '0-3 and 1 more'."""
+    present = set(numbers)
+    firsts = [number for number in numbers if number - 1 not in present]
+    lasts = [number for number in numbers if number + 1 not in present]
+    shown = list(zip(firsts, lasts, strict=True))[:most]
+    text = ", ".join(f"{a}-{b}" if a < b else str(a) for a, b in shown)
+    hidden = len(numbers) - sum(b - a + 1 for a, b in shown)
+    return f"{text} and {hidden} more" if hidden else text
 
 
 def hardware(report: Report) -> str:
@@ -127,29 +147,6 @@ def counted_by(report: Report) -> str:
     return _DEVICES.get(report.device, printable(report.device))
 
 
-class Loss(NamedTuple):
-    cause: Cause
-    cycles: int
-    worst: int
-    """The number of the layer that loses the most to it."""
-
-
-def losses(report: Report, count: int = 3) -> list[Loss]:
-    """The largest, leaving out those that are not worth an architect's time."""
-    found = []
-    for cause, cycles in report.causes.items():
-        if cause != "compute" and cycles > _NOTABLE_SHARE * report.total_cycles:
-            own = [layer.causes.get(cause, 0) for layer in report.layers]
-            found.append(Loss(cause, cycles, own.index(max(own))))
-    return sorted(found, key=lambda loss: -loss.cycles)[:count]
-
-
-def loss_advice(report: Report, loss: Loss) -> str:
-    layer = report.layers[loss.worst]
-    because = f": {layer.explanation}" if largest_loss(layer.causes) == loss.cause else ""
-    return printable(f"Most in layer {loss.worst}{because}. To help, {CAUSES[loss.cause].remedy}.")
-
-
 def change(ratio: float, fewer: str = "fewer", more: str = "more") -> str:
     """As in '31% fewer'."""
     if abs(ratio - 1) < 0.0005:
@@ -158,30 +155,47 @@ def change(ratio: float, fewer: str = "fewer", more: str = "more") -> str:
 
 
 def outcome(trial: WhatIf) -> str:
-    return f"{change(trial.cycle_ratio)} cycles, {change(trial.energy_ratio, 'less')} energy"
+    changes = [
+        f"{change(trial.cycle_ratio)} cycles",
+        f"{change(trial.energy_ratio, 'less')} energy",
+    ]
+    if trial.time_ratio is not None:
+        changes.insert(0, f"{change(trial.time_ratio, 'less')} time")
+    return ", ".join(changes)
 
 
 def settings(trial: WhatIf) -> str:
     return printable(" ".join(f"--set {key}={value}" for key, value in trial.changes.items()))
 
 
-def layer_facts(layer: LayerReport) -> list[tuple[str, str]]:
+def layer_seconds(report: Report, layer: LayerReport) -> float:
+    """Without the launch that it may begin."""
+    return report.seconds_of(layer.cycles) + layer.host_seconds_estimate
+
+
+def layer_facts(report: Report, layer: LayerReport) -> list[tuple[str, str]]:
     """What a table of layers has no room for."""
-    facts = [("Operators", " + ".join(layer.ops))]
+    facts = [("Operators", " + ".join(layer.ops)), ("MACs", count_text(layer.macs))]
     if layer.device == "host":
+        shares = (f"{seconds_text(s)} {op}" for op, s in layer.host_seconds_by_operator.items())
+        whole = seconds_text(layer.host_seconds_estimate)
         facts += [
             ("On the host", layer.reason or ""),
             ("Handed over", bytes_text(layer.handover_bytes)),
-            ("Time", f"{seconds_text(layer.host_seconds_estimate)} (estimate)"),
+            ("Time", f"{', '.join(shares) or whole} (estimate)"),
         ]
     else:
+        if layer.launch_seconds_estimate:
+            launch = seconds_text(layer.launch_seconds_estimate)
+            facts.append(("Launch", f"{launch} (estimate), before it"))
         parts = (f"{n:,} {PARTS[part].label}" for part, n in layer.breakdown if n)
         dram = {"read": layer.dram_read_bytes, "written": layer.dram_write_bytes}
         dram |= {"reloaded": layer.reloaded_bytes, "spilled": layer.spilled_bytes}
         facts += [
             ("Cycles", ", ".join(parts)),
+            ("Bound by", CAUSES[layer.bottleneck].label),
             ("Largest loss", layer.explanation),
-            ("Roofline", f"{layer.roofline_bound}-bound, {layer.roofline_cycles:,} cycles"),
+            ("Roofline", _roofline(report, layer)),
             ("Tiling", layer.tiling),
             ("Instructions", count_text(layer.instructions)),
             ("DRAM", _sizes(dram)),
@@ -190,6 +204,16 @@ def layer_facts(layer: LayerReport) -> list[tuple[str, str]]:
             ("Energy", f"{joules_text(layer.energy_joules_estimate)} (estimate)"),
         ]
     return [(label, printable(text)) for label, text in facts if text]
+
+
+def _roofline(report: Report, layer: LayerReport) -> str:
+    """Only the measured bottleneck is ever said to bind a layer. These are two needs of it."""
+    array = math.ceil(layer.macs / report.multipliers)
+    bus = math.ceil(layer.dram_bytes / report.config["dram.bytes_per_cycle"])
+    text = f"its MACs need {array:,} cycles of the array, and its bytes {bus:,} of the bus"
+    if bus > array and layer.bottleneck == "compute":
+        text += ", which mostly overlap other work"
+    return text
 
 
 def _sizes(sizes: dict[str, int]) -> str:

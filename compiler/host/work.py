@@ -1,0 +1,59 @@
+"""What the host does in a layer, for the estimate of its time."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from tilewright.compiler.graph.ir import Node
+from tilewright.compiler.graph.operator import OpKind
+from tilewright.compiler.graph.passes.fuse_ops import Fused
+from tilewright.compiler.host.cost import operation_count
+from tilewright.compiler.host.schedules import streamlined
+from tilewright.compiler.host.schedules.pieces import split_pieces
+from tilewright.compiler.loops.expr import Buffer, reads, variables
+from tilewright.compiler.loops.stmt import Block, Kernel, statements
+from tilewright.compiler.schedule.tree import is_scheduled
+
+
+class HostWork(NamedTuple):
+    operations: int
+    touched_bytes: tuple[int, ...]
+    """How much it reads of each of the kernel's inputs, then writes of each output."""
+
+
+def host_work(kernel: Kernel) -> HostWork:
+    """Counted on the loops that run, in which fused operators pass no tensors to each other."""
+    executed = kernel if kernel.external or is_scheduled(kernel) else streamlined(kernel)
+    # Each form overstates in its own way: a tensor that is inlined need not be made whole, and an
+    # inlined read under a mask is not made for every result.
+    counts = [] if kernel.external else [_elements_read(kernel), _elements_read(executed)]
+    read = (
+        min([buffer.size_bytes, *(count[buffer] * buffer.item_bytes for count in counts)])
+        for buffer in kernel.inputs
+    )
+    written = (buffer.size_bytes for buffer in kernel.outputs)
+    return HostWork(operation_count(executed), (*read, *written))
+
+
+def operator_shares(node: Node, origins: Mapping[str, str]) -> tuple[tuple[str, int], ...]:
+    """The model's operators in a node, each weighted by the work that it would be alone."""
+
+    def origin(member: Node) -> str:
+        return origins.get(member.name) or " + ".join(member.op.labels)
+
+    if not isinstance(node.op, Fused):
+        return ((origin(node), 1),)
+    members = node.op.unfused(node.inputs)
+    working = [member for member in members if member.op.kind is not OpKind.VIEW] or members
+    return tuple((origin(m), operation_count(split_pieces(m.kernel()))) for m in working)
+
+
+def _elements_read(kernel: Kernel) -> Counter[Buffer]:
+    """A read touches at most one element for each value of the loops that move it."""
+    counts: Counter[Buffer] = Counter()
+    for block, _ in statements(kernel.body):
+        if isinstance(block, Block):
+            for read in reads(block.value):
+                counts[read.buffer] += math.prod(loop.extent for loop in variables(read))
+    return counts

@@ -1,0 +1,139 @@
+"""A run's whole time in words: its parts, its bottleneck and its largest losses."""
+
+from collections import defaultdict
+from typing import NamedTuple
+
+from tilewright.report.analysis.causes import bottleneck_of, largest_loss, with_host
+from tilewright.report.model import Cause, Report
+from tilewright.report.units import percent_text, seconds_text
+from tilewright.report.views.wording import CAUSES, HOST, LAUNCH, PARTS, counted, printable
+
+_NOTABLE_SHARE = 0.02
+_LISTED_LOSSES = 3
+_NAMED_OPERATORS = 3
+
+
+class TimePart(NamedTuple):
+    """A row of where the time went. The rows inside a part add up to it."""
+
+    label: str
+    seconds: float
+    color: str
+    cycles: int | None = None
+    is_inside: bool = False
+
+
+def time_parts(report: Report, most_operators: int | None = None) -> list[TimePart]:
+    rows = []
+    if report.total_cycles:
+        rows.append(TimePart("accelerator", report.seconds, "", report.total_cycles))
+    for part, cycles in report.breakdown:
+        if cycles:
+            label, color = PARTS[part]
+            rows.append(TimePart(label, report.seconds_of(cycles), color, cycles, is_inside=True))
+    if operators := host_operators(report):
+        rows.append(TimePart(f"{HOST.label} (estimate)", report.host_seconds_estimate, ""))
+    if most_operators and len(operators) > most_operators:
+        others = operators[most_operators - 1 :]
+        operators[most_operators - 1 :] = [(f"{len(others)} others", sum(s for _, s in others))]
+    rows += [TimePart(name, seconds, HOST.color, is_inside=True) for name, seconds in operators]
+    if report.launch_seconds_estimate:
+        label = f"{_launches(report)} (estimate)"
+        rows.append(TimePart(label, report.launch_seconds_estimate, LAUNCH.color))
+    return rows
+
+
+def host_operators(report: Report) -> list[tuple[str, float]]:
+    """The host's seconds by operator of the model, the costliest first."""
+    totals: defaultdict[str, float] = defaultdict(float)
+    for layer in report.layers:
+        if layer.device == "host":
+            whole = {" + ".join(layer.ops): layer.host_seconds_estimate}
+            for operator, seconds in (layer.host_seconds_by_operator or whole).items():
+                totals[printable(operator)] += seconds
+    return sorted(totals.items(), key=lambda pair: -pair[1])
+
+
+def lead(report: Report) -> str:
+    model, host = printable(report.model), seconds_text(report.host_seconds_estimate)
+    if not report.total_cycles:
+        return f"{model} runs wholly on the host, in an estimated {host}."
+    estimates = []
+    if report.host_seconds_estimate:
+        estimates.append(f"{host} in host layers")
+    if report.launch_seconds_estimate:
+        estimates.append(f"{seconds_text(report.launch_seconds_estimate)} for {_launches(report)}")
+    parts = (
+        f"{seconds_text(report.seconds)} on the accelerator ({report.total_cycles:,} cycles at "
+        f"{percent_text(report.utilization)} utilisation)"
+    )
+    if estimates:
+        parts += f", plus an estimated {' and '.join(estimates)}"
+    causes = _causes(report)
+    bottleneck, loss = bottleneck_of(causes), largest_loss(causes)
+    verdict = _phrase(report, bottleneck)
+    if bottleneck == "compute" and loss:
+        verdict += f", and the largest loss is {_phrase(report, loss)}"
+    total = seconds_text(report.end_to_end_seconds)
+    return f"{model} takes {total} end to end: {parts}; the bottleneck is {verdict}."
+
+
+def bottleneck(report: Report) -> Cause:
+    """Over the whole run. A report that an earlier release saved names the accelerator's."""
+    return bottleneck_of(_causes(report)) if report.total_cycles else "host"
+
+
+def _causes(report: Report) -> dict[Cause, float]:
+    host_seconds = report.host_seconds_estimate + report.launch_seconds_estimate
+    return with_host(report.causes, report.cycles_of(host_seconds))
+
+
+def _phrase(report: Report, cause: Cause) -> str:
+    if cause == "compute":
+        return CAUSES[cause].phrase
+    share = percent_text(report.seconds_of(_causes(report)[cause]), report.end_to_end_seconds)
+    return f"{CAUSES[cause].phrase} ({share} of the time)"
+
+
+def _launches(report: Report) -> str:
+    return counted(report.launches, "launch", "launches")
+
+
+class Loss(NamedTuple):
+    label: str
+    seconds: float
+    advice: str
+
+
+def losses(report: Report) -> list[Loss]:
+    """The largest over the whole run, leaving out those that are not worth an architect's time."""
+    if not report.total_cycles:
+        return []
+    found = [
+        Loss(CAUSES[cause].label, report.seconds_of(cycles), _hardware_advice(report, cause))
+        for cause, cycles in report.causes.items()
+        if cause != "compute"
+    ]
+    found.append(Loss(HOST.label, report.host_seconds_estimate, _host_advice(report)))
+    found.append(Loss(LAUNCH.label, report.launch_seconds_estimate, _launch_advice(report)))
+    notable = [x for x in found if x.seconds > _NOTABLE_SHARE * report.end_to_end_seconds]
+    return sorted(notable, key=lambda loss: -loss.seconds)[:_LISTED_LOSSES]
+
+
+def _hardware_advice(report: Report, cause: Cause) -> str:
+    worst, layer = max(enumerate(report.layers), key=lambda pair: pair[1].causes.get(cause, 0))
+    because = f": {layer.explanation}" if largest_loss(layer.causes) == cause else ""
+    return printable(f"Most in layer {worst}{because}. To help, {CAUSES[cause].remedy}.")
+
+
+def _host_advice(report: Report) -> str:
+    costliest = ", ".join(name for name, _ in host_operators(report)[:_NAMED_OPERATORS])
+    return f"Most in {costliest}. To help, {CAUSES['host'].remedy}."
+
+
+def _launch_advice(report: Report) -> str:
+    if report.launches > 1:
+        cause, remedy = "Each stretch of host layers ends a launch", "have fewer of those"
+    else:
+        cause, remedy = "The accelerator's work is short", "share a launch by --batch"
+    return f"{cause}. To help, {remedy}, or lower host.launch_cycles."
