@@ -29,6 +29,9 @@ def import_topology(data: bytes, name: str, *, batch: int = 1) -> Graph:
             _add_layer(net, names.fresh(row.name or f"layer_{row.line}"), row.sizes, batch)
         except TilewrightError as error:
             raise TilewrightError(f"{name}, line {row.line}: {error}") from None
+        if row.assumed:
+            order = ", ".join(row.assumed)
+            net.note(f"The titles are not SCALE-Sim's, so the columns are read as {order}.")
         for subject in row.unread:
             unread[subject].append(row.line)
     for subject, (first, *others) in unread.items():

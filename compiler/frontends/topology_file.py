@@ -20,6 +20,9 @@ _SHORTEST_ROW = 1 + len(PRODUCT)
 _SIZE = re.compile(r"\+?(\d{1,10}([.,]0{1,2})?|\d(\.\d+)?[eE]\+?0?\d)", re.ASCII)
 _NUMBER = re.compile(r"[-+]?\d[\d.,'\s]*([eE][-+]?\d+)?")
 """Also what was meant for a size and is none, such as 1,024."""
+_SIDES = re.compile(r"\d+(\s*[x×]\s*\d+)+")
+_WITH_ANOTHER_SEPARATOR = re.compile(r"([\s,;|]\s?\d{1,10}){3}[,;|]?$")
+_SECOND_STRIDE = re.compile(r"stride|^s[hwxy]$")
 _REMARK = re.compile(r"#(?![A-Z/0]+[!?]$|N/A$)")
 """A spreadsheet's errors, such as #REF!, are faulty values and not remarks."""
 _TOTAL = re.compile(r"(grand |sub)?totals?:?", re.IGNORECASE)
@@ -34,21 +37,29 @@ class Row(NamedTuple):
     """A product's or a convolution's, which may end with a second stride, for the width."""
     unread: list[str]
     """What the row has that could have mattered and is not used, each as a sentence's subject."""
+    assumed: tuple[str, ...]
+    """What its columns were taken for, if their titles are of the user's own."""
 
 
 def read_rows(data: bytes, file_name: str) -> list[Row]:
     rows: list[Row] = []
     header: list[str] = []
-    for line, cells in _lines(data, file_name):
+    lines = list(_lines(data, file_name))
+    first_header = next((line for line, cells in lines if _columns(cells)), 0)
+    for line, cells in lines:
         filled = [cell for cell in cells if cell]
-        is_wordy = len(filled) >= _SHORTEST_ROW and not any(map(_NUMBER.fullmatch, filled))
-        if _columns(cells) or (is_wordy and not rows and not _columns(header)):
+        sizes = sum(bool(_SIZE.fullmatch(cell)) for cell in filled)
+        is_wordy = len(filled) >= _SHORTEST_ROW and not _count_numeric(filled)
+        if _columns(cells) or (is_wordy and not rows and not first_header):
             header = cells
+        elif line < first_header and sizes < len(PRODUCT):
+            continue  # Above the header, a row is a title unless it could be a whole layer.
         elif _is_layer(filled, is_in_table=bool(rows or header)):
             try:
                 rows.append(_row(line, cells, header))
             except TilewrightError as error:
-                raise TilewrightError(f"{file_name}, line {line}: {error}") from None
+                advice = ". If the line is a title, begin it with #" * (sizes < len(PRODUCT))
+                raise TilewrightError(f"{file_name}, line {line}: {error}{advice}") from None
     if not rows:
         raise TilewrightError(
             f"{file_name} is not a model, and has no layers as a topology CSV, whose rows have "
@@ -58,7 +69,7 @@ def read_rows(data: bytes, file_name: str) -> list[Row]:
 
 
 def _lines(data: bytes, name: str) -> Iterator[tuple[int, list[str]]]:
-    """The cells of each line that is not blank, a comment or a total."""
+    """The cells of each line that is not blank, a remark or a total. A header may begin with #."""
     try:
         text = data.decode("utf-8-sig")
         delimiter = max(",\t;|", key=text.count)
@@ -67,7 +78,8 @@ def _lines(data: bytes, name: str) -> Iterator[tuple[int, list[str]]]:
         )
         for row in reader:
             cells = [cell.strip() for cell in row]
-            if any(cells) and not _REMARK.match(cells[0]) and not _TOTAL.fullmatch(cells[0]):
+            is_skipped = not any(cells) or _REMARK.match(cells[0]) or _TOTAL.fullmatch(cells[0])
+            if _columns(cells) or not is_skipped:
                 yield reader.line_num, cells
     except UnicodeDecodeError:
         raise TilewrightError(f"{name} is not UTF-8 text. Save it as UTF-8.") from None
@@ -78,11 +90,14 @@ def _lines(data: bytes, name: str) -> Iterator[tuple[int, list[str]]]:
 def _is_layer(filled: list[str], is_in_table: bool) -> bool:
     """Whether a row is meant for a layer, even a faulty one, and not for a title such as
     'My network, 2024'. A title is skipped, so a row in doubt has to count as a layer."""
-    if len(filled) == 1:  # Perhaps its sizes have another separator than the file's.
-        words = re.split(r"[\s,;|]+", filled[0])
-        return is_in_table and sum(map(str.isdigit, words)) >= len(PRODUCT)
-    numbers = sum(bool(_NUMBER.fullmatch(cell)) for cell in filled[1:])
+    if len(filled) == 1:
+        return bool(_WITH_ANOTHER_SEPARATOR.search(filled[0]))
+    numbers = _count_numeric(filled[1:])
     return is_in_table or numbers > 1 or (numbers == 1 and len(filled) >= _SHORTEST_ROW)
+
+
+def _count_numeric(cells: list[str]) -> int:
+    return sum(bool(_NUMBER.fullmatch(cell) or _SIDES.fullmatch(cell)) for cell in cells)
 
 
 def _key(title: str) -> str:
@@ -113,7 +128,8 @@ def _layout(cells: list[str], header: list[str]) -> _Layout:
         return _Layout(name, sizes)
     name = next(at for at, cell in enumerate(cells) if cell)
     numbers = sum(bool(_NUMBER.fullmatch(cell)) for cell in cells[name + 1 :])
-    form = _CONV if numbers > len(PRODUCT) + 1 else PRODUCT
+    titles = sum(map(bool, header))
+    form = _CONV if numbers > len(PRODUCT) + 1 or titles > len(_CONV) else PRODUCT
     return _Layout(name, {title: name + 1 + at for at, title in enumerate(form)})
 
 
@@ -126,7 +142,8 @@ def _row(line: int, cells: list[str], header: list[str]) -> Row:
         raise TilewrightError(f"'{further[-1]}' is one value too many; a row has {_FORMS}")
     sizes += [_size(cell, "the second stride") for cell in further]
     name = "" if layout.name is None else " ".join(given.get(layout.name, "").split())
-    return Row(line, "".join(filter(str.isprintable, name)), sizes, unread)
+    assumed = tuple(layout.sizes) if header and not _columns(header) else ()
+    return Row(line, "".join(filter(str.isprintable, name)), sizes, unread, assumed)
 
 
 def _further_cells(
@@ -140,14 +157,14 @@ def _further_cells(
             continue
         title = header[at] if at < len(header) else ""
         is_number, follows_last_comma = bool(_NUMBER.fullmatch(cell)), at == len(cells) - 1
-        is_stride = _key(title).startswith("stride")
+        is_stride = _SECOND_STRIDE.search(_key(title))
         if ratio := _SPARSITY.fullmatch(cell):
             if int(ratio[1]) != int(ratio[2]):
                 unread.append(SPARSITY)
-        elif not is_stride and (at < last_size or (title and _columns(header))):
+        elif not is_stride and (at < last_size or title):
             if is_number and title:
                 unread.append(f"The column '{title}'")
-        elif _REMARK.match(cell) or (follows_last_comma and not is_number and not is_stride):
+        elif _REMARK.match(cell) or (follows_last_comma and not is_number and not title):
             break
         elif follows_last_comma and not title and header[-1:] == [""]:
             # The rows of this file end with commas, as SCALE-Sim needs, and it drops this cell.

@@ -101,6 +101,12 @@ class Expr:
     def __rmod__(self, other: ExprLike) -> Expr:
         return as_expr(other, self.dtype) % self
 
+    def __divmod__(self, other: ExprLike) -> tuple[Expr, Expr]:
+        return _floor_divmod(self, as_expr(other, self.dtype))
+
+    def __round__(self) -> Expr:
+        return call("round_even", self)
+
     def __pow__(self, other: ExprLike) -> Expr:
         return call("power", self, other)
 

@@ -64,6 +64,8 @@ def requantize(
     for name, limit in (("zero_point", zero_point), ("low", low), ("high", high)):
         if not -128 <= limit <= 127:
             raise TilewrightError(f"requantize gives int8, so {name} cannot be {limit}")
+    if low > high:
+        raise TilewrightError(f"requantize was given a low of {low}, above its high of {high}")
     multiplier, shift = _fixed_point(scale)
     for term in (value, bias, multiplier, shift):
         if isinstance(term, Expr) and term.dtype.startswith("float"):

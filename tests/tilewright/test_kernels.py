@@ -109,10 +109,12 @@ def test_a_sum_can_be_halved():
 
 def test_floats_have_powers_and_are_told_how_to_divide_downwards():
     x, values = te.placeholder((4,)), np.array([-2, -0.5, 1, 3], "float32")
-    function = tw.build(te.kernel([x], te.compute((4,), lambda i: abs(x[i]) ** 2 + 2 ** +x[i])))
-    np.testing.assert_allclose(function(values), abs(values) ** 2 + 2**values, rtol=1e-6)
+    function = tw.build(
+        te.kernel([x], te.compute((4,), lambda i: abs(round(x[i])) ** 2 + 2 ** +x[i]))
+    )
+    np.testing.assert_allclose(function(values), abs(values.round()) ** 2 + 2**values, rtol=1e-6)
     with refused("// and % take integers, not float32; for floats, use call('floor', a / b)"):
-        x[0] // 2
+        divmod(x[0], 2)
 
 
 def test_comparing_expressions_as_objects_is_pointed_out():
@@ -156,6 +158,7 @@ def test_requantize_gives_int8_results_from_the_array(per_channel):
         ({"scale": (1, 2, 3)}, "a number, or a multiplier and a shift"),
         ({"scale": 0.5, "rounding": "up"}, "unknown rounding 'up'"),
         ({"scale": 0.5, "high": 255}, "high cannot be 255"),
+        ({"scale": 0.5, "low": 1, "high": 0}, "a low of 1, above its high of 0"),
         ({"scale": 0.5, "bias": te.const(1, "float32")}, "works on integers"),
     ],
 )

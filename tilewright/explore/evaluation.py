@@ -36,7 +36,8 @@ class ModelCost(BaseModel):
     host_seconds_estimate: float
     end_to_end_seconds: float | None = None
     launches: int | None = None
-    """The first release stored neither of these."""
+    launch_seconds_estimate: float = 0.0
+    """The first release stored none of these three."""
 
     def completed(self, config: Config) -> ModelCost:
         """With an end-to-end time, if need be from its stored figures and with free launches."""

@@ -65,12 +65,13 @@ def _choice(costs: Sequence[ModelCost], unit_seconds: float) -> dict[str, Any]:
     """A design's figures for one entry of the menu of models."""
     seconds = sum(cost.end_to_end_seconds or 0 for cost in costs)
     joules = sum(cost.energy_joules_estimate for cost in costs)
+    host_seconds = sum(cost.host_seconds_estimate + cost.launch_seconds_estimate for cost in costs)
     return {
         "time": seconds / unit_seconds,
         "energy": joules * 1e6,
         "texts": {
             "time": typeset(seconds_text(seconds)),
-            "host": typeset(seconds_text(sum(cost.host_seconds_estimate for cost in costs))),
+            "host": typeset(seconds_text(host_seconds)),
             "cycles": f"{sum(cost.total_cycles for cost in costs):,}",
             "energy": typeset(joules_text(joules)),
         },

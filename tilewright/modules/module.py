@@ -216,7 +216,9 @@ class Module:
         return self._reports[key]
 
     def _report_of(self, traces: list[Trace], device: str, notes: tuple[str, ...]) -> Report:
-        graph, file = self.source.graph, self.source.file
+        graph, file, batch = self.source.graph, self.source.file, self.source.batch
+        if batch > 1:
+            notes += (f"The figures are for one run, which takes a batch of {batch} samples.",)
         return build_report(self.program, traces, graph, device, (*self._rebuilt, *notes), file)
 
     def _runnable(self, device: str, waves: PathLike | None) -> str:

@@ -65,7 +65,7 @@ def build_report(
     starting_seconds = math.fsum(launches.values())
     causes = _added(layer.causes.items() for layer in layers)
     whole = with_host(causes, (host_seconds + starting_seconds) * config.clock_mhz * 1e6)
-    needs_quantizing = device in ("sim", "rtl") and _has_float_products(program)
+    needs_quantizing = device in ("sim", "rtl") and _has_float_products(program, graph)
 
     @cache
     def details() -> Details:
@@ -143,9 +143,13 @@ def _utilization(macs: int, cycles: int, config: Config) -> float:
     return min(macs / (config.multipliers * cycles), 1.0) if cycles else 0.0
 
 
-def _has_float_products(program: Program) -> bool:
-    products = (layer for layer in program.layers if layer.device == "host" and layer.macs)
-    return any("float" in buffer.dtype for layer in products for buffer in layer.kernel.inputs)
+def _has_float_products(program: Program, graph: Graph) -> bool:
+    """Of the kind that quantising would put on the accelerator."""
+    if not any(layer.device == "host" and layer.macs for layer in program.layers):
+        return False
+    from tilewright.compiler.quantize import has_float_layers
+
+    return has_float_layers(graph)
 
 
 def _added(records: Iterable[Iterable[tuple[Any, Any]]]) -> dict[Any, Any]:

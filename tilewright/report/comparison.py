@@ -23,15 +23,17 @@ class Side(NamedTuple):
 
     layers: list[LayerReport]
     seconds: float
+    has_same_clock: bool
+    """As the other report. If not, cycles do not say which is faster."""
 
     @property
-    def is_all_cycles(self) -> bool:
-        return bool(self.layers) and all(layer.device == "accel" for layer in self.layers)
+    def is_in_cycles(self) -> bool:
+        return self.has_same_clock and {layer.device for layer in self.layers} == {"accel"}
 
     @property
     def text(self) -> str:
-        """Its cycles, or its time if the host has a part in it."""
-        if self.is_all_cycles:
+        """Its cycles, or its time if the host has a part in it or the clocks differ."""
+        if self.is_in_cycles:
             return f"{self.cycles:,}"
         return seconds_text(self.seconds) if self.layers else "-"
 
@@ -69,7 +71,7 @@ class Row(NamedTuple):
         a, b = self.sides
         if not (a.layers and b.layers):
             changes = ["-", "-"]
-        elif a.is_all_cycles and b.is_all_cycles:
+        elif a.is_in_cycles and b.is_in_cycles:
             changes = _changes(a.cycles or 0, b.cycles or 0, _count_text)
         else:
             changes = _changes(a.seconds, b.seconds, seconds_text)
@@ -198,6 +200,7 @@ def _match(*reports: Report) -> Iterator[Row]:
         for node in nodes:
             holders.setdefault(node, []).append(index)
     seen: set[int] = set()
+    has_same_clock = len({report.config["clock_mhz"] for report in reports}) == 1
     for first in range(len(entries)):
         group, frontier = [], [first]
         while frontier:
@@ -210,7 +213,8 @@ def _match(*reports: Report) -> Iterator[Row]:
             sides = []
             for which, report in enumerate(reports):
                 layers = [layer for side, layer, _ in members if side == which]
-                sides.append(Side(layers, sum(layer_seconds(report, x) for x in layers)))
+                seconds = sum(layer_seconds(report, layer) for layer in layers)
+                sides.append(Side(layers, seconds, has_same_clock))
             yield Row(printable(" + ".join(name for name, _ in nodes)), *sides)
 
 

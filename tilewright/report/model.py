@@ -189,7 +189,7 @@ class _Deferred:
 
 
 class Report(_Record):
-    """Where one sample's time went. Print it, or show it in a notebook."""
+    """Where one run's time went. Print it, or show it in a notebook."""
 
     format_version: int = FORMAT_VERSION
     model: Name

@@ -7,6 +7,8 @@ from tilewright.accel.errors import TilewrightError
 from tilewright.compiler.target import Progress
 from tilewright.report.model import Report, WhatIf
 
+_NOTABLE_HOST_SHARE = 0.02
+
 
 def try_changes(
     config: Config,
@@ -56,7 +58,7 @@ def _changes(config: Config, baseline: Report) -> Iterator[tuple[str, dict[str, 
     }
     if config.lanes < config.gemm.block_out:
         candidates["twice the vector lanes"] = doubled("vector.lanes")
-    if baseline.host_seconds_estimate:
+    if baseline.seconds < (1 - _NOTABLE_HOST_SHARE) * baseline.end_to_end_seconds:
         candidates["twice the host's clock"] = doubled("host.clock_mhz")
     for description, keys in candidates.items():
         try:

@@ -59,6 +59,31 @@ def test_a_row_with_another_separator_is_not_taken_for_a_title():
         layers(CLEAN + "third;8;8;3;3;4;5;1")
 
 
+@pytest.mark.parametrize("row", ["a 16 32 64", "c1,224x224,3x3,3x64,s1"])
+def test_a_first_row_in_another_notation_is_not_taken_for_a_title(row):
+    with pytest.raises(
+        TilewrightError, match=r"line 1: .* If the line is a title, begin it with #"
+    ):
+        layers(f"{row}\nb,16,32,64\n")
+
+
+def test_a_short_row_does_not_turn_a_convolution_into_a_product():
+    with pytest.raises(TilewrightError, match="line 2: Filter Width is missing"):
+        layers("name,H,W,R,S,C,K,stride\nfc,16,16,3\n")
+
+
+def test_a_header_may_begin_as_a_remark():
+    assert layers("# Layer,M,K,N\na,1,2,3") == layers("a,1,3,2")
+
+
+def test_only_a_column_of_strides_is_a_second_stride():
+    header, row = "name,H,W,R,S,C,K,stride,", "\na,9,9,1,1,1,1,2,4"
+    for title in ("sw", "Stride W", "width stride"):
+        assert layers(header + title + row)[0][3] == (1, 5, 3, 1)
+    assert layers(header + "groups" + row)[0][3] == (1, 5, 5, 1)
+    assert notes(header + "groups" + row)[-1] == "The column 'groups' (line 2) is ignored."
+
+
 def notes(text):
     return import_topology(text.encode(), "net.csv").notes[1:]
 
@@ -67,11 +92,14 @@ def test_what_could_matter_and_is_not_used_gets_a_note():
     rows = "a,4,8,8,2:4,\nb,4,8,8,1:1,\nc,4,8,8,1:4,\n"
     for header in ("Layer,M,N,K,Sparsity,\n", "Layer,M,N,K,\n", "Name,Rows,Cols,Depth,Ratio,\n"):
         assert layers(header + rows) == layers("Layer,M,N,K\na,4,8,8\nb,4,8,8\nc,4,8,8")
-        assert notes(header + rows) == (
+        assert notes(header + rows)[-1:] == (
             "The sparsity ratio (line 2 and 1 more) is ignored: every layer runs dense.",
         )
     assert notes("Layer,M,N,K,Batch,Remark\na,4,8,8,12,first") == (
         "The column 'Batch' (line 2) is ignored.",
+    )
+    assert notes("Name,Rows,Depth,Cols\na,4,8,8") == (
+        "The titles are not SCALE-Sim's, so the columns are read as M, N, K.",
     )
     assert notes(CLEAN) == notes("Layer,M,N,K,Sparsity,\nb,4,8,8,1:1,") == ()
 
@@ -93,6 +121,8 @@ SAVED = {
     "trailing": CLEAN.replace("\n", ",,\n"),
     "blank": CLEAN.replace("\n", "\n\n,,,\n"),
     "titles": "My network, 2024\n" + CLEAN.replace("second", "Stage two,\n" + HEADER + "second"),
+    "numbered titles": "Batch,1,Bits,8\n"
+    + CLEAN.replace("second", "Net 50 stage 2 block 1\nsecond"),
     "headless": CLEAN.removeprefix(HEADER),
     "other-header": CLEAN.replace(HEADER, "name,h,w,r,s,c,k,stride\n"),
     "upper": CLEAN.replace(HEADER, HEADER.upper()),

@@ -81,6 +81,22 @@ def test_the_page_follows_its_menus_also_after_back_and_saves_svg(explore, cli):
     assert cli(*shlex.split(command)[1:])[0] == 0
 
 
+def test_the_hover_of_many_designs_on_one_point_fits_the_window(explore):
+    prices = '"energy.mac_pj" = [1, 2, 3, 4]\n"energy.vector_pj" = [1, 2, 3, 4]\n'
+    assert explore(MODEL, f"[space]\n{prices}", "--html", "p.html", "--json", "p.json")[0] == 0
+    point = json.loads(Path("p.json").read_text())["points"][0]
+    (cost,) = point["models"].values()
+    parts = (
+        cost["total_cycles"] / 100e6,
+        cost["host_seconds_estimate"],
+        cost["launch_seconds_estimate"],
+    )
+    assert point["end_to_end_seconds"] == pytest.approx(sum(parts))
+    with opened(Path("p.html").absolute()) as page:
+        text = hover(page, "plot", point["area"], point["end_to_end_seconds"] * 1e6)
+    assert text.count("design ") == 9 and text.endswith("and 7 more")
+
+
 def test_a_models_name_is_neither_markup_nor_a_formula(explore, cli):
     name = "=<img src=x>.twm"
     cli("compile", MODEL, "-o", name)

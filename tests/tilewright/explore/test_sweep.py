@@ -5,7 +5,7 @@ import pytest
 import tilewright as tw
 from support.exploring import DESIGNS, MODEL, SPACE, query, scheduler  # noqa: F401
 from tilewright.compiler.frontends import load_graph
-from tilewright.explore import evaluation, explore
+from tilewright.explore import cluster, evaluation, explore
 
 
 @pytest.fixture
@@ -128,6 +128,7 @@ def test_an_unexpected_failure_is_shown_and_tried_again(run, monkeypatch):
 
 
 def test_a_worker_of_another_release_is_refused(run, monkeypatch):
+    assert cluster.RELEASE != "0.0.1"  # The client took its own on import, before the patch.
     monkeypatch.setattr(evaluation, "RELEASE", "0.0.1")
     with pytest.raises(tw.TilewrightError, match=r"a worker has Tilewright 0\.0\.1"):
         run(space=ONE)

@@ -151,6 +151,29 @@ def test_what_if_ranks_by_the_whole_time():
         assert trial.time_ratio == again.end_to_end_seconds / baseline.end_to_end_seconds
 
 
+def test_what_if_tries_a_faster_host_where_launches_are_the_loss():
+    module = tw.compile("matmul:16x16x16", tw.Config().override({"host.launch_cycles": 20_000}))
+    assert module.what_if()[0].changes == {"host.clock_mhz": 2000}
+
+
+def test_layers_are_compared_by_time_when_the_clocks_differ():
+    a, b = (report_of("matmul:64x64x64", {"clock_mhz": mhz}) for mhz in (100, 200))
+    (row,) = tw.Comparison(a, b).rows
+    assert row.cells[:2] == [seconds_text(a.seconds), seconds_text(b.seconds)]
+    assert row.cells[3] == "-50%"
+
+
+def test_a_report_says_that_it_is_of_a_batch():
+    assert "a batch of 4 samples" in str(tw.compile("matmul:4x8x8", batch=4).report())
+
+
+def test_quantising_is_not_advised_where_it_would_do_nothing():
+    builder = graph.GraphBuilder("doubles")
+    x = builder.input("x", (4, 8), "float64")
+    builder.output("y", builder.apply(graph.op("matmul"), x, builder.constant(np.ones((8, 8)))))
+    assert "--quantize" not in str(report_of(builder.build()))
+
+
 def test_a_comparison_goes_by_the_whole_time():
     a = report_of(with_host_layers())
     b = report_of(with_host_layers(), {"dram.bytes_per_cycle": 16, "host.clock_mhz": 100})

@@ -54,6 +54,13 @@ def test_a_path_keeps_the_whole_words_that_tell_it_apart(separator):
             assert len(cut) <= width and set(re.split(r"/|\.\.|\.(?!\d)", cut)) <= steps
 
 
+def test_a_long_word_gives_way_to_the_number_that_tells_names_apart():
+    heads = "BoxEncodingPredictor", "ClassPredictor", *(f"Depthwise{n}" for n in "abcde")
+    names = [f"BoxPredictor_{n}/{head}/BiasAdd" for n in range(3) for head in heads]
+    short = short_names(names, 28)
+    assert short[0] == "BoxPredictor_0/BoxEncoding.." and len(set(short)) == len(names)
+
+
 def test_steps_that_lie_apart_are_joined_by_a_mark():
     names = [f"/model/layers.{n}/self_attn/rotary/Slice_{k}" for n in range(3) for k in range(19)]
     assert short_names(names, 20)[18] == "layers.0..Slice_18"

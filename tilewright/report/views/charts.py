@@ -64,7 +64,7 @@ def compared_layers(comparison: Comparison) -> Figure:
 
 def _comparison_hover(row: Row) -> str:
     a, b, change, share, *_ = row.cells
-    unit = " cycles" if row.a.is_all_cycles and row.b.is_all_cycles else ""
+    unit = " cycles" if row.a.is_in_cycles and row.b.is_in_cycles else ""
     return f"A: {a}\nB: {b}\nchange: {change}{unit} ({share})"
 
 

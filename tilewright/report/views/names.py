@@ -9,6 +9,7 @@ from rich.cells import cell_len, set_cell_size
 from tilewright.report.views.wording import printable
 
 _CUT = ".."
+_SHORTEST_STEM = 7
 _SEPARATOR = re.compile(r"([/;]|\.(?!\d))")  # PyTorch's "layers.3" is one step.
 
 
@@ -53,10 +54,28 @@ def _fit(name: str, holders: Mapping[str, set[str]], width: int) -> str:
             if cell_len(_joined(parts, [*kept, place])) <= width
         )
         best = max(fitting, key=worth, default=None)
+        telling = [place for place in places if worth(place)[0]]
+        has_no_room = telling and best not in telling
+        if has_no_room and (cut := _squeezed(parts, [*kept, max(telling, key=worth)], width)):
+            return cut
         if best is None:
             return _joined(parts, kept)
         kept.append(best)
         alike = alike & holders[steps[best]]
+
+
+def _squeezed(parts: Sequence[str], places: Sequence[int], width: int) -> str | None:
+    """The steps with the longest word's end cut off, if enough of it is left to know it by."""
+    words = [place for place in places if parts[2 * place].isalpha()]
+    longest = max(words, key=lambda place: cell_len(parts[2 * place]), default=None)
+    if longest is None:
+        return None
+    word = parts[2 * longest]
+    room = cell_len(word) - len(_CUT) - (cell_len(_joined(parts, places)) - width)
+    if room < _SHORTEST_STEM:
+        return None
+    cut = [*parts[: 2 * longest], set_cell_size(word, room) + _CUT, *parts[2 * longest + 1 :]]
+    return _joined(cut, places)
 
 
 def _joined(parts: Sequence[str], places: Sequence[int]) -> str:

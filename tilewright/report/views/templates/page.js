@@ -74,10 +74,19 @@ function pointsUnder(chart, hovered) {
   return near.sort(([a], [b]) => a - b);
 }
 
+// For points that are no layers: the hovered one in full, and the first line of those beside it.
+function describeOthers(own, points) {
+  const others = points.filter(([, text]) => text !== own).map(([, text]) => text.split("\n")[0]);
+  const hidden = others.splice(MOST_NAMED_IN_FULL).length;
+  if (hidden) others.push(`and ${hidden} more`);
+  return [["", own], ...(others.length ? [["Also here", others.join("\n")]] : [])];
+}
+
 // Layers with the same figures share a line.
 function describe(chart, hovered, figure) {
   const points = pointsUnder(chart, hovered);
-  const isCrowded = points.length > MOST_NAMED_IN_FULL && figure.labels;
+  if (hovered.customdata[0] === null) return describeOthers(hovered.customdata[1], points);
+  const isCrowded = points.length > MOST_NAMED_IN_FULL;
   const name = (number) => (isCrowded ? `${number}\u00a0${figure.labels[number]}` : layerTitle(number));
   const names = new Map();
   for (const [number, text] of points) names.set(text, [...(names.get(text) ?? []), name(number)]);
