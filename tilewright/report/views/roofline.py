@@ -23,6 +23,8 @@ _MARGIN = 3
 """The factor by which the axes go past the outermost points."""
 _LEAST_SIDE = 20
 """The factor by which they go past the knee, which leaves room for the labels on both sides."""
+_LABEL_ROOM = 0.2
+"""What is left above the roof for the labels, as a share of the height below it."""
 
 
 def left_out(report: Report) -> dict[str, list[int]]:
@@ -81,6 +83,7 @@ def roofline(report: Report) -> Figure | None:
                     "marker": marker,
                 }
             )
+    low, high = _decades(bottom, peak)
     whole_height = {"yref": "y domain", "y0": 0, "y1": 1, "layer": "below"}
     dotted = {"color": INK, "width": 1, "dash": "dot"}
     shapes = [
@@ -102,7 +105,9 @@ def roofline(report: Report) -> Figure | None:
         traces,
         430,
         xaxis=axis("MACs per DRAM byte", range=_decades(left, right), **_LOGARITHMIC),
-        yaxis=axis("MACs per cycle", range=_decades(bottom, _top(bottom, peak)), **_LOGARITHMIC),
+        yaxis=axis(
+            "MACs per cycle", range=[low, high + _LABEL_ROOM * (high - low)], **_LOGARITHMIC
+        ),
         shapes=[shape | whole_height for shape in shapes],
         annotations=labels,
     )
@@ -119,11 +124,6 @@ def _label(text: str, x: float, side: str, edge: str) -> Figure:
     place = {"x": math.log10(x), "y": 1 if edge == "top" else 0, "yref": "y domain"}
     anchors = {"xanchor": side, "yanchor": edge, "align": side}
     return {"text": text, "showarrow": False, "font": {"size": 11}} | place | anchors
-
-
-def _top(bottom: float, peak: float) -> float:
-    """A sixth of the height stays above the roof, for the labels."""
-    return float(peak * (peak / bottom) ** (1 / 5))
 
 
 def _decades(low: float, high: float) -> list[float]:
