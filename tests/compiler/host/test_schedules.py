@@ -120,16 +120,14 @@ OTHERS = {
 }
 
 
-def scheduled_here(kernel):
-    return schedule_for_host(kernel, cpu_intrinsics(), threads=2)
-
-
 @pytest.mark.parametrize("case", PRODUCTS)
 def test_products_are_tensorized_and_keep_their_values(case):
     kernel = PRODUCTS[case]()
     for cpu in CPUS.values():
         assert "tensorize gemm_" in str(schedule_for_host(kernel, cpu_intrinsics(cpu), threads=2))
-    assert_keeps_meaning(kernel, scheduled_here(kernel), threads=2)
+    scheduled = schedule_for_host(kernel, cpu_intrinsics(), threads=2)
+    assert "tensorize gemm_" in str(scheduled)
+    assert_keeps_meaning(kernel, scheduled, threads=2)
 
 
 @pytest.mark.parametrize("case", OTHERS)
@@ -137,7 +135,9 @@ def test_other_kernels_are_vectorized_and_keep_their_values(case):
     kernel = OTHERS[case]()
     for cpu in CPUS.values():
         assert "vectorized for" in str(schedule_for_host(kernel, cpu_intrinsics(cpu), threads=2))
-    assert_keeps_meaning(kernel, scheduled_here(kernel), threads=2)
+    scheduled = schedule_for_host(kernel, cpu_intrinsics(), threads=2)
+    assert "vectorized for" in str(scheduled)
+    assert_keeps_meaning(kernel, scheduled, threads=2)
 
 
 @pytest.mark.parametrize("case", ["conv, add, relu", "int8 conv of odd depth"])
