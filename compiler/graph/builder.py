@@ -1,7 +1,6 @@
 """Building a graph one operator at a time."""
 
 from collections.abc import Iterable
-from dataclasses import replace
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -100,8 +99,9 @@ class GraphBuilder:
         if not self._outputs:
             raise TilewrightError(f"'{self.name}' has no outputs")
         inputs, outputs = tuple(self._inputs.values()), tuple(self._outputs.values())
-        graph = Graph(self.name, inputs, outputs, tuple(self._nodes), tuple(self._notes))
-        return drop_dead_nodes(replace(graph, origins=dict(self._origins)))
+        nodes, notes = tuple(self._nodes), tuple(self._notes)
+        graph = Graph(self.name, inputs, outputs, nodes, notes, origins=dict(self._origins))
+        return drop_dead_nodes(graph)
 
     def _check_known(self, value: Value, user: str) -> None:
         if not isinstance(value, Value):

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, TypeAlias
 from numpy.typing import NDArray
 
 from tilewright.accel.errors import TilewrightError
-from tilewright.compiler.graph.ir import Graph, Node, Port, Value
+from tilewright.compiler.graph.ir import Graph, Port, Value
 from tilewright.compiler.graph.operator import Operator, OpKind, operator
 from tilewright.compiler.graph.passes.fuse_ops import Fused, fuse_nodes
 from tilewright.compiler.graph.patterns import Match, Pattern, rewrite
@@ -168,12 +168,11 @@ class _Delegated(_OwnKernel):
 
     def _graph(self, inputs: Sequence[Tensor]) -> Graph:
         values = [Value(tensor.name, tensor.shape, tensor.dtype, tensor.data) for tensor in inputs]
-        ports, nodes = tuple(Port(value.name, value) for value in values), []
-        for position, member in enumerate(self.subgraph.members):
-            operands = [values[operand] for operand in member.operands]
-            nodes.append(Node.apply(f"{member.op.labels[0]}_{position}", member.op, operands))
-            values.append(nodes[-1].output)
-        return Graph(self.backend, ports, (Port("output", values[-1]),), tuple(nodes))
+        ports = tuple(Port(value.name, value) for value in values)
+        members = enumerate(self.subgraph.members)
+        names = [f"{member.op.labels[0]}_{position}" for position, member in members]
+        nodes = self.subgraph.unfused(values, names)
+        return Graph(self.backend, ports, (Port("output", nodes[-1].output),), tuple(nodes))
 
 
 def _fitted(loops: object, inputs: Sequence[Tensor], name: str) -> Kernel:

@@ -1,6 +1,5 @@
 """How much work a kernel is, for estimates of host time."""
 
-import math
 from collections.abc import Sequence
 from functools import cache
 
@@ -17,6 +16,7 @@ from tilewright.compiler.loops.expr import (
 )
 from tilewright.compiler.loops.index import Var
 from tilewright.compiler.loops.stmt import Block, Kernel, statements
+from tilewright.compiler.schedule.accesses import iterations
 
 # Roughly the instructions of the functions that no processor has as one.
 _OPERATIONS = {"exp": 16, "log": 20, "tanh": 30, "erf": 36, "sin": 30, "cos": 30, "power": 50}
@@ -33,9 +33,9 @@ def operation_count(kernel: Kernel) -> int:
             per_term = set(walk(fold.term)) if fold else set()
             spatial = [loop for loop in loops if not fold or loop not in fold.axes]
             per_result = set(walk(block.value)) - per_term
-            total += _operations(per_result, spatial) + _iterations(spatial)  # and the stores
+            total += _operations(per_result, spatial) + iterations(spatial)  # and the stores
             if fold:
-                total += _operations(per_term, loops) + _iterations(loops)  # and the folding
+                total += _operations(per_term, loops) + iterations(loops)  # and the folding
     return total
 
 
@@ -49,11 +49,7 @@ def _operations(nodes: set[Expr], loops: Sequence[Var]) -> int:
         own = (depths.get(loop, 0) for loop in own_variables(node))
         return max([0, *own, *map(depth_of, children(node))])
 
-    return sum(_cost(node) * _iterations(loops[: depth_of(node)]) for node in nodes)
-
-
-def _iterations(loops: Sequence[Var]) -> int:
-    return math.prod(loop.extent for loop in loops)
+    return sum(_cost(node) * iterations(loops[: depth_of(node)]) for node in nodes)
 
 
 def _cost(node: Expr) -> int:

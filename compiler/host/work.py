@@ -1,6 +1,5 @@
 """What the host does in a layer, for the estimate of its time."""
 
-import math
 from collections import Counter
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -13,6 +12,7 @@ from tilewright.compiler.host.schedules import streamlined
 from tilewright.compiler.host.schedules.pieces import split_pieces
 from tilewright.compiler.loops.expr import Buffer, reads, variables
 from tilewright.compiler.loops.stmt import Block, Kernel, statements
+from tilewright.compiler.schedule.accesses import iterations
 from tilewright.compiler.schedule.tree import is_scheduled
 
 
@@ -44,7 +44,7 @@ def operator_shares(node: Node, origins: Mapping[str, str]) -> tuple[tuple[str, 
 
     if not isinstance(node.op, Fused):
         return ((origin(node), 1),)
-    members = node.op.unfused(node.inputs)
+    members = node.op.unfused(node.inputs, [member.name for member in node.op.members])
     working = [member for member in members if member.op.kind is not OpKind.VIEW] or members
     return tuple((origin(m), operation_count(split_pieces(m.kernel()))) for m in working)
 
@@ -55,5 +55,5 @@ def _elements_read(kernel: Kernel) -> Counter[Buffer]:
     for block, _ in statements(kernel.body):
         if isinstance(block, Block):
             for read in reads(block.value):
-                counts[read.buffer] += math.prod(loop.extent for loop in variables(read))
+                counts[read.buffer] += iterations(variables(read))
     return counts

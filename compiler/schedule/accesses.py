@@ -1,7 +1,7 @@
 """How a block's loops move through memory."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from tilewright.compiler.loops.expr import Expr, Gather, Load, reads
 from tilewright.compiler.loops.index import Digit, Index, Var, flatten
@@ -50,7 +50,7 @@ def moving_loops(schedule: Schedule, block: str) -> tuple[list[Var], list[Var]]:
     return [v for v in moving if not v.reduces], [v for v in moving if v.reduces]
 
 
-def iterations(loops: Sequence[Var]) -> int:
+def iterations(loops: Iterable[Var]) -> int:
     return math.prod(loop.extent for loop in loops)
 
 

@@ -12,7 +12,6 @@ from tilewright.hw_rtl.synthesis.parts import DEFAULT_PART, PARTS, Resources
 FORMAT_VERSION = 1
 FAMILY = "ecp5"
 WEIGHTS_FILE = Path(__file__).with_name("area_model.json")
-_SIZE_KEYS = ("gemm.", "vector.", "sram.", "dram.bytes_per_cycle")
 
 
 def estimate(config: Config) -> dict[str, Resources]:
@@ -28,10 +27,9 @@ def lut_equivalents(resources: Resources) -> int:
     return resources.luts + round(hard_blocks * capacity.luts)
 
 
-def hardware_sizes(config: Config) -> dict[str, int]:
-    """The keys that areas depend on, as they are built."""
-    built = config.to_dict() | {"vector.lanes": config.lanes}
-    return {key: value for key, value in built.items() if key.startswith(_SIZE_KEYS)}
+def hardware_sizes(config: Config) -> dict[str, Any]:
+    """The configuration's keys, with the vector unit's lanes as they are built."""
+    return config.to_dict() | {"vector.lanes": config.lanes}
 
 
 def unchecked_sizes(config: Config) -> list[str]:

@@ -43,11 +43,11 @@ class Fused(Operator):
     def macs(self, *inputs: Tensor) -> int:
         return sum(op.macs(*operands) for op, operands, _ in self._applied(inputs))
 
-    def unfused(self, inputs: Sequence[Value]) -> list[Node]:
-        """The members as nodes of their own again."""
+    def unfused(self, inputs: Sequence[Value], names: Sequence[str]) -> list[Node]:
+        """The members as nodes of their own again, with these names."""
         values, nodes = list(inputs), []
-        for member in self.members:
-            nodes.append(Node.apply(member.name, member.op, [values[i] for i in member.operands]))
+        for member, name in zip(self.members, names, strict=True):
+            nodes.append(Node.apply(name, member.op, [values[i] for i in member.operands]))
             values.append(nodes[-1].output)
         return nodes
 

@@ -1,10 +1,10 @@
 """The words and colours that every view shares."""
 
-import math
 import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from tilewright.accel.timing import ceil_div
 from tilewright.report.model import Cause, LayerReport, Report, WhatIf
 from tilewright.report.units import bytes_text, count_text, joules_text, percent_text, seconds_text
 
@@ -208,10 +208,10 @@ def layer_facts(report: Report, layer: LayerReport) -> list[tuple[str, str]]:
 
 def _roofline(report: Report, layer: LayerReport) -> str:
     """Only the measured bottleneck is ever said to bind a layer. These are two needs of it."""
-    array = math.ceil(layer.macs / report.multipliers)
-    bus = math.ceil(layer.dram_bytes / report.config["dram.bytes_per_cycle"])
+    array = ceil_div(layer.macs, report.multipliers)
+    bus = ceil_div(layer.dram_bytes, report.config["dram.bytes_per_cycle"])
     text = f"its MACs need {array:,} cycles of the array, and its bytes {bus:,} of the bus"
-    if bus > array and layer.bottleneck == "compute":
+    if layer.roofline_bound == "memory" and layer.bottleneck == "compute":
         text += ", which mostly overlap other work"
     return text
 
