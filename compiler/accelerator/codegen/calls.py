@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from numpy.typing import NDArray
 
 from tilewright.accel.isa import Instruction
-from tilewright.accel.timing import Count
+from tilewright.accel.timing import COMPUTE_LATENCY, Count
 from tilewright.compiler.tensorize.intrinsic import BoundOperand, Implementation
 
 
@@ -80,9 +80,11 @@ class Instructions(Implementation):
     """An intrinsic that runs on the accelerator.
 
     `cycles` and `fits` rank and filter tilings. They get the extents of many candidates at once,
-    as NumPy arrays. An intrinsic that only copies needs neither.
+    as NumPy arrays. An intrinsic that only copies needs neither. `latency_cycles` is what a call
+    takes on top of `cycles`, whatever its size.
     """
 
     emit: Callable[[PlacedCall], Iterable[Instruction]]
     cycles: Callable[[Extents, Mapping[str, BoundOperand]], Count] | None = None
     fits: Callable[[Extents], Any] | None = None
+    latency_cycles: int = COMPUTE_LATENCY
