@@ -69,19 +69,18 @@ class Database:
         self._connection.close()
 
     def trials(self, key: Key) -> list[Trial]:
-        rows = self._rows(
-            "trials WHERE release = ? AND target = ? AND workload = ?", self._release, *key
-        )
+        source = "trials WHERE release = ? AND target = ? AND workload IN (?, ?)"
+        rows = self._rows(source, self._release, key.target, key.workload, key.released_workload)
         return [Trial(text, cost, json.loads(details)) for _, _, text, cost, details in rows]
 
     def add_trial(self, key: Key, trial: Trial) -> None:
-        self._put("trials", *key, trial.candidate, float(trial.cost), json.dumps(trial.details))
+        self._put("trials", key, trial.candidate, float(trial.cost), json.dumps(trial.details))
 
     def winners(self) -> dict[str, str]:
         return {str(Key(target, work)): text for target, work, text in self._rows("winners")}
 
     def set_winner(self, key: Key, candidate: str) -> None:
-        self._put("winners", *key, candidate)
+        self._put("winners", key, candidate)
 
     def _check_format(self) -> None:
         with self._explained():
@@ -113,8 +112,8 @@ class Database:
             raise self._damaged()
         return [row[1:-1] for row in rows]
 
-    def _put(self, table: str, *values: str | float) -> None:
-        row = (self._release, *values)
+    def _put(self, table: str, key: Key, *values: str | float) -> None:
+        row = (self._release, key.target, key.workload, *values)
         with self._explained():
             query = f"INSERT OR REPLACE INTO {table} VALUES ({'?, ' * len(row)}?)"
             self._connection.execute(query, (*row, _checksum(row)))

@@ -49,7 +49,7 @@ class ProgramSearch:
         self.program = self._lower(self._note_task)
         self._latest = "{}", self.program
         self.untuned = self.winner = self._timed("{}", self.program)
-        if text := database.winners().get(str(self._key)):
+        if text := self._key.find(database.winners()):
             self.winner = self._measure(json.loads(text))
 
     def run(self, trials: Mapping[str, int], progress: Progress | None = None) -> None:

@@ -28,12 +28,12 @@ def apply_tuning(graph: Graph, target: Target) -> Graph:
 def with_records(graph: Graph, target: Target, records: Records) -> Graph:
     keys = [host_key(node.kernel(), target.threads) for node in graph.nodes]
     keys += [program_key(graph, target, plan_memory) for plan_memory in (True, False)]
-    found = {name: records[name] for name in map(str, keys) if name in records}
+    found = {name: records[name] for key in keys if (name := key.name_in(records))}
     return replace(graph, tuned={**graph.tuned, **found})
 
 
 def recorded_plans(graph: Graph, target: Target, plan_memory: bool) -> Chooser | None:
-    text = graph.tuned.get(str(program_key(graph, target, plan_memory))) if graph.tuned else None
+    text = program_key(graph, target, plan_memory).find(graph.tuned) if graph.tuned else None
     try:
         return chooser(TypeAdapter(dict[str, str]).validate_json(text)) if text else None
     except ValidationError:
@@ -43,7 +43,7 @@ def recorded_plans(graph: Graph, target: Target, plan_memory: bool) -> Chooser |
 def recorded_kernel(
     kernel: Kernel, records: Records | None, intrinsics: Iterable[Intrinsic], threads: int
 ) -> Kernel | None:
-    text = records.get(str(host_key(kernel, threads))) if records else None
+    text = host_key(kernel, threads).find(records) if records else None
     schedule = replayed(kernel, text, intrinsics) if text else None
     return schedule.kernel if schedule else None
 

@@ -54,7 +54,7 @@ class KernelSearch:
         self._database, self._key, self._intrinsics = database, key, tuple(intrinsics)
         self._seed, self._rng = seed, random.Random(int(seed))
         self._schedules: dict[str, Schedule | None] = {}
-        self._judged = {holder := database.winners().get(str(key), "")}
+        self._judged = {holder := key.find(database.winners())}
         self.trials = {trial.candidate: trial for trial in database.trials(key)}
         self.winner = self._schedule(holder) if holder else None
         self.refusal = ""

@@ -11,7 +11,7 @@ from tilewright.compiler.schedule import Schedule
 from tilewright.compiler.target import Progress
 from tilewright.compiler.tensorize.registry import users_intrinsics
 from tilewright.compiler.tuning.database import Database
-from tilewright.compiler.tuning.keys import Key, accelerator_name, host_name, kernel_name
+from tilewright.compiler.tuning.keys import accelerator_name, host_name, kernel_key
 from tilewright.compiler.tuning.search import Judge, KernelSearch
 from tilewright.compiler.tuning.spaces import Space, generic_space
 from tilewright.files import PathLike
@@ -53,7 +53,7 @@ def tune_kernel(
         judge = CycleCounter(kernel, hardware)
     machine = host_name(threads) if device == "host" else accelerator_name(target)
     # A winner here need not beat the automatic schedule, so models must not take it for a layer's.
-    key = Key(machine, f"kernel {kernel_name(kernel)}")
+    key = kernel_key(machine, "kernel", kernel)
     space = space or partial(generic_space, threads=threads)
     with Database(db) as database:
         search = KernelSearch(kernel, space, judge, database, key, intrinsics, seed)
