@@ -43,8 +43,7 @@ def db(tmp_path, monkeypatch):
     return shutil.copy(RELEASED / "tuning.db", tmp_path)
 
 
-@pytest.fixture
-def another_printer(monkeypatch):
+def change_the_printer(monkeypatch):
     for name in ("kernel_text", "expr_text"):
         monkeypatch.setattr(printer, name, lambda *arguments: "changed")
     for printed in (Kernel, index.Var, index.Digit, index.Index, index.Guard):
@@ -57,12 +56,15 @@ def trial_rows(db):
 
 
 @pytest.mark.parametrize("name", DIGESTS)
-def test_a_kernels_keys_do_not_depend_on_the_printer(name, another_printer):
-    key = keys.kernel_key("host", "kernel", getattr(keyed_kernels, name)())
+def test_a_kernels_keys_do_not_depend_on_the_printer(name, monkeypatch):
+    kernel = getattr(keyed_kernels, name)()
+    change_the_printer(monkeypatch)
+    key = keys.kernel_key("host", "kernel", kernel)
     assert (key.released_workload, key.workload) == tuple(f"kernel {d}" for d in DIGESTS[name])
 
 
-def test_a_programs_keys_do_not_depend_on_the_printer(db, another_printer):
+def test_a_programs_keys_do_not_depend_on_the_printer(db, monkeypatch):
+    change_the_printer(monkeypatch)
     assert list(tw.compile("resnet8", "tiny", db=db).source.tuned) == [
         "accelerator c3498ab7c7dcf490c3f7 / program 8810e3d5049b1b71199f"
     ]
