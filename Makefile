@@ -2,8 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 INNER := accel compiler tensorize_intrins sim hw_rtl
 INSTALL := $(BIN)/pip install -q -c constraints.txt
-HOST_TESTS := $(addprefix tests/compiler/,host schedule tensorize tuning quantize) \
-	tests/tensorize_intrins/test_cpu.py tests/tilewright/tuning tests/examples
+HOST_TESTS := $(addprefix tests/compiler/,host schedule tensorize records search quantize) \
+	tests/tensorize_intrins/test_cpu.py tests/tilewright/tuners tests/examples
 
 .PHONY: demo test test-host test-full lint bench lock view clean
 

@@ -15,7 +15,8 @@ from threadpoolctl import threadpool_limits
 
 import tilewright as tw
 from benchmarks.tables import markdown
-from tilewright.compiler.host import jit, schedule_for_host
+from tilewright.compiler.host.execution import jit
+from tilewright.compiler.host.schedules import schedule_for_host
 from tilewright.compiler.loops import te
 from tilewright.tensorize_intrins.cpu import cpu_intrinsics
 

@@ -10,14 +10,15 @@ from typing import Any
 from tilewright.accel.errors import TilewrightError
 from tilewright.compiler.accelerator.offload import runs_on_accelerator
 from tilewright.compiler.graph.external import dispatch_external
+from tilewright.compiler.graph.fused import Fused
 from tilewright.compiler.graph.ir import Graph, Node
 from tilewright.compiler.graph.operator import Operator
-from tilewright.compiler.graph.passes import fuse_ops as fusion
-from tilewright.compiler.graph.passes.fold_constants import fold_constants
 from tilewright.compiler.loops.verify import verify
+from tilewright.compiler.passes import fuse_ops as fusion
+from tilewright.compiler.passes.fold_constants import fold_constants
+from tilewright.compiler.records.apply import apply_tuning
 from tilewright.compiler.registry import Registry
 from tilewright.compiler.target import Pass, Target
-from tilewright.compiler.tuning.records import apply_tuning
 
 Observer = Callable[[str, Graph], None]
 """Told the name of each pass and the graph after it."""
@@ -117,7 +118,7 @@ def _is_built_in(code: object) -> bool:
 
 
 def _has_users_operator(op: Operator) -> bool:
-    if isinstance(op, fusion.Fused):
+    if isinstance(op, Fused):
         return any(_has_users_operator(member.op) for member in op.members)
     return not _is_built_in(type(op))
 

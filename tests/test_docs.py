@@ -31,7 +31,7 @@ RUN_ELSEWHERE = {
     ("models.md", "python"): "tilewright/test_quantization.py",
     ("models.md", "sh"): "tilewright/test_quantization.py",
     ("reports.md", "console"): "tilewright/report/test_manual.py",
-    ("tuning.md", "python"): "tilewright/tuning/test_manual.py",
+    ("tuning.md", "python"): "tilewright/tuners/test_manual.py",
 }
 QUICK = ("configuration.md",)
 MODEL_FILES = {"model.tflite": "resnet8", "kws.tflite": "kws"}

@@ -20,7 +20,7 @@ from tilewright.compiler.graph.patterns import Match
 from tilewright.compiler.schedule.schedule import PRIMITIVES
 from tilewright.kernels.assembler import Assembly, Run
 from tilewright.kernels.functions import Function
-from tilewright.tuning.models import Gain
+from tilewright.tuners.models import Gain
 
 MEMBERS = {
     tw.Config: "load override to_dict lanes",

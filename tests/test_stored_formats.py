@@ -15,7 +15,7 @@ import pytest
 
 import tilewright as tw
 from tilewright import te
-from tilewright.compiler.tuning.database import Database
+from tilewright.compiler.records.database import Database
 from tilewright.explore import explore
 from tilewright.modules import compilation
 from tilewright.modules import module as module_source

@@ -20,8 +20,8 @@ if TYPE_CHECKING:
     from tilewright.modules.module import Result as Result
     from tilewright.report import Comparison as Comparison
     from tilewright.report import Report as Report
-    from tilewright.tuning.kernels import tune_kernel as tune_kernel
-    from tilewright.tuning.models import tune as tune
+    from tilewright.tuners.kernels import tune_kernel as tune_kernel
+    from tilewright.tuners.models import tune as tune
 
 _HOMES = {
     "Comparison": "report",
@@ -35,8 +35,8 @@ _HOMES = {
     "compile": "modules.compilation",
     "from_torch": "modules.compilation",
     "load": "modules.compilation",
-    "tune": "tuning.models",
-    "tune_kernel": "tuning.kernels",
+    "tune": "tuners.models",
+    "tune_kernel": "tuners.kernels",
 }
 
 _MODULES = ("graph", "te")

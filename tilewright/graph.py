@@ -8,11 +8,11 @@ from tilewright.compiler.graph.builder import GraphBuilder
 from tilewright.compiler.graph.external import CallExternal, CallKernel
 from tilewright.compiler.graph.ir import Graph
 from tilewright.compiler.graph.operator import Operator, OpKind, operator
-from tilewright.compiler.graph.passes import bind_parameters as _binding
 from tilewright.compiler.ops import by_name as _by_name
+from tilewright.compiler.passes import bind_parameters as _binding
 from tilewright.compiler.pipeline import Pipeline, print_ir
-from tilewright.compiler.tuning.records import apply_tuning
-from tilewright.tuning import pipeline as _registers_its_pipeline  # noqa: F401
+from tilewright.compiler.records.apply import apply_tuning
+from tilewright.tuners import pipeline as _registers_its_pipeline  # noqa: F401
 
 __all__ = [
     "CallExternal",

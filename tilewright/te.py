@@ -4,7 +4,7 @@ from tilewright.accel.config import Config
 from tilewright.accel.errors import TilewrightError, did_you_mean
 from tilewright.compiler.accelerator.codegen.calls import Instructions
 from tilewright.compiler.checks import checked
-from tilewright.compiler.host.implementations import ExternalCall, LlvmCode
+from tilewright.compiler.host.codegen.implementations import ExternalCall, LlvmCode
 from tilewright.compiler.loops import expr as _expr
 from tilewright.compiler.loops import te as _te
 from tilewright.compiler.loops.builder import KernelBuilder

@@ -1,1 +1,1 @@
-"""The graph IR: building, matching, rewriting and storing it."""
+"""The graph IR: building, matching and rewriting it."""

@@ -7,9 +7,9 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from tilewright.accel.errors import TilewrightError
 from tilewright.compiler.graph import limits
+from tilewright.compiler.graph.folding import drop_dead_nodes, folded
 from tilewright.compiler.graph.ir import Graph, Node, Port, Value
 from tilewright.compiler.graph.operator import Operator
-from tilewright.compiler.graph.passes.fold_constants import drop_dead_nodes, folded
 from tilewright.compiler.loops import te
 from tilewright.compiler.loops.functions import DTYPES
 from tilewright.compiler.loops.names import Names

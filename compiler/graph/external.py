@@ -13,9 +13,9 @@ from typing import Any, NamedTuple, TypeAlias
 from numpy.typing import NDArray
 
 from tilewright.accel.errors import TilewrightError
+from tilewright.compiler.graph.fused import Fused, fuse_nodes
 from tilewright.compiler.graph.ir import Graph, Port, Value
 from tilewright.compiler.graph.operator import Operator, OpKind, operator
-from tilewright.compiler.graph.passes.fuse_ops import Fused, fuse_nodes
 from tilewright.compiler.graph.patterns import Match, Pattern, rewrite
 from tilewright.compiler.loops import te
 from tilewright.compiler.loops.stmt import Kernel

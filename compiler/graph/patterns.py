@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tilewright.accel.errors import TilewrightError, did_you_mean
+from tilewright.compiler.graph.fused import fuse_nodes
 from tilewright.compiler.graph.ir import Graph, Node, Value
 from tilewright.compiler.graph.operator import Operator, OpKind
-from tilewright.compiler.graph.passes.fuse_ops import fuse_nodes
 from tilewright.compiler.graph.rewriter import Rewriter
 
 _COMMUTATIVE = frozenset({"add", "multiply", "minimum", "maximum"})

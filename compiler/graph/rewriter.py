@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
+from tilewright.compiler.graph.folding import drop_dead_nodes, folded
 from tilewright.compiler.graph.ir import Graph, Node, Port, Value
 from tilewright.compiler.graph.operator import Operator
-from tilewright.compiler.graph.passes.fold_constants import drop_dead_nodes, folded
 from tilewright.compiler.loops.names import Names
 
 

@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from tilewright.compiler.graph.fused import Fused
 from tilewright.compiler.graph.ir import Node
 from tilewright.compiler.graph.operator import OpKind
-from tilewright.compiler.graph.passes.fuse_ops import Fused
 from tilewright.compiler.host.cost import operation_count
 from tilewright.compiler.host.schedules import streamlined
 from tilewright.compiler.host.schedules.pieces import split_pieces

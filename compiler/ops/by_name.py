@@ -4,8 +4,8 @@ from dataclasses import fields
 from typing import Any
 
 from tilewright.accel.errors import TilewrightError, did_you_mean
+from tilewright.compiler.graph.fused import Fused
 from tilewright.compiler.graph.operator import OPERATORS, Operator
-from tilewright.compiler.graph.passes.fuse_ops import Fused
 from tilewright.compiler.ops.elementwise import BINARY, UNARY, Binary, Clip, Unary
 
 

@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from tilewright.compiler.graph.ir import Graph, Value
 from tilewright.compiler.graph.operator import OpKind
-from tilewright.compiler.host import jit, schedule_for_host
+from tilewright.compiler.host.execution import jit
+from tilewright.compiler.host.schedules import schedule_for_host
 from tilewright.compiler.tensorize.intrinsic import Intrinsic
 
 Sample = Mapping[str, NDArray[Any]]

@@ -7,8 +7,8 @@ per channel, take in the bias and the activation after them, and stay on the acc
 from dataclasses import replace
 
 from tilewright.compiler.graph.ir import Graph, Node, Value
-from tilewright.compiler.graph.passes.fold_affine import fold_affine
 from tilewright.compiler.ops.nn import Conv2D
+from tilewright.compiler.passes.fold_affine import fold_affine
 from tilewright.compiler.quantize.precision import channel_gain, choose_precisions
 
 

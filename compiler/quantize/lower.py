@@ -11,10 +11,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tilewright.compiler.graph.folding import folded
 from tilewright.compiler.graph.ir import Graph, Node, Value
 from tilewright.compiler.graph.operator import Operator
-from tilewright.compiler.graph.passes.fold_constants import fold_constants, folded
-from tilewright.compiler.graph.passes.fold_padding import fold_padding
 from tilewright.compiler.graph.rewriter import Rewriter
 from tilewright.compiler.ops.elementwise import (
     Binary,
@@ -30,6 +29,8 @@ from tilewright.compiler.ops.movement import Concatenate, Pad
 from tilewright.compiler.ops.nn import AveragePool, Conv2D, MatMul, MaxPool
 from tilewright.compiler.ops.quantized import Lookup, QuantizedMaxPool
 from tilewright.compiler.ops.tflite_kernels import Recenter
+from tilewright.compiler.passes.fold_constants import fold_constants
+from tilewright.compiler.passes.fold_padding import fold_padding
 from tilewright.compiler.quantize import layers
 from tilewright.compiler.quantize.grids import ZERO_SHIFTS, Grid, carried_inputs, wanted_grids
 from tilewright.compiler.quantize.layers import Operand

@@ -7,10 +7,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tilewright.accel.errors import TilewrightError
+from tilewright.compiler.graph.folding import drop_dead_nodes
 from tilewright.compiler.graph.ir import Graph
-from tilewright.compiler.graph.passes.cancel_transposes import cancel_transposes
-from tilewright.compiler.graph.passes.fold_constants import drop_dead_nodes, fold_constants
-from tilewright.compiler.graph.passes.simplify import simplify
+from tilewright.compiler.passes.cancel_transposes import cancel_transposes
+from tilewright.compiler.passes.fold_constants import fold_constants
+from tilewright.compiler.passes.simplify import simplify
 from tilewright.compiler.quantize.annotate import annotate
 from tilewright.compiler.quantize.calibration import Observer, Sample, observe_ranges
 from tilewright.compiler.quantize.channel_gains import gains_to_convolutions
@@ -30,10 +31,6 @@ class LayerError:
     op: str
     result_dtype: str  # int8, or int32 where the sums are kept wide
     relative_error: float  # the RMS of the difference over the RMS of the float result
-
-
-def has_float_layers(graph: Graph) -> bool:
-    return any(map(is_layer, graph.nodes))
 
 
 def quantize(

@@ -87,3 +87,7 @@ def has_one_divisor(pool: Node) -> bool:
     assert isinstance(op, AveragePool)
     counts = op.window.tap_counts(pool.inputs[0].as_tensor(), op.kernel, op.counted_padding)
     return bool(counts.min() == counts.max())
+
+
+def has_float_layers(graph: Graph) -> bool:
+    return any(map(is_layer, graph.nodes))

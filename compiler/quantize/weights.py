@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tilewright.compiler.graph.folding import folded
 from tilewright.compiler.graph.ir import Node, Value
-from tilewright.compiler.graph.passes.fold_constants import folded
 from tilewright.compiler.ops.movement import Pad, Reshape, Slice, Transpose
 from tilewright.compiler.quantize.grids import NEGLIGIBLE_SCALE, ZERO_SHIFTS
 from tilewright.compiler.quantize.layers import Operand

@@ -11,9 +11,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 
-from tilewright.compiler.host import Cpu, Generated, Tile
 from tilewright.compiler.host.codegen.builder import Value
 from tilewright.compiler.host.codegen.functions import cast
+from tilewright.compiler.host.codegen.implementations import Generated, Tile
+from tilewright.compiler.host.cpu import Cpu
 from tilewright.compiler.loops import te
 from tilewright.compiler.loops.expr import Expr
 from tilewright.compiler.loops.index import Var

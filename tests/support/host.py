@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from tilewright.compiler.host import Cpu, jit
-from tilewright.compiler.host.cpu import X86_LEVELS
+from tilewright.compiler.host.cpu import X86_LEVELS, Cpu
+from tilewright.compiler.host.execution import jit
 from tilewright.compiler.loops.evaluate import evaluate
 from tilewright.compiler.loops.stmt import For, transform
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from support.host import run_compiled
-from tilewright.compiler.host import Cpu
+from tilewright.compiler.host.cpu import Cpu
 from tilewright.compiler.loops import te
 from tilewright.compiler.schedule import Schedule
 from tilewright.tensorize_intrins.cpu import cpu_intrinsics

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from rich.text import Text
 
-from tilewright.compiler.quantize import LayerError
+from tilewright.compiler.quantize.post_training import LayerError
 from tilewright.report.views.lines import Lines
 
 _MOST_ROWS = 8

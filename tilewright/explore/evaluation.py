@@ -16,7 +16,7 @@ from pydantic import BaseModel
 from tilewright.accel.config import Config
 from tilewright.accel.errors import TilewrightError
 from tilewright.compiler.graph.ir import Graph
-from tilewright.compiler.graph.serialize import graph_from_bytes, graph_to_bytes
+from tilewright.compiler.serialize import graph_from_bytes, graph_to_bytes
 from tilewright.compiler.tensorize.registry import INTRINSICS
 from tilewright.files import PathLike
 from tilewright.modules.compilation import compile

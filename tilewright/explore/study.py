@@ -14,7 +14,7 @@ from filelock import FileLock, Timeout
 
 from tilewright.accel.config import Config
 from tilewright.accel.errors import TilewrightError, TilewrightWarning
-from tilewright.compiler.tuning.database import is_from_surroundings
+from tilewright.compiler.records.database import is_from_surroundings
 from tilewright.explore.evaluation import RELEASE, Outcome, Workload
 from tilewright.explore.space import Space
 

@@ -13,8 +13,8 @@ from tilewright.accel.errors import TilewrightError
 from tilewright.compiler.accelerator.codegen.calls import Instructions
 from tilewright.compiler.checks import check_count, checked
 from tilewright.compiler.graph.ir import Graph, Port, Value
-from tilewright.compiler.host import jit, schedule_for_host
-from tilewright.compiler.host.execution import aligned_copy
+from tilewright.compiler.host.execution import aligned_copy, jit
+from tilewright.compiler.host.schedules import schedule_for_host
 from tilewright.compiler.host.schedules.declared import tensorize_on_host
 from tilewright.compiler.link import link
 from tilewright.compiler.loops.expr import Buffer

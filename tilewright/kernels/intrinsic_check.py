@@ -11,7 +11,7 @@ from tilewright.accel.config import Config
 from tilewright.accel.errors import TilewrightError
 from tilewright.compiler.accelerator.codegen.calls import Instructions
 from tilewright.compiler.checks import check_count, checked
-from tilewright.compiler.host.implementations import Routines
+from tilewright.compiler.host.codegen.implementations import Routines
 from tilewright.compiler.host.schedules.declared import can_update
 from tilewright.compiler.loops.evaluate import evaluate
 from tilewright.compiler.loops.stmt import Kernel

@@ -16,22 +16,22 @@ from tilewright.compiler.accelerator.merge_columns import merge_columns
 from tilewright.compiler.checks import checked
 from tilewright.compiler.frontends import load_graph, refuse_signature
 from tilewright.compiler.graph.ir import Graph
-from tilewright.compiler.graph.passes.fold_padding import fold_padding
 from tilewright.compiler.lower import lower
+from tilewright.compiler.passes.fold_padding import fold_padding
 from tilewright.compiler.pipeline import Pipeline, get_pipeline
+from tilewright.compiler.records.apply import apply_tuning, recorded_plans
 from tilewright.compiler.target import Progress, Target
 from tilewright.compiler.tensorize.intrinsic import Intrinsic
 from tilewright.compiler.tensorize.registry import Declaration, listed_intrinsics, users_intrinsics
-from tilewright.compiler.tuning.records import apply_tuning, recorded_plans
 from tilewright.files import PathLike, make_folder, write_text
 from tilewright.modules import module_file
 from tilewright.modules.listings import assembly_text, kernels_text
 from tilewright.modules.module import Module, Source, check_device
 from tilewright.tensorize_intrins.accelerator import accelerator_intrinsics
-from tilewright.tuning import pipeline as _registers_its_pipeline  # noqa: F401
+from tilewright.tuners import pipeline as _registers_its_pipeline  # noqa: F401
 
 if TYPE_CHECKING:
-    from tilewright.compiler.quantize import LayerError
+    from tilewright.compiler.quantize.post_training import LayerError
     from tilewright.modules.quantization import Calibration
 
 
@@ -146,7 +146,7 @@ def _file_name(model: PathLike | Graph) -> str:
 
 
 def _winners(db: PathLike) -> dict[str, str]:
-    from tilewright.compiler.tuning.database import Database
+    from tilewright.compiler.records.database import Database
 
     with Database(db, create=False) as database:
         return database.winners()

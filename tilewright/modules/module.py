@@ -29,7 +29,7 @@ from tilewright.runtime.samples import RANDOM_NOTE, join_outputs, random_sample,
 from tilewright.tensorize_intrins.cpu import cpu_intrinsics
 
 if TYPE_CHECKING:
-    from tilewright.compiler.quantize import LayerError
+    from tilewright.compiler.quantize.post_training import LayerError
 
 DEVICES = ("sim", "rtl", "host", "opencl")
 

@@ -14,7 +14,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from tilewright.accel.config import Config
 from tilewright.accel.errors import TilewrightError
-from tilewright.compiler.graph.serialize import graph_from_bytes, graph_to_bytes
+from tilewright.compiler.serialize import graph_from_bytes, graph_to_bytes
 from tilewright.files import PathLike, atomic_writer, read_bytes
 from tilewright.modules.module import Source, Stamp, check_device
 

@@ -10,7 +10,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from tilewright.accel.errors import TilewrightError
 from tilewright.compiler.graph.ir import Graph
-from tilewright.compiler.quantize import LayerError, has_float_layers, quantize
+from tilewright.compiler.quantize.post_training import LayerError, quantize
+from tilewright.compiler.quantize.precision import has_float_layers
 from tilewright.compiler.target import Progress
 from tilewright.files import PathLike
 from tilewright.runtime.array_files import read_arrays

@@ -147,7 +147,7 @@ def _has_float_products(program: Program, graph: Graph) -> bool:
     """Of the kind that quantising would put on the accelerator."""
     if not any(layer.device == "host" and layer.macs for layer in program.layers):
         return False
-    from tilewright.compiler.quantize import has_float_layers
+    from tilewright.compiler.quantize.precision import has_float_layers
 
     return has_float_layers(graph)
 

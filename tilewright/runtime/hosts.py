@@ -3,10 +3,11 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from tilewright.compiler.host import jit, schedule_for_host
+from tilewright.compiler.host.execution import jit
+from tilewright.compiler.host.schedules import schedule_for_host
 from tilewright.compiler.loops.stmt import Kernel
+from tilewright.compiler.records.apply import Records, recorded_kernel
 from tilewright.compiler.tensorize.intrinsic import Intrinsic
-from tilewright.compiler.tuning.records import Records, recorded_kernel
 
 Bind = Callable[..., Callable[[], None]]
 """Takes the arrays of a kernel's inputs and outputs, and gives a call of it on them."""

@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 from tilewright.compiler.graph import limits
+from tilewright.compiler.graph.folding import drop_dead_nodes
 from tilewright.compiler.graph.ir import Graph, Node, Value
 from tilewright.compiler.graph.operator import Operator
-from tilewright.compiler.graph.passes.fold_constants import drop_dead_nodes
 from tilewright.compiler.loops.names import Names
 from tilewright.compiler.ops.movement import Concatenate, Slice
 

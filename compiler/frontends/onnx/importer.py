@@ -27,7 +27,7 @@ from tilewright.compiler.frontends.onnx.handlers import (
 from tilewright.compiler.frontends.onnx.local_functions import inline_functions
 from tilewright.compiler.graph import limits
 from tilewright.compiler.graph.ir import Graph, Value
-from tilewright.compiler.graph.passes.simplify import simplify
+from tilewright.compiler.passes.simplify import simplify
 from tilewright.compiler.quantize.lower import lower_to_int8
 
 Initializer = Any

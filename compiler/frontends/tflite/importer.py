@@ -22,10 +22,10 @@ from tilewright.compiler.frontends.tflite.options import refuse_unread
 from tilewright.compiler.frontends.tflite.support import check_supported
 from tilewright.compiler.graph.builder import GraphBuilder
 from tilewright.compiler.graph.ir import Graph, Value
-from tilewright.compiler.graph.passes.fold_lookups import fold_lookups
-from tilewright.compiler.graph.passes.fold_padding import fold_padding
 from tilewright.compiler.loops.names import Names
 from tilewright.compiler.ops.tflite_kernels import Recenter
+from tilewright.compiler.passes.fold_lookups import fold_lookups
+from tilewright.compiler.passes.fold_padding import fold_padding
 
 
 def convert_model(

@@ -25,7 +25,7 @@ from tilewright.compiler.frontends.torch.program import (
 from tilewright.compiler.frontends.torch.sizes import ExportedSizes
 from tilewright.compiler.graph import limits
 from tilewright.compiler.graph.ir import Graph, Value
-from tilewright.compiler.graph.passes.simplify import simplify
+from tilewright.compiler.passes.simplify import simplify
 
 PLACEMENT = frozenset({"device", "layout", "memory_format", "non_blocking", "pin_memory"})
 """Arguments that say where and how a result is stored, and not what it is."""

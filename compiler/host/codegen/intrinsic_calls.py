@@ -9,14 +9,14 @@ from functools import reduce
 
 from tilewright.accel.errors import TilewrightError
 from tilewright.compiler.host.codegen.builder import INDEX, POINTER, Function, Value
-from tilewright.compiler.host.codegen.scope import Scope, stored_dtype
-from tilewright.compiler.host.implementations import (
+from tilewright.compiler.host.codegen.implementations import (
     ExternalCall,
     Generated,
     LlvmCode,
     Routines,
     Tile,
 )
+from tilewright.compiler.host.codegen.scope import Scope, stored_dtype
 from tilewright.compiler.loops.expr import Scalar, walk
 from tilewright.compiler.loops.index import Guard, linear, needed
 from tilewright.compiler.loops.lower_reductions import in_place, lower_reductions

@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Iterable
 
-from tilewright.compiler.host.implementations import Generated, Routines
+from tilewright.compiler.host.codegen.implementations import Generated, Routines
 from tilewright.compiler.loops.expr import Reduce
 from tilewright.compiler.schedule import Schedule
 from tilewright.compiler.schedule.automatic import fit_block, tensorize_tiles

@@ -4,7 +4,7 @@ import pytest
 from support.graphs import evaluate_values
 from tilewright.accel.errors import TilewrightError
 from tilewright.compiler.frontends import load_graph
-from tilewright.compiler.graph.serialize import graph_to_bytes
+from tilewright.compiler.serialize import graph_to_bytes
 
 MACS = {
     "resnet8": 12_501_632,

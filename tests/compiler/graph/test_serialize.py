@@ -8,10 +8,10 @@ from support.damage import damaged
 from support.graphs import evaluate_graph
 from tilewright.accel.errors import TilewrightError
 from tilewright.compiler.graph.builder import GraphBuilder
-from tilewright.compiler.graph.serialize import graph_from_bytes, graph_to_bytes
 from tilewright.compiler.ops.elementwise import Cast, Clip, Unary
 from tilewright.compiler.ops.movement import Pad, PadMode, Reshape
 from tilewright.compiler.ops.quantized import QuantizedAveragePool, QuantizedSumPool
+from tilewright.compiler.serialize import graph_from_bytes, graph_to_bytes
 
 
 def example():

@@ -7,7 +7,7 @@ from dataclasses import MISSING, fields
 
 import pytest
 
-import tilewright.compiler.graph.serialize  # noqa: F401  (registers every operator that is stored)
+import tilewright.compiler.serialize  # noqa: F401  (registers every operator that is stored)
 from tilewright.accel.isa import Rounding
 from tilewright.compiler.graph.operator import OPERATORS
 from tilewright.compiler.ops.arithmetic import Requantization

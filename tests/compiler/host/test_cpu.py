@@ -2,7 +2,7 @@ import pytest
 
 from support.host import CPUS, skip_unless_runnable
 from tilewright import TilewrightError
-from tilewright.compiler.host import Cpu
+from tilewright.compiler.host.cpu import Cpu
 
 
 def native_as(level, monkeypatch):

@@ -6,7 +6,8 @@ import pytest
 
 from support.host import assert_keeps_meaning, run_compiled
 from tilewright.accel.errors import TilewrightError
-from tilewright.compiler.host import ExternalCall, LlvmCode, jit
+from tilewright.compiler.host.codegen.implementations import ExternalCall, LlvmCode
+from tilewright.compiler.host.execution import jit
 from tilewright.compiler.loops import te
 from tilewright.compiler.loops.expr import Scalar
 from tilewright.compiler.schedule import Schedule

@@ -6,9 +6,10 @@ import pytest
 
 from support.host import assert_keeps_meaning, run_compiled, with_kinds
 from tilewright.accel.errors import TilewrightError
-from tilewright.compiler.host import jit, operation_count
 from tilewright.compiler.host.codegen.kernels import emit_kernel
 from tilewright.compiler.host.codegen.modules import kernel_module
+from tilewright.compiler.host.cost import operation_count
+from tilewright.compiler.host.execution import jit
 from tilewright.compiler.loops import te
 from tilewright.compiler.loops.expr import Buffer
 from tilewright.compiler.loops.index import Guard, Var, as_index

@@ -60,7 +60,8 @@ def test_a_new_process_runs_cached_code_without_compiling(compilations):
     cached_object_code(answer(), Cpu.native())
     script = f"""
 import ctypes
-from tilewright.compiler.host import Cpu, loader, object_cache
+from tilewright.compiler.host import loader, object_cache
+from tilewright.compiler.host.cpu import Cpu
 from tilewright.compiler.host.codegen.modules import Module
 object_cache.object_code = None
 library = loader.Library({answer()!r}, Cpu.native(), optimize=True)

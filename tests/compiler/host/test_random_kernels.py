@@ -8,10 +8,10 @@ import pytest
 
 from support.host import assert_keeps_meaning, assert_same, random_inputs
 from support.opencl import run_on_opencl
+from tilewright.compiler.graph.fused import fuse_nodes
 from tilewright.compiler.graph.ir import Node, Value
-from tilewright.compiler.graph.passes.fuse_ops import fuse_nodes
-from tilewright.compiler.host import execution, schedule_for_host, schedules
-from tilewright.compiler.host.schedules import products, vectors
+from tilewright.compiler.host import execution, schedules
+from tilewright.compiler.host.schedules import products, schedule_for_host, vectors
 from tilewright.compiler.loops.evaluate import evaluate
 from tilewright.compiler.loops.stmt import blocks
 from tilewright.compiler.ops.elementwise import Binary, Cast, Clip

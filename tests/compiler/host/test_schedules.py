@@ -4,9 +4,7 @@ import pytest
 from support.host import CPUS, assert_keeps_meaning, on_each_cpu, skip_unless_runnable
 from tilewright.accel.isa import Rounding
 from tilewright.compiler.graph.builder import GraphBuilder
-from tilewright.compiler.graph.passes.fuse_ops import fuse_ops
-from tilewright.compiler.host import schedule_for_host
-from tilewright.compiler.host.schedules import products
+from tilewright.compiler.host.schedules import products, schedule_for_host
 from tilewright.compiler.loops.stmt import Allocate, LoopKind, blocks
 from tilewright.compiler.ops.arithmetic import Requantization
 from tilewright.compiler.ops.elementwise import Binary, Clip, Unary
@@ -14,6 +12,7 @@ from tilewright.compiler.ops.movement import Concatenate, Pad, Reshape, Transpos
 from tilewright.compiler.ops.nn import Conv2D, LayerNorm, MatMul, MaxPool, Softmax
 from tilewright.compiler.ops.quantized import QuantizedAdd, QuantizedConv2D, QuantizedMatMul
 from tilewright.compiler.ops.shapes import Window
+from tilewright.compiler.passes.fuse_ops import fuse_ops
 from tilewright.tensorize_intrins.cpu import cpu_intrinsics
 
 RNG = np.random.default_rng(0)

@@ -5,7 +5,7 @@ from support.graphs import evaluate_graph, labels
 from support.onnx_models import floats, int8_share, make_model, node, oracle, saved
 from tilewright.accel.errors import TilewrightError
 from tilewright.compiler.frontends.onnx import import_onnx
-from tilewright.compiler.quantize import quantize
+from tilewright.compiler.quantize.post_training import quantize
 
 IMAGE = (1, 4, 8, 8)
 

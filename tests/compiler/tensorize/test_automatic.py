@@ -11,7 +11,7 @@ from support.kernels import assert_computes, matmul, product, refused
 from support.random_schedules import gemv
 from tilewright import graph, te
 from tilewright.accel.isa import Elementwise, ElementwiseOp
-from tilewright.compiler.host import schedule_for_host
+from tilewright.compiler.host.schedules import schedule_for_host
 from tilewright.tensorize_intrins.cpu import cpu_intrinsics
 
 TINY = tw.Config.load("tiny")

@@ -15,8 +15,8 @@ import pytest
 import tilewright as tw
 from support.damage import damaged
 from support.networks import Network, same
-from tilewright.compiler.tuning.keys import program_key
-from tilewright.compiler.tuning.records import recorded_plans
+from tilewright.compiler.records.apply import recorded_plans
+from tilewright.compiler.records.keys import program_key
 
 _PREFIX = struct.Struct("<8sII32s")
 _GRAPH_PREFIX = struct.Struct("<8sQ")

@@ -9,7 +9,7 @@ from tilewright.cli.console import console, plain, progress_bar, resumable
 from tilewright.cli.options import Compiling, Device, Hardware, Model, with_option_groups
 
 if TYPE_CHECKING:
-    from tilewright.tuning.models import Gain
+    from tilewright.tuners.models import Gain
 
 
 @with_option_groups
@@ -30,7 +30,7 @@ def tune(
     """Search for faster schedules. They go in --db, which the other commands then take."""
     if compiling.db is None:
         raise TilewrightError("tune needs --db FILE, to keep its records in")
-    from tilewright.tuning import models
+    from tilewright.tuners import models
 
     with resumable("records"), progress_bar() as progress:
         gains = models.tune(

@@ -9,7 +9,7 @@ from support.tflite_cases import CASES
 from support.tflite_models import Model, assert_agrees
 from tilewright.compiler.frontends.tflite import SUPPORTED_OPERATORS, import_tflite
 from tilewright.compiler.frontends.tflite.model_file import read_model
-from tilewright.compiler.graph.serialize import graph_from_bytes, graph_to_bytes
+from tilewright.compiler.serialize import graph_from_bytes, graph_to_bytes
 
 
 @pytest.mark.parametrize(("build", "dtype", "seeds", "steps"), CASES)

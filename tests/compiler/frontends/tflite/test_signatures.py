@@ -8,7 +8,7 @@ from support import tflite_layers as layers
 from support.exploring import scheduler  # noqa: F401
 from support.tflite_models import Model, run_signature
 from tilewright.compiler.frontends import load_graph
-from tilewright.compiler.graph.serialize import graph_to_bytes
+from tilewright.compiler.serialize import graph_to_bytes
 from tilewright.explore import explore
 
 RANDOM = np.random.default_rng(0)

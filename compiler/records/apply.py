@@ -1,0 +1,55 @@
+"""Applying the winners of earlier searches. One that no longer fits is ignored."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+
+from pydantic import TypeAdapter, ValidationError
+
+from tilewright.accel.errors import TilewrightError
+from tilewright.compiler.accelerator.planning import Chooser
+from tilewright.compiler.graph.ir import Graph
+from tilewright.compiler.loops.stmt import Kernel
+from tilewright.compiler.records.alternatives import chooser
+from tilewright.compiler.records.keys import host_key, program_key
+from tilewright.compiler.schedule import Schedule, Trace
+from tilewright.compiler.target import Target
+from tilewright.compiler.tensorize.intrinsic import Intrinsic
+
+Records = Mapping[str, str]
+"""The text of each winner, by the text of its `Key`."""
+
+
+def apply_tuning(graph: Graph, target: Target) -> Graph:
+    """Attach the target's records that are for this graph on this hardware. It goes last, since
+    a record is for a kernel as it is once fused."""
+    return with_records(graph, target, target.records) if target.records else graph
+
+
+def with_records(graph: Graph, target: Target, records: Records) -> Graph:
+    keys = [host_key(node.kernel(), target.threads) for node in graph.nodes]
+    keys += [program_key(graph, target, plan_memory) for plan_memory in (True, False)]
+    found = {name: records[name] for key in keys if (name := key.name_in(records))}
+    return replace(graph, tuned={**graph.tuned, **found})
+
+
+def recorded_plans(graph: Graph, target: Target, plan_memory: bool) -> Chooser | None:
+    text = program_key(graph, target, plan_memory).find(graph.tuned) if graph.tuned else None
+    try:
+        return chooser(TypeAdapter(dict[str, str]).validate_json(text)) if text else None
+    except ValidationError:
+        return None
+
+
+def recorded_kernel(
+    kernel: Kernel, records: Records | None, intrinsics: Iterable[Intrinsic], threads: int
+) -> Kernel | None:
+    text = host_key(kernel, threads).find(records) if records else None
+    schedule = replayed(kernel, text, intrinsics) if text else None
+    return schedule.kernel if schedule else None
+
+
+def replayed(kernel: Kernel, text: str, intrinsics: Iterable[Intrinsic]) -> Schedule | None:
+    try:
+        return Schedule(kernel).replay(Trace.from_json(text), intrinsics)
+    except TilewrightError:
+        return None

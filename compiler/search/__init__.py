@@ -1,0 +1,1 @@
+"""Searching for faster schedules. What measures them is handed in."""

@@ -1,1 +1,0 @@
-"""Searching for faster schedules, and keeping and applying what is found."""
