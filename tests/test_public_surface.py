@@ -18,9 +18,9 @@ from tilewright.compiler.accelerator.codegen.calls import Placed, PlacedCall
 from tilewright.compiler.graph.ir import Node
 from tilewright.compiler.graph.patterns import Match
 from tilewright.compiler.schedule.schedule import PRIMITIVES
+from tilewright.compiler.search.models import Gain
 from tilewright.kernels.assembler import Assembly, Run
 from tilewright.kernels.functions import Function
-from tilewright.tuners.models import Gain
 
 MEMBERS = {
     tw.Config: "load override to_dict lanes",

@@ -17,7 +17,7 @@ import tilewright as tw
 from tilewright import te
 from tilewright.compiler.records.database import Database
 from tilewright.explore import explore
-from tilewright.modules import compilation
+from tilewright.modules import compilation, source
 from tilewright.modules import module as module_source
 
 WORKLOAD = "matmul:300x100x200"
@@ -138,7 +138,8 @@ def test_a_module_of_an_older_isa_is_rebuilt_from_its_graph(tmp_path, monkeypatc
     module.save(tmp_path / "m.twm")
     assert tw.load(tmp_path / "m.twm").report().notes == module.report().notes
     older = module_source.ISA_VERSION
-    monkeypatch.setattr(module_source, "ISA_VERSION", older + 1)
+    for reader in (module_source, source):
+        monkeypatch.setattr(reader, "ISA_VERSION", older + 1)
     result = tw.load(tmp_path / "m.twm").run()
     np.testing.assert_equal(result.outputs, module.run().outputs)
     assert any(f"saved with ISA {older}, was rebuilt" in note for note in result.report.notes)

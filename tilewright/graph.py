@@ -12,7 +12,7 @@ from tilewright.compiler.ops import by_name as _by_name
 from tilewright.compiler.passes import bind_parameters as _binding
 from tilewright.compiler.pipeline import Pipeline, print_ir
 from tilewright.compiler.records.apply import apply_tuning
-from tilewright.tuners import pipeline as _registers_its_pipeline  # noqa: F401
+from tilewright.modules import tuning_pipeline as _registers_its_pipeline  # noqa: F401
 
 __all__ = [
     "CallExternal",

@@ -16,11 +16,12 @@ from tilewright.compiler.quantize.annotate import annotate
 from tilewright.compiler.quantize.calibration import Observer, Sample, observe_ranges
 from tilewright.compiler.quantize.channel_gains import gains_to_convolutions
 from tilewright.compiler.quantize.lower import lower_to_int8
-from tilewright.compiler.quantize.precision import is_layer
+from tilewright.compiler.quantize.precision import has_float_layers, is_layer
 from tilewright.compiler.target import Progress
 from tilewright.compiler.tensorize.intrinsic import Intrinsic
 
 _SAMPLES_COMPARED = 8
+_NOTHING_NOTE = "Nothing was quantised: the model has no float32 convolution or matmul."
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,26 @@ class LayerError:
     op: str
     result_dtype: str  # int8, or int32 where the sums are kept wide
     relative_error: float  # the RMS of the difference over the RMS of the float result
+
+
+def quantize_with_notes(
+    graph: Graph,
+    samples: Sequence[Sample],
+    samples_note: str,
+    intrinsics: Sequence[Intrinsic],
+    threads: int,
+    progress: Progress | None,
+) -> tuple[Graph, list[LayerError]]:
+    """As `quantize`, for any graph. Its notes then say what was done, and how well."""
+    if not has_float_layers(graph):
+        return replace(graph, notes=(*graph.notes, _NOTHING_NOTE)), []
+    graph, errors = quantize(graph, samples, intrinsics, threads, progress)
+    notes = [samples_note]
+    if worst := max(errors, key=lambda error: error.relative_error, default=None):
+        notes.append(
+            f"The largest quantisation error is {worst.relative_error:.1%}, at '{worst.name}'."
+        )
+    return replace(graph, notes=(*graph.notes, *notes)), errors
 
 
 def quantize(

@@ -11,12 +11,13 @@ from tilewright.accel.errors import TilewrightError
 from tilewright.accel.memories import Memory
 from tilewright.accel.semantics import accesses
 from tilewright.compiler.graph.ir import Value
+from tilewright.compiler.graph.random_inputs import random_sample
 from tilewright.compiler.loops.expr import Buffer
 from tilewright.compiler.program import Binding, HostCall, Program, Segment
 from tilewright.hw_rtl.export import Image, Span, Step
 from tilewright.modules.module import Inputs, Module
 from tilewright.runtime.devices import simulate
-from tilewright.runtime.samples import random_sample, split_samples
+from tilewright.runtime.samples import split_samples
 
 
 class _Tensor(NamedTuple):

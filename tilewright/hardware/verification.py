@@ -9,12 +9,13 @@ from numpy.typing import NDArray
 
 from tilewright.accel.errors import TilewrightError
 from tilewright.accel.trace import Trace
+from tilewright.compiler.graph.random_inputs import random_sample
 from tilewright.compiler.program import Layer, Segment
 from tilewright.compiler.target import Progress
 from tilewright.modules.module import Inputs, Module
 from tilewright.report import build_report
 from tilewright.runtime.devices import Rtl, simulate
-from tilewright.runtime.samples import random_sample, split_samples
+from tilewright.runtime.samples import split_samples
 
 TOTAL_TOLERANCE = 0.02
 LAYER_TOLERANCE = 0.05

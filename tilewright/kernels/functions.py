@@ -17,6 +17,7 @@ from tilewright.compiler.host.execution import aligned_copy, jit
 from tilewright.compiler.host.schedules import schedule_for_host
 from tilewright.compiler.host.schedules.declared import tensorize_on_host
 from tilewright.compiler.link import link
+from tilewright.compiler.listings import assembly_text
 from tilewright.compiler.loops.expr import Buffer
 from tilewright.compiler.loops.stmt import For, Kernel, blocks, statements
 from tilewright.compiler.loops.verify import verify
@@ -34,8 +35,8 @@ from tilewright.compiler.tensorize.intrinsic import Intrinsic
 from tilewright.compiler.tensorize.registry import Declaration, users_intrinsics
 from tilewright.files import PathLike
 from tilewright.modules.compilation import load_config, make_target
-from tilewright.modules.listings import assembly_text
-from tilewright.modules.module import Module, Source, check_device
+from tilewright.modules.module import Module
+from tilewright.modules.source import Source, check_device
 from tilewright.report import Report
 from tilewright.tensorize_intrins.cpu import cpu_intrinsics
 

@@ -12,23 +12,21 @@ from typing import TYPE_CHECKING, Any
 
 from tilewright.accel.config import Config
 from tilewright.accel.errors import TilewrightError
-from tilewright.compiler.accelerator.merge_columns import merge_columns
 from tilewright.compiler.checks import checked
+from tilewright.compiler.driver import Dump, accelerator_target, compile_graph, host_target
 from tilewright.compiler.frontends import load_graph, refuse_signature
 from tilewright.compiler.graph.ir import Graph
-from tilewright.compiler.lower import lower
-from tilewright.compiler.passes.fold_padding import fold_padding
 from tilewright.compiler.pipeline import Pipeline, get_pipeline
-from tilewright.compiler.records.apply import apply_tuning, recorded_plans
+from tilewright.compiler.records.apply import apply_tuning
 from tilewright.compiler.target import Progress, Target
 from tilewright.compiler.tensorize.intrinsic import Intrinsic
 from tilewright.compiler.tensorize.registry import Declaration, listed_intrinsics, users_intrinsics
 from tilewright.files import PathLike, make_folder, write_text
 from tilewright.modules import module_file
-from tilewright.modules.listings import assembly_text, kernels_text
-from tilewright.modules.module import Module, Source, check_device
+from tilewright.modules import tuning_pipeline as _registers_its_pipeline  # noqa: F401
+from tilewright.modules.module import Module
+from tilewright.modules.source import Source, check_device
 from tilewright.tensorize_intrins.accelerator import accelerator_intrinsics
-from tilewright.tuners import pipeline as _registers_its_pipeline  # noqa: F401
 
 if TYPE_CHECKING:
     from tilewright.compiler.quantize.post_training import LayerError
@@ -129,10 +127,8 @@ def load_config(config: Config | PathLike | None) -> Config:
 
 def make_target(config: Config, device: str, users: Sequence[Intrinsic] = ()) -> Target:
     if device in ("host", "opencl"):
-        intrinsics = Target(config, tuple(users)).host_intrinsics
-    else:
-        intrinsics = (*users, *accelerator_intrinsics(config))
-    return Target(config, intrinsics, passes=(fold_padding, merge_columns))
+        return host_target(config, users)
+    return accelerator_target(config, (*users, *accelerator_intrinsics(config)))
 
 
 def _pipeline(pipeline: Pipeline | str) -> Pipeline:
@@ -152,6 +148,15 @@ def _winners(db: PathLike) -> dict[str, str]:
         return database.winners()
 
 
+def _dump_into(folder: PathLike) -> Dump:
+    numbers = itertools.count()
+
+    def dump(stage: str, ir: object) -> None:
+        write_text(os.path.join(folder, f"{next(numbers):02}-{stage}.txt"), f"{ir}\n")
+
+    return dump
+
+
 def _build(
     source: Source,
     passes: Pipeline | str,
@@ -162,12 +167,6 @@ def _build(
 ) -> Module:
     if threads < 1:
         raise TilewrightError(f"threads must be at least 1, not {threads}")
-    stages = itertools.count()
-
-    def record(stage: str, ir: object) -> None:
-        if folder:
-            write_text(os.path.join(folder, f"{next(stages):02}-{stage}.txt"), f"{ir}\n")
-
     pipeline, intrinsics = _pipeline(passes), listed_intrinsics(intrinsics)
     users = users_intrinsics(intrinsics, source.config)
     source = source._replace(
@@ -175,15 +174,9 @@ def _build(
     )
     target = make_target(source.config, source.device, users)
     target = replace(target, threads=threads, records=source.tuned)
-    record("import", source.graph)
-    graph = pipeline.run(source.graph, target, record)
+    dump = _dump_into(folder) if folder else None
+    graph, program = compile_graph(source.graph, target, pipeline, progress, dump)
     source = source._replace(tuned=graph.tuned)
-    choose = recorded_plans(graph, target, pipeline.plan_memory)
-    program = lower(graph, target, progress, plan_memory=pipeline.plan_memory, choose=choose)
-    if folder:
-        record("loops", "\n\n".join(f"# {node.name}\n{node.kernel()}" for node in graph.nodes))
-        record("scheduled", kernels_text(program))
-        record("assembly", assembly_text(program))
     again = partial(
         _build, passes=pipeline.saved_as or passes, intrinsics=intrinsics, threads=threads
     )

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from numpy.typing import ArrayLike, NDArray
 
@@ -15,67 +14,30 @@ from tilewright.accel.config import Config
 from tilewright.accel.errors import TilewrightError
 from tilewright.accel.isa import ISA_VERSION
 from tilewright.accel.trace import Trace
+from tilewright.compiler import hosts
 from tilewright.compiler.checks import checked
-from tilewright.compiler.graph.ir import Graph
+from tilewright.compiler.graph.random_inputs import random_sample
 from tilewright.compiler.loops.stmt import Kernel
 from tilewright.compiler.program import Program
 from tilewright.compiler.target import Progress, Target
 from tilewright.files import PathLike, atomic_writer
+from tilewright.modules.source import Source, Stamp, check_device
 from tilewright.report import Report, WhatIf, build_report
-from tilewright.runtime import hosts
 from tilewright.runtime.devices import Rtl, simulate, simulated_traces
 from tilewright.runtime.executor import Executor
-from tilewright.runtime.samples import RANDOM_NOTE, join_outputs, random_sample, split_samples
+from tilewright.runtime.samples import RANDOM_NOTE, join_outputs, split_samples
 from tilewright.tensorize_intrins.cpu import cpu_intrinsics
 
 if TYPE_CHECKING:
     from tilewright.compiler.quantize.post_training import LayerError
 
-DEVICES = ("sim", "rtl", "host", "opencl")
-
 Inputs = ArrayLike | Mapping[str, ArrayLike]
-
-
-def check_device(device: str) -> str:
-    if device not in DEVICES:
-        raise TilewrightError(f"unknown device '{device}'; the devices are {', '.join(DEVICES)}")
-    return device
 
 
 def object_header_path(path: PathLike) -> Path:
     if Path(path).suffix != ".o":
         raise TilewrightError(f"{path}: a triple gives an object file, so the name must end in .o")
     return Path(path).with_suffix(".h")
-
-
-class Stamp(NamedTuple):
-    """Identifies the accelerator code that a module was compiled to."""
-
-    isa_version: int
-    code_sha256: str
-
-    @classmethod
-    def of(cls, program: Program) -> Stamp:
-        code = b"".join(program.contents[segment.entry].tobytes() for segment in program.segments)
-        return cls(ISA_VERSION, hashlib.sha256(code).hexdigest())
-
-
-class Source(NamedTuple):
-    """Everything that a module is compiled from."""
-
-    graph: Graph
-    config: Config
-    device: str = "sim"
-    batch: int = 1
-    pipeline: str = "default"
-    intrinsics: tuple[str, ...] = ()
-    """The user's own, by name."""
-    tuned: Mapping[str, str] = {}
-    """The records of tuning that it uses. Each names the hardware that it is for."""
-    stamp: Stamp | None = None
-    """What it compiled to when it was saved."""
-    file: str = ""
-    """The file that was opened, with its folder. It is not saved."""
 
 
 @dataclass(frozen=True)

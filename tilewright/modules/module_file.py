@@ -16,7 +16,7 @@ from tilewright.accel.config import Config
 from tilewright.accel.errors import TilewrightError
 from tilewright.compiler.serialize import graph_from_bytes, graph_to_bytes
 from tilewright.files import PathLike, atomic_writer, read_bytes
-from tilewright.modules.module import Source, Stamp, check_device
+from tilewright.modules.source import Source, Stamp, check_device
 
 FORMAT_VERSION = 2
 """Version 1 lacks the last two keys of the header, and its configuration has fewer keys."""

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,12 +9,12 @@ from numpy.typing import ArrayLike, NDArray
 
 from tilewright.accel.errors import TilewrightError
 from tilewright.compiler.graph.ir import Graph
-from tilewright.compiler.quantize.post_training import LayerError, quantize
-from tilewright.compiler.quantize.precision import has_float_layers
+from tilewright.compiler.graph.random_inputs import random_sample
+from tilewright.compiler.quantize.post_training import LayerError, quantize_with_notes
 from tilewright.compiler.target import Progress
 from tilewright.files import PathLike
 from tilewright.runtime.array_files import read_arrays
-from tilewright.runtime.samples import random_sample, split_samples
+from tilewright.runtime.samples import split_samples
 from tilewright.tensorize_intrins.cpu import cpu_intrinsics
 
 Calibration = PathLike | ArrayLike | Mapping[str, ArrayLike]
@@ -23,7 +22,6 @@ Calibration = PathLike | ArrayLike | Mapping[str, ArrayLike]
 
 _RANDOM_SAMPLES = 4
 _RANDOM_NOTE = "Quantised with random calibration: the cycles are real, the results are not."
-_NOTHING_NOTE = "Nothing was quantised: the model has no float32 convolution or matmul."
 
 
 def quantized(
@@ -31,18 +29,11 @@ def quantized(
 ) -> tuple[Graph, list[LayerError]]:
     if isinstance(calibration, str) and calibration == "random":
         samples = [random_sample(graph, seed) for seed in range(_RANDOM_SAMPLES)]
-        notes = [_RANDOM_NOTE]
+        note = _RANDOM_NOTE
     else:
         samples, count = _given_samples(graph, calibration, batch)
-        notes = [f"Quantised to int8, calibrated on {count} sample{'s' * (count != 1)}."]
-    if not has_float_layers(graph):
-        return replace(graph, notes=(*graph.notes, _NOTHING_NOTE)), []
-    graph, errors = quantize(graph, samples, cpu_intrinsics(), threads, progress)
-    if worst := max(errors, key=lambda error: error.relative_error, default=None):
-        notes.append(
-            f"The largest quantisation error is {worst.relative_error:.1%}, at '{worst.name}'."
-        )
-    return replace(graph, notes=(*graph.notes, *notes)), errors
+        note = f"Quantised to int8, calibrated on {count} sample{'s' * (count != 1)}."
+    return quantize_with_notes(graph, samples, note, cpu_intrinsics(), threads, progress)
 
 
 def _given_samples(

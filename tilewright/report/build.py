@@ -26,7 +26,8 @@ from tilewright.report.analysis.energy import estimate_energy
 from tilewright.report.analysis.host import host_layer, launch_seconds
 from tilewright.report.analysis.traffic import bus_use, traffic_of
 from tilewright.report.analysis.work import work_of
-from tilewright.report.model import Breakdown, Details, EnergyEstimate, LayerReport, Report
+from tilewright.report.model import Breakdown, Details, EnergyEstimate, LayerReport
+from tilewright.report.report import Report
 
 _QUANTIZE_NOTE = (
     "Float layers run on the host. To put them on the accelerator, add --quantize with a .npy or "

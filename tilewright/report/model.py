@@ -5,13 +5,10 @@ A new field needs a default, since saved reports lack it. A new `Cause` needs a 
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PrivateAttr, model_validator
-
-from tilewright.compiler.checks import checked
 
 FORMAT_VERSION = 1
 
@@ -188,8 +185,8 @@ class _Deferred:
         return _Deferred, ()
 
 
-class Report(_Record):
-    """Where one run's time went. Print it, or show it in a notebook."""
+class ReportData(_Record):
+    """A whole run. `Report` adds the ways to show and to load it."""
 
     format_version: int = FORMAT_VERSION
     model: Name
@@ -248,13 +245,6 @@ class Report(_Record):
     def cycles_of(self, seconds: float) -> float:
         return float(seconds * self.config["clock_mhz"] * 1e6)
 
-    @property
-    def summary(self) -> str:
-        """The end-to-end time, its parts and the bottleneck, in one sentence."""
-        from tilewright.report.views.losses import lead
-
-        return lead(self)
-
     def with_details_from(self, make: Callable[[], Details]) -> Self:
         copy = self.model_copy()
         copy._deferred = _Deferred(make)
@@ -264,41 +254,3 @@ class Report(_Record):
         """The report with its timelines and listings."""
         make = self._deferred.make
         return self.model_copy(update={"details": make()}) if make and not self.details else self
-
-    @staticmethod
-    @checked
-    def load(path: str | os.PathLike[str]) -> Report:
-        """Read what `--json` or `to_json` wrote."""
-        from tilewright.report.report_file import read_report
-
-        return read_report(path)
-
-    def to_json(self) -> str:
-        return self.detailed().model_dump_json(indent=1) + "\n"
-
-    def to_html(self) -> str:
-        """One page that needs no network."""
-        from tilewright.report.views.page import report_page
-
-        return report_page(self.detailed())
-
-    def to_csv(self) -> str:
-        from tilewright.report.views.spreadsheet import report_csv
-
-        return report_csv(self)
-
-    def to_trace(self) -> str:
-        """The timeline, in the Chrome trace format that Perfetto opens."""
-        from tilewright.report.views.perfetto import trace_json
-
-        return trace_json(self.detailed())
-
-    def __str__(self) -> str:
-        from tilewright.report.views.terminal import report_text
-
-        return report_text(self).plain
-
-    def _repr_html_(self) -> str:
-        from tilewright.report.views.page import framed
-
-        return framed(self.to_html())

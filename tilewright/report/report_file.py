@@ -3,17 +3,20 @@
 import itertools
 import json
 import os
+from typing import TypeVar
 
 from pydantic import ValidationError
 
 from tilewright.accel.errors import TilewrightError
 from tilewright.files import read_bytes
-from tilewright.report.model import FORMAT_VERSION, Report
+from tilewright.report.model import FORMAT_VERSION, ReportData
+
+_Report = TypeVar("_Report", bound=ReportData)
 
 _WAY_OUT = "`tilewright run MODEL --json FILE` writes one."
 
 
-def read_report(path: str | os.PathLike[str]) -> Report:
+def read_report(path: str | os.PathLike[str], kind: type[_Report]) -> _Report:
     name, text = os.fspath(path), read_bytes(path)
     try:
         data = json.loads(text)
@@ -31,7 +34,7 @@ def read_report(path: str | os.PathLike[str]) -> Report:
     if "layers" not in data:
         raise TilewrightError(f"{name} is not a report: it has no layers. {_WAY_OUT}")
     try:
-        report = Report.model_validate(data)
+        report = kind.model_validate(data)
     except ValidationError as error:
         problem = error.errors()[0]
         place = ".".join(map(str, problem["loc"]))
@@ -43,7 +46,7 @@ def read_report(path: str | os.PathLike[str]) -> Report:
     return report if "end_to_end_seconds" in data else _with_totals(report)
 
 
-def _with_totals(report: Report) -> Report:
+def _with_totals(report: _Report) -> _Report:
     """A report of the first release, which had no cost for a launch, keeps its figures."""
     stretches = [device for device, _ in itertools.groupby(x.device for x in report.layers)]
     totals = {

@@ -5,15 +5,15 @@ from collections.abc import Callable, Iterator
 from tilewright.accel.config import Config
 from tilewright.accel.errors import TilewrightError
 from tilewright.compiler.target import Progress
-from tilewright.report.model import Report, WhatIf
+from tilewright.report.model import ReportData, WhatIf
 
 _NOTABLE_HOST_SHARE = 0.02
 
 
 def try_changes(
     config: Config,
-    baseline: Report,
-    simulate: Callable[[Config], Report],
+    baseline: ReportData,
+    simulate: Callable[[Config], ReportData],
     progress: Progress | None = None,
 ) -> list[WhatIf]:
     """The fastest first. `baseline` is the simulator's report for `config` itself."""
@@ -40,7 +40,7 @@ def try_changes(
     return sorted(trials, key=lambda trial: trial.end_to_end_seconds or 0)
 
 
-def _changes(config: Config, baseline: Report) -> Iterator[tuple[str, dict[str, float]]]:
+def _changes(config: Config, baseline: ReportData) -> Iterator[tuple[str, dict[str, float]]]:
     """Each resource doubled, where the design's limits allow it."""
     now = config.to_dict() | {"vector.lanes": config.lanes}
 
@@ -68,5 +68,5 @@ def _changes(config: Config, baseline: Report) -> Iterator[tuple[str, dict[str, 
         yield description, keys
 
 
-def _host_layers(report: Report) -> int:
+def _host_layers(report: ReportData) -> int:
     return sum(layer.device == "host" for layer in report.layers)

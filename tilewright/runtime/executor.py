@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 
 from tilewright.compiler.graph.ir import Value
 from tilewright.compiler.host.execution import aligned_copy
+from tilewright.compiler.hosts import Host
 from tilewright.compiler.loops.expr import Buffer
 from tilewright.compiler.program import Argument, HostCall, Program
 from tilewright.compiler.target import Progress
 from tilewright.runtime.devices import Device
-from tilewright.runtime.hosts import Host
 
 Arrays = Mapping[str, NDArray[Any]]
 

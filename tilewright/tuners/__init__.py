@@ -1,1 +1,1 @@
-"""Tuning models and kernels: the compiler's searches, with the simulator and a clock as judges."""
+"""`tune` and `tune_kernel`: they check their arguments and give the compiler's searches a judge."""

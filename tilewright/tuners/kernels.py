@@ -12,13 +12,14 @@ from tilewright.compiler.records.keys import accelerator_name, host_name, kernel
 from tilewright.compiler.schedule import Schedule
 from tilewright.compiler.search.kernels import Judge, KernelSearch
 from tilewright.compiler.search.spaces import Space, generic_space
+from tilewright.compiler.search.stopwatch import Stopwatch
 from tilewright.compiler.target import Progress
 from tilewright.compiler.tensorize.registry import users_intrinsics
 from tilewright.files import PathLike
 from tilewright.modules.compilation import load_config, make_target
+from tilewright.modules.tuning_pipeline import DEFAULT_TRIALS
 from tilewright.tensorize_intrins.cpu import cpu_intrinsics
-from tilewright.tuners.judges import CycleCounter, Stopwatch
-from tilewright.tuners.pipeline import DEFAULT_TRIALS
+from tilewright.tuners.cycle_counter import CycleCounter
 
 
 @checked

@@ -9,10 +9,10 @@ import tilewright as tw
 from support.graphs import evaluate_graph
 from support.networks import Network
 from tilewright.accel.isa import Depthwise, Gemm, Load
+from tilewright.compiler import hosts
 from tilewright.compiler.loops.expr import Call, call, rewrite
 from tilewright.compiler.lower import lower
 from tilewright.compiler.target import Target
-from tilewright.runtime import hosts
 from tilewright.runtime.devices import simulate
 from tilewright.runtime.executor import Executor
 from tilewright.tensorize_intrins.accelerator import accelerator_intrinsics

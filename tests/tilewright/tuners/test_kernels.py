@@ -3,7 +3,8 @@ import numpy as np
 import tilewright as tw
 from support.kernels import assert_computes, matmul, product, refused
 from tilewright import te
-from tilewright.tuners.judges import Stopwatch, are_equal
+from tilewright.compiler.search.results import are_equal
+from tilewright.compiler.search.stopwatch import Stopwatch
 
 
 def test_a_tuned_kernel_computes_the_product_and_comes_back_from_the_database(tmp_path):

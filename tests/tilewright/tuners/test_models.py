@@ -10,10 +10,12 @@ import tilewright as tw
 from support.kernels import refused
 from support.networks import Network, cramped_config, random_network, same
 from tilewright import graph
+from tilewright.compiler import hosts
 from tilewright.compiler.records.database import Database
 from tilewright.compiler.records.keys import Key
-from tilewright.runtime import hosts
-from tilewright.tuners import judges, models
+from tilewright.compiler.search import models
+from tilewright.compiler.search.stopwatch import Stopwatch
+from tilewright.runtime import oracle
 
 CONFIG = tw.Config.load("tiny").override({"sram.activation_kib": 16, "dram.latency": 200})
 
@@ -77,8 +79,8 @@ def test_a_choice_that_no_longer_fits_is_ignored(tuned, tmp_path):
 
 def test_a_second_run_simulates_no_trial_again_and_fewer_trials_lose_nothing(tuned, monkeypatch):
     db, gain = tuned
-    simulated, real = [], models.simulated_traces
-    monkeypatch.setattr(models, "simulated_traces", lambda p: simulated.append(p) or real(p))
+    simulated, real = [], oracle.simulated_traces
+    monkeypatch.setattr(oracle, "simulated_traces", lambda p: simulated.append(p) or real(p))
     assert tw.tune(network(), CONFIG, db=db, trials=16) == [gain]
     assert len(simulated) == 1
     assert tw.tune(network(), CONFIG, db=db, trials=1)[0].after <= gain.after
@@ -132,8 +134,8 @@ def test_equal_host_layers_share_a_winner_if_it_clearly_beats_the_automatic_sche
     def clock(self, schedule):
         return seconds if schedule else 1.0
 
-    monkeypatch.setattr(judges.Stopwatch, "cost", clock)
-    monkeypatch.setattr(judges.Stopwatch, "race", lambda self, *all: [clock(self, s) for s in all])
+    monkeypatch.setattr(Stopwatch, "cost", clock)
+    monkeypatch.setattr(Stopwatch, "race", lambda self, *all: [clock(self, s) for s in all])
     (gain,) = tw.tune(two_equal_products(), db=tmp_path / "t.db", device="host", trials=2)
     assert (gain.layers, gain.trials) == (2, 2)
 

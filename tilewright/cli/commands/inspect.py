@@ -20,7 +20,7 @@ def inspect(
     from rich import box
     from rich.table import Column, Table
 
-    from tilewright.modules.listings import assembly_text
+    from tilewright.compiler.listings import assembly_text
 
     with progress_bar() as progress:
         module = compiling.compile(model, hardware, progress, every_layer=True, device=device)

@@ -9,7 +9,7 @@ from tilewright.cli.console import console, plain, progress_bar, resumable
 from tilewright.cli.options import Compiling, Device, Hardware, Model, with_option_groups
 
 if TYPE_CHECKING:
-    from tilewright.tuners.models import Gain
+    from tilewright.compiler.search.models import Gain
 
 
 @with_option_groups

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from tilewright.report.comparison import Comparison, Row
-from tilewright.report.model import LayerReport, Report
+from tilewright.report.model import LayerReport, ReportData
 from tilewright.report.units import percent_text, seconds_text
+from tilewright.report.views.differences import Differences, Row
 from tilewright.report.views.figures import Figure, axis, figure, layer_axis, plain, time_unit
 from tilewright.report.views.wording import HOST, LAUNCH, PARTS, Part, typeset
 
@@ -19,7 +19,7 @@ class _Piece(NamedTuple):
     text: str
 
 
-def layer_times(report: Report) -> Figure:
+def layer_times(report: ReportData) -> Figure:
     xaxis, places = layer_axis([layer.name for layer in report.layers])
     bars = [dict(_pieces(report, layer)) for layer in report.layers]
     traces = _stacks(bars, places, range(len(bars)), report.seconds_of(1), "x", "y")
@@ -27,7 +27,7 @@ def layer_times(report: Report) -> Figure:
     return figure(traces, 470, barmode="stack", xaxis=xaxis, yaxis=yaxis)
 
 
-def compared_totals(comparison: Comparison) -> Figure:
+def compared_totals(comparison: Differences) -> Figure:
     unit, unit_seconds = time_unit(max(r.end_to_end_seconds for r in comparison.reports))
     bars = [
         {
@@ -42,7 +42,7 @@ def compared_totals(comparison: Comparison) -> Figure:
     return figure(traces, 250, barmode="stack", xaxis=axis(f"time ({unit})"), yaxis=yaxis)
 
 
-def compared_layers(comparison: Comparison) -> Figure:
+def compared_layers(comparison: Differences) -> Figure:
     rows = comparison.rows
     xaxis, places = layer_axis([row.name for row in rows])
     longest = max((side.seconds for row in rows for side in row.sides), default=0)
@@ -68,7 +68,7 @@ def _comparison_hover(row: Row) -> str:
     return f"A: {a}\nB: {b}\nchange: {change}{unit} ({share})"
 
 
-def _pieces(report: Report, whole: Report | LayerReport) -> Iterator[tuple[Part, _Piece]]:
+def _pieces(report: ReportData, whole: ReportData | LayerReport) -> Iterator[tuple[Part, _Piece]]:
     for name, cycles in whole.breakdown:
         part = PARTS[name]
         yield part, _Piece(report.seconds_of(cycles), f"{part.label}: {cycles:,} cycles")

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from tilewright.report.model import Report
+from tilewright.report.model import ReportData
 
 
 class Placed(NamedTuple):
@@ -16,7 +16,7 @@ class Placed(NamedTuple):
     """What to add to the accelerator's own count, which stands still while the host works."""
 
 
-def place_layers(report: Report) -> list[Placed]:
+def place_layers(report: ReportData) -> list[Placed]:
     placed, cycles, offset = [], 0, 0.0
     for layer in report.layers:
         launch = cycles + offset

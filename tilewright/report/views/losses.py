@@ -4,7 +4,7 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from tilewright.report.analysis.causes import bottleneck_of, largest_loss, with_host
-from tilewright.report.model import Cause, Report
+from tilewright.report.model import Cause, ReportData
 from tilewright.report.units import percent_text, seconds_text
 from tilewright.report.views.wording import CAUSES, HOST, LAUNCH, PARTS, counted, printable
 
@@ -23,7 +23,7 @@ class TimePart(NamedTuple):
     is_inside: bool = False
 
 
-def time_parts(report: Report, most_operators: int | None = None) -> list[TimePart]:
+def time_parts(report: ReportData, most_operators: int | None = None) -> list[TimePart]:
     rows = []
     if report.total_cycles:
         rows.append(TimePart("accelerator", report.seconds, "", report.total_cycles))
@@ -43,7 +43,7 @@ def time_parts(report: Report, most_operators: int | None = None) -> list[TimePa
     return rows
 
 
-def host_operators(report: Report) -> list[tuple[str, float]]:
+def host_operators(report: ReportData) -> list[tuple[str, float]]:
     """The host's seconds by operator of the model, the costliest first."""
     totals: defaultdict[str, float] = defaultdict(float)
     for layer in report.layers:
@@ -54,7 +54,7 @@ def host_operators(report: Report) -> list[tuple[str, float]]:
     return sorted(totals.items(), key=lambda pair: -pair[1])
 
 
-def lead(report: Report) -> str:
+def lead(report: ReportData) -> str:
     model, host = printable(report.model), seconds_text(report.host_seconds_estimate)
     if not report.total_cycles:
         return f"{model} runs wholly on the host, in an estimated {host}."
@@ -78,24 +78,24 @@ def lead(report: Report) -> str:
     return f"{model} takes {total} end to end: {parts}; the bottleneck is {verdict}."
 
 
-def bottleneck(report: Report) -> Cause:
+def bottleneck(report: ReportData) -> Cause:
     """Over the whole run. A report that an earlier release saved names the accelerator's."""
     return bottleneck_of(_causes(report)) if report.total_cycles else "host"
 
 
-def _causes(report: Report) -> dict[Cause, float]:
+def _causes(report: ReportData) -> dict[Cause, float]:
     host_seconds = report.host_seconds_estimate + report.launch_seconds_estimate
     return with_host(report.causes, report.cycles_of(host_seconds))
 
 
-def _phrase(report: Report, cause: Cause) -> str:
+def _phrase(report: ReportData, cause: Cause) -> str:
     if cause == "compute":
         return CAUSES[cause].phrase
     share = percent_text(report.seconds_of(_causes(report)[cause]), report.end_to_end_seconds)
     return f"{CAUSES[cause].phrase} ({share} of the time)"
 
 
-def _launches(report: Report) -> str:
+def _launches(report: ReportData) -> str:
     return counted(report.launches, "launch", "launches")
 
 
@@ -105,7 +105,7 @@ class Loss(NamedTuple):
     advice: str
 
 
-def losses(report: Report) -> list[Loss]:
+def losses(report: ReportData) -> list[Loss]:
     """The largest over the whole run, leaving out those that are not worth an architect's time."""
     if not report.total_cycles:
         return []
@@ -120,18 +120,18 @@ def losses(report: Report) -> list[Loss]:
     return sorted(notable, key=lambda loss: -loss.seconds)[:_LISTED_LOSSES]
 
 
-def _hardware_advice(report: Report, cause: Cause) -> str:
+def _hardware_advice(report: ReportData, cause: Cause) -> str:
     worst, layer = max(enumerate(report.layers), key=lambda pair: pair[1].causes.get(cause, 0))
     because = f": {layer.explanation}" if largest_loss(layer.causes) == cause else ""
     return printable(f"Most in layer {worst}{because}. To help, {CAUSES[cause].remedy}.")
 
 
-def _host_advice(report: Report) -> str:
+def _host_advice(report: ReportData) -> str:
     costliest = ", ".join(name for name, _ in host_operators(report)[:_NAMED_OPERATORS])
     return f"Most in {costliest}. To help, {CAUSES['host'].remedy}."
 
 
-def _launch_advice(report: Report) -> str:
+def _launch_advice(report: ReportData) -> str:
     if report.launches > 1:
         cause, remedy = "Each stretch of host layers ends a launch", "have fewer of those"
     else:

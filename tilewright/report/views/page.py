@@ -9,9 +9,9 @@ import jinja2
 from plotly.offline import get_plotlyjs
 
 from tilewright.report import units
-from tilewright.report.comparison import Comparison
-from tilewright.report.model import Report
+from tilewright.report.model import ReportData
 from tilewright.report.views import charts, losses, roofline, wording
+from tilewright.report.views.differences import Differences
 from tilewright.report.views.figures import Figure
 from tilewright.report.views.names import short_names
 from tilewright.report.views.timeline import timeline
@@ -19,7 +19,7 @@ from tilewright.report.views.timeline import timeline
 _LABEL_CELLS = 32
 
 
-def report_page(report: Report) -> str:
+def report_page(report: ReportData) -> str:
     figures = {}
     if report.layers:
         figures["layer-cycles"] = charts.layer_times(report)
@@ -32,7 +32,7 @@ def report_page(report: Report) -> str:
     return render(_template("report.html.j2"), figures, **values)
 
 
-def comparison_page(comparison: Comparison) -> str:
+def comparison_page(comparison: Differences) -> str:
     figures = {
         "compared-totals": charts.compared_totals(comparison),
         "compared-layers": charts.compared_layers(comparison),

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from tilewright.accel.errors import TilewrightError
-from tilewright.report.model import Report, Timeline
+from tilewright.report.model import ReportData, Timeline
 from tilewright.report.views.clock import place_layers
 
 Event = dict[str, Any]
@@ -15,7 +15,7 @@ _PROCESS = 1
 _LAYER_TRACK, _FIRST_ENGINE_TRACK = 1, 2
 
 
-def trace_json(report: Report) -> str:
+def trace_json(report: ReportData) -> str:
     if report.details is None:
         raise TilewrightError("this report has no timeline; run the model again with --trace")
     clock = _Clock(report)
@@ -46,7 +46,7 @@ def trace_json(report: Report) -> str:
 class _Clock:
     """Whole nanoseconds, so that rounding cannot push a slice out of the one around it."""
 
-    def __init__(self, report: Report) -> None:
+    def __init__(self, report: ReportData) -> None:
         self._cycle_ns: float = 1e3 / report.config["clock_mhz"]
         self.layers = place_layers(report)
 
@@ -57,7 +57,9 @@ class _Clock:
         return self.nanoseconds(cycle + self.layers[layer].offset)
 
 
-def _instructions(report: Report, timeline: Timeline, track: int, clock: _Clock) -> Iterator[Event]:
+def _instructions(
+    report: ReportData, timeline: Timeline, track: int, clock: _Clock
+) -> Iterator[Event]:
     """Slices on a track may only nest. A transfer that starts while the one before it is in flight
     is therefore drawn from when that one retires."""
     rows = zip(timeline.layer, timeline.mnemonic, timeline.start, timeline.retire, strict=True)

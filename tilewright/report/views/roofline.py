@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 
-from tilewright.report.model import LayerReport, Report
+from tilewright.report.model import LayerReport, ReportData
 from tilewright.report.units import number_text
 from tilewright.report.views.figures import INK, Figure, axis, figure
 from tilewright.report.views.wording import CAUSES, PARTS
@@ -27,7 +27,7 @@ _LABEL_ROOM = 0.2
 """What is left above the roof for the labels, as a share of the height below it."""
 
 
-def left_out(report: Report) -> dict[str, list[int]]:
+def left_out(report: ReportData) -> dict[str, list[int]]:
     """The numbers of the layers that have no place on the chart, by the reason."""
     numbers = defaultdict(list)
     for number, layer in enumerate(report.layers):
@@ -46,7 +46,7 @@ def _why_left_out(layer: LayerReport) -> str | None:
     )
 
 
-def roofline(report: Report) -> Figure | None:
+def roofline(report: ReportData) -> Figure | None:
     layers = {n: layer for n, layer in enumerate(report.layers) if not _why_left_out(layer)}
     if not layers:
         return None

@@ -4,8 +4,8 @@ import csv
 import io
 from collections.abc import Iterable, Mapping, Sequence
 
-from tilewright.report.comparison import Comparison
-from tilewright.report.model import Breakdown, Report
+from tilewright.report.model import Breakdown, ReportData
+from tilewright.report.views.differences import Differences
 from tilewright.report.views.wording import printable
 
 _LAYER_COLUMNS = (
@@ -22,7 +22,7 @@ _COMPARISON_COLUMNS = (
 )
 
 
-def report_csv(report: Report) -> str:
+def report_csv(report: ReportData) -> str:
     rows = (
         dict(layer)
         | dict(layer.breakdown)
@@ -36,7 +36,7 @@ def report_csv(report: Report) -> str:
     return csv_text(_LAYER_COLUMNS, rows)
 
 
-def comparison_csv(comparison: Comparison) -> str:
+def comparison_csv(comparison: Differences) -> str:
     rows = (
         {
             "name": name,

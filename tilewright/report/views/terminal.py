@@ -9,16 +9,16 @@ from typing import TYPE_CHECKING
 from rich.cells import set_cell_size
 from rich.text import Text
 
-from tilewright.report.model import LayerReport, Report
+from tilewright.report.model import LayerReport, ReportData
 from tilewright.report.units import bytes_text, count_text, joules_text, percent_text, seconds_text
 from tilewright.report.views import wording
 from tilewright.report.views.lines import Lines
-from tilewright.report.views.losses import losses, time_parts
+from tilewright.report.views.losses import lead, losses, time_parts
 from tilewright.report.views.names import short_names
 from tilewright.report.views.wording import CAUSES, printable
 
 if TYPE_CHECKING:
-    from tilewright.report.comparison import Comparison
+    from tilewright.report.views.differences import Differences
 
 MOST_LINES = 60
 """What a report keeps to, unless `per_layer` asks for everything."""
@@ -41,11 +41,11 @@ def _costliest(costs: Sequence[float], free_lines: int) -> list[int]:
 
 
 def report_text(
-    report: Report, width: int = 80, *, per_layer: bool = False, most_lines: int = MOST_LINES
+    report: ReportData, width: int = 80, *, per_layer: bool = False, most_lines: int = MOST_LINES
 ) -> Text:
     """`per_layer` shows every layer, and everything that is known of each."""
     out, below = Lines(width), Lines(width)
-    out.paragraph(report.summary, style="bold")
+    out.paragraph(lead(report), style="bold")
     if report.total_cycles:
         _totals(out, report)
     _time_parts(out, report, per_layer)
@@ -65,7 +65,7 @@ def report_text(
     return out.text()
 
 
-def _totals(out: Lines, report: Report) -> None:
+def _totals(out: Lines, report: ReportData) -> None:
     out.lines.append(Text())
     read, written = bytes_text(report.dram_read_bytes), bytes_text(report.dram_write_bytes)
     out.paragraph(wording.hardware(report), "Hardware  ")
@@ -81,7 +81,7 @@ def _totals(out: Lines, report: Report) -> None:
     out.paragraph(f"{energy} (estimate): {', '.join(shares)}", "Energy    ")
 
 
-def _time_parts(out: Lines, report: Report, per_layer: bool) -> None:
+def _time_parts(out: Lines, report: ReportData, per_layer: bool) -> None:
     parts = time_parts(report, None if per_layer else _MOST_OPERATORS)
     if parts:
         counter = f", with cycles from {wording.counted_by(report)}" if report.total_cycles else ""
@@ -100,7 +100,7 @@ def _time_parts(out: Lines, report: Report, per_layer: bool) -> None:
         out.lines.append(line)
 
 
-def _layers(out: Lines, report: Report, free_lines: int) -> None:
+def _layers(out: Lines, report: ReportData, free_lines: int) -> None:
     def figures(layer: LayerReport) -> list[str]:
         if layer.device == "host":
             return ["-", "-", "-"]
@@ -120,7 +120,7 @@ def _layers(out: Lines, report: Report, free_lines: int) -> None:
         )
 
 
-def _layer_facts(out: Lines, report: Report) -> None:
+def _layer_facts(out: Lines, report: ReportData) -> None:
     for number, layer in enumerate(report.layers):
         out.lines.append(Text())
         out.paragraph(layer.name or "-", f"{number} ", "bold")
@@ -128,7 +128,7 @@ def _layer_facts(out: Lines, report: Report) -> None:
             out.paragraph(fact, f"  {label:<14}")
 
 
-def _host_reasons(out: Lines, report: Report, per_layer: bool) -> None:
+def _host_reasons(out: Lines, report: ReportData, per_layer: bool) -> None:
     by_reason: dict[str, list[int]] = {}
     for number, layer in enumerate(report.layers):
         if layer.device == "host":
@@ -152,7 +152,7 @@ def _host_reasons(out: Lines, report: Report, per_layer: bool) -> None:
         )
 
 
-def _losses(out: Lines, report: Report) -> None:
+def _losses(out: Lines, report: ReportData) -> None:
     if largest := losses(report):
         out.heading("Largest losses")
     for loss in largest:
@@ -160,7 +160,7 @@ def _losses(out: Lines, report: Report) -> None:
         out.paragraph(loss.advice, f"{share:>6} {loss.label:<16}")
 
 
-def _what_if(out: Lines, report: Report) -> None:
+def _what_if(out: Lines, report: ReportData) -> None:
     if report.what_if:
         out.heading("What if (each one compiled and simulated)")
     for trial in report.what_if:
@@ -168,12 +168,12 @@ def _what_if(out: Lines, report: Report) -> None:
         out.paragraph(wording.settings(trial), "      ", "dim")
 
 
-def comparison_text(comparison: Comparison, width: int = 80, *, per_layer: bool = False) -> Text:
+def comparison_text(comparison: Differences, width: int = 80, *, per_layer: bool = False) -> Text:
     out = Lines(width)
     out.paragraph(comparison.summary, style="bold")
     out.lines.append(Text())
     for letter, label, report in zip("AB", comparison.labels, comparison.reports, strict=True):
-        out.paragraph(" ".join([f"{label}: {report.summary}", *wording.age(report)]), f"{letter}  ")
+        out.paragraph(" ".join([f"{label}: {lead(report)}", *wording.age(report)]), f"{letter}  ")
     if changed := comparison.changed_keys:
         out.table(["Configuration", "A", "B"], [list(map(printable, x)) for x in changed], "<>>")
     else:

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from tilewright.report.model import Details, Occupancy, Report, Timeline
+from tilewright.report.model import Details, Occupancy, ReportData, Timeline
 from tilewright.report.units import bytes_text, seconds_text
 from tilewright.report.views.clock import Placed, place_layers
 from tilewright.report.views.figures import Figure, axis, figure, plain
@@ -29,7 +29,7 @@ class Span(NamedTuple):
     detail: str
 
 
-def timeline(report: Report, details: Details) -> Figure:
+def timeline(report: ReportData, details: Details) -> Figure:
     """Engines above and scratchpads below, on one axis so that they zoom together."""
     placed = place_layers(report)
     total = placed[-1].stop
@@ -68,7 +68,7 @@ def timeline(report: Report, details: Details) -> Figure:
     return chart | {"lanes": list(lanes.values()), "colors": _COLORS, "labels": list(labels)}
 
 
-def _host_spans(report: Report, placed: Sequence[Placed]) -> Iterator[Span]:
+def _host_spans(report: ReportData, placed: Sequence[Placed]) -> Iterator[Span]:
     for number, (layer, at) in enumerate(zip(report.layers, placed, strict=True)):
         if layer.launch_seconds_estimate:
             detail = _estimate(layer.launch_seconds_estimate, "to start the accelerator")
@@ -82,7 +82,7 @@ def _estimate(seconds: float, purpose: str) -> str:
     return typeset(f"an estimated {seconds_text(seconds)} {purpose}")
 
 
-def _layer_spans(report: Report, placed: Sequence[Placed]) -> Iterator[Span]:
+def _layer_spans(report: ReportData, placed: Sequence[Placed]) -> Iterator[Span]:
     for number, (layer, at) in enumerate(zip(report.layers, placed, strict=True)):
         if layer.device == "accel":
             yield Span(at.start, at.stop, number, _shade(number), "", _cycles(layer.cycles))
@@ -147,7 +147,7 @@ def _cycles(count: int) -> str:
     return counted(count, "cycle", "cycles")
 
 
-def _occupancy(pad: Occupancy, report: Report, placed: Sequence[Placed]) -> Figure:
+def _occupancy(pad: Occupancy, report: ReportData, placed: Sequence[Placed]) -> Figure:
     """The samples are by the accelerator's own count. Nothing is live while the host works."""
     samples = [(index * pad.step_cycles, live) for index, live in enumerate(pad.live_bytes)]
     points: list[tuple[float, float]] = []

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tilewright.accel.timing import ceil_div
-from tilewright.report.model import Cause, LayerReport, Report, WhatIf
+from tilewright.report.model import Cause, LayerReport, ReportData, WhatIf
 from tilewright.report.units import bytes_text, count_text, joules_text, percent_text, seconds_text
 
 ENERGY_NOTE = (
@@ -99,16 +99,16 @@ def counted(count: int, one: str, many: str) -> str:
     return f"{count:,} {one if count == 1 else many}"
 
 
-def title(report: Report) -> str:
+def title(report: ReportData) -> str:
     return printable(report.file or report.model)
 
 
-def age(report: Report) -> list[str]:
+def age(report: ReportData) -> list[str]:
     """A remark, if its times cannot be set beside today's."""
     return [] if "host.launch_cycles" in report.config else [_UNCOUNTED_LAUNCHES]
 
 
-def notes(report: Report) -> list[str]:
+def notes(report: ReportData) -> list[str]:
     return [*map(printable, report.notes), *age(report)]
 
 
@@ -123,7 +123,7 @@ def ranges(numbers: Sequence[int], most: int | None = None) -> str:
     return f"{text} and {hidden} more" if hidden else text
 
 
-def hardware(report: Report) -> str:
+def hardware(report: ReportData) -> str:
     config = report.config
     sram_kib = sum(
         value
@@ -143,7 +143,7 @@ def typeset(text: str) -> str:
     return re.sub(r"(?<=\d )u(?=[sJ]\b)", "µ", text)
 
 
-def counted_by(report: Report) -> str:
+def counted_by(report: ReportData) -> str:
     return _DEVICES.get(report.device, printable(report.device))
 
 
@@ -168,12 +168,12 @@ def settings(trial: WhatIf) -> str:
     return printable(" ".join(f"--set {key}={value}" for key, value in trial.changes.items()))
 
 
-def layer_seconds(report: Report, layer: LayerReport) -> float:
+def layer_seconds(report: ReportData, layer: LayerReport) -> float:
     """Without the launch that it may begin."""
     return report.seconds_of(layer.cycles) + layer.host_seconds_estimate
 
 
-def layer_facts(report: Report, layer: LayerReport) -> list[tuple[str, str]]:
+def layer_facts(report: ReportData, layer: LayerReport) -> list[tuple[str, str]]:
     """What a table of layers has no room for."""
     facts = [("Operators", " + ".join(layer.ops)), ("MACs", count_text(layer.macs))]
     if layer.device == "host":
@@ -206,7 +206,7 @@ def layer_facts(report: Report, layer: LayerReport) -> list[tuple[str, str]]:
     return [(label, printable(text)) for label, text in facts if text]
 
 
-def _roofline(report: Report, layer: LayerReport) -> str:
+def _roofline(report: ReportData, layer: LayerReport) -> str:
     """Only the measured bottleneck is ever said to bind a layer. These are two needs of it."""
     array = ceil_div(layer.macs, report.multipliers)
     bus = ceil_div(layer.dram_bytes, report.config["dram.bytes_per_cycle"])

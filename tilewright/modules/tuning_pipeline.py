@@ -21,10 +21,12 @@ def static_shape_tuning(
         check_count("max_trials_per_task", max_trials_per_task, least=1)
 
     def tune(graph: Graph, target: Target) -> Graph:
-        from tilewright.tuners.models import tune_graph
+        from tilewright.compiler.search.models import tune_graph
+        from tilewright.runtime.oracle import simulator_oracle
 
         db = None if work_dir is None else make_folder(work_dir) / "tuning.db"
-        return tune_graph(graph, target, db, total_trials, max_trials_per_task)[0]
+        oracle = simulator_oracle(target)
+        return tune_graph(graph, target, oracle, db, total_trials, max_trials_per_task)[0]
 
     pipeline = Pipeline(get_pipeline("default"), tune)
     pipeline.saved_as = "default"

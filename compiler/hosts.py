@@ -1,4 +1,4 @@
-"""The two things that can run a program's host layers."""
+"""The two back ends that turn a program's host layers into code to call."""
 
 from collections.abc import Callable, Sequence
 from functools import partial

@@ -1,4 +1,4 @@
-"""Measuring a kernel's schedules, and checking their results against the kernel's own."""
+"""Timing a kernel's schedules on this machine, and checking their results against its own."""
 
 import math
 import time
@@ -9,14 +9,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tilewright.accel.config import Config
 from tilewright.compiler.host.execution import aligned_copy, jit
 from tilewright.compiler.host.schedules import schedule_for_host
-from tilewright.compiler.loops.expr import Buffer, Gather, reads
-from tilewright.compiler.loops.stmt import Kernel, blocks
+from tilewright.compiler.loops.stmt import Kernel
 from tilewright.compiler.schedule import Schedule
+from tilewright.compiler.search.results import are_equal, random_inputs
 from tilewright.compiler.tensorize.intrinsic import Intrinsic
-from tilewright.kernels.functions import build
 
 Array = NDArray[Any]
 
@@ -26,8 +24,6 @@ _HOPELESS_RATIO = 4
 _REMATCH_ROUNDS = 3
 _MARGIN = 0.97
 """A smaller gain than this may be the clock's noise."""
-_FLOAT_TOLERANCE = 1e-4
-"""Of an output's largest magnitude, since sums may be taken in another order."""
 
 
 class Stopwatch:
@@ -39,7 +35,7 @@ class Stopwatch:
     def __init__(
         self, kernel: Kernel, intrinsics: Sequence[Intrinsic], threads: int, must_beat_default: bool
     ) -> None:
-        self._kernel, self._intrinsics, self._threads = kernel, intrinsics, threads
+        self._kernel, self.intrinsics, self.threads = kernel, intrinsics, threads
         self._must_beat_default, self._best_seconds = must_beat_default, math.inf
         self._inputs = [_aligned(array) for array in random_inputs(kernel)]
         self._outputs = [_aligned(np.zeros(b.shape, b.dtype)) for b in kernel.outputs]
@@ -77,62 +73,10 @@ class Stopwatch:
 
     @cached_property
     def _default(self) -> Callable[[], None]:
-        return self._compiled(schedule_for_host(self._kernel, self._intrinsics, self._threads))
+        return self._compiled(schedule_for_host(self._kernel, self.intrinsics, self.threads))
 
     def _compiled(self, kernel: Kernel) -> Callable[[], None]:
-        return jit([kernel], threads=self._threads)[0].bind(*self._inputs, *self._outputs)
-
-
-class CycleCounter:
-    """Scores schedules by the simulator's cycles."""
-
-    is_slow = False
-
-    def __init__(self, kernel: Kernel, config: Config) -> None:
-        self._kernel, self._config = kernel, config
-
-    def cost(self, schedule: Schedule) -> float:
-        return build(schedule, device="sim", config=self._config).report.total_cycles
-
-    def is_correct(self, schedule: Schedule) -> bool:
-        inputs = random_inputs(self._kernel)
-        expected, actual = (
-            [np.zeros(b.shape, b.dtype) for b in self._kernel.outputs] for _ in "ea"
-        )
-        build(self._kernel)(*inputs, *expected)
-        build(schedule, device="sim", config=self._config)(*inputs, *actual)
-        return are_equal(expected, actual)
-
-    def beats(self, challenger: Schedule, holder: Schedule | None) -> bool:
-        return holder is None or self.cost(challenger) < self.cost(holder)
-
-
-def random_inputs(kernel: Kernel) -> list[Array]:
-    rng = np.random.default_rng(0)
-    gathers = any(isinstance(r, Gather) for b in blocks(kernel.body) for r in reads(b.value))
-
-    def values(buffer: Buffer) -> Array:
-        if buffer.data is not None:
-            return buffer.data.reshape(buffer.shape)
-        if "float" in buffer.dtype:
-            return rng.standard_normal(buffer.shape)
-        # Wide integers may be indices, and must then stay inside any table.
-        if buffer.dtype == "bool" or (gathers and buffer.item_bytes >= 4):
-            return rng.integers(0, 2, buffer.shape)
-        limits = np.iinfo(buffer.dtype)
-        return rng.integers(max(limits.min, -128), min(limits.max, 255) + 1, buffer.shape)
-
-    return [np.asarray(values(buffer), buffer.dtype) for buffer in kernel.inputs]
-
-
-def are_equal(expected: Sequence[Array], actual: Sequence[Array]) -> bool:
-    def equal(wanted: Array, got: Array) -> bool:
-        if wanted.dtype.kind != "f":
-            return np.array_equal(wanted, got)
-        scale = float(np.abs(wanted[np.isfinite(wanted)]).max(initial=0))
-        return np.allclose(got, wanted, rtol=0, atol=_FLOAT_TOLERANCE * scale, equal_nan=True)
-
-    return all(equal(*pair) for pair in zip(expected, actual, strict=True))
+        return jit([kernel], threads=self.threads)[0].bind(*self._inputs, *self._outputs)
 
 
 def _aligned(array: Array) -> Array:

@@ -1,0 +1,51 @@
+"""The compiler's way in: a target from its intrinsics, then a program from a graph."""
+
+from collections.abc import Callable, Sequence
+
+from tilewright.accel.config import Config
+from tilewright.compiler.accelerator.merge_columns import merge_columns
+from tilewright.compiler.graph.ir import Graph
+from tilewright.compiler.listings import assembly_text, kernels_text
+from tilewright.compiler.lower import lower
+from tilewright.compiler.passes.fold_padding import fold_padding
+from tilewright.compiler.pipeline import Pipeline
+from tilewright.compiler.program import Program
+from tilewright.compiler.records.apply import recorded_plans
+from tilewright.compiler.target import Progress, Target
+from tilewright.compiler.tensorize.intrinsic import Intrinsic
+
+Dump = Callable[[str, object], None]
+"""Told the name of each stage, and the IR after it."""
+
+_LEGALIZING_PASSES = (fold_padding, merge_columns)
+
+
+def accelerator_target(config: Config, intrinsics: Sequence[Intrinsic]) -> Target:
+    """Earlier intrinsics are tried first."""
+    return Target(config, tuple(intrinsics), passes=_LEGALIZING_PASSES)
+
+
+def host_target(config: Config, intrinsics: Sequence[Intrinsic]) -> Target:
+    """It leaves out those of the intrinsics that run on the accelerator."""
+    on_host = Target(config, tuple(intrinsics)).host_intrinsics
+    return Target(config, on_host, passes=_LEGALIZING_PASSES)
+
+
+def compile_graph(
+    graph: Graph,
+    target: Target,
+    pipeline: Pipeline,
+    progress: Progress | None = None,
+    dump: Dump | None = None,
+) -> tuple[Graph, Program]:
+    """The graph as the pipeline leaves it, and its program."""
+    if dump:
+        dump("import", graph)
+    graph = pipeline.run(graph, target, dump)
+    choose = recorded_plans(graph, target, pipeline.plan_memory)
+    program = lower(graph, target, progress, plan_memory=pipeline.plan_memory, choose=choose)
+    if dump:
+        dump("loops", "\n\n".join(f"# {node.name}\n{node.kernel()}" for node in graph.nodes))
+        dump("scheduled", kernels_text(program))
+        dump("assembly", assembly_text(program))
+    return graph, program
