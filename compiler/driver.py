@@ -3,21 +3,20 @@
 from collections.abc import Callable, Sequence
 
 from tilewright.accel.config import Config
-from tilewright.compiler.accelerator.merge_columns import merge_columns
 from tilewright.compiler.graph.ir import Graph
 from tilewright.compiler.listings import assembly_text, kernels_text
-from tilewright.compiler.lower import lower
+from tilewright.compiler.lower import lower_plan, plan_graph
 from tilewright.compiler.passes.fold_padding import fold_padding
 from tilewright.compiler.pipeline import Pipeline
 from tilewright.compiler.program import Program
-from tilewright.compiler.records.apply import recorded_plans
+from tilewright.compiler.records.apply import recorded_plan
 from tilewright.compiler.target import Progress, Target
 from tilewright.compiler.tensorize.intrinsic import Intrinsic
 
 Dump = Callable[[str, object], None]
 """Told the name of each stage, and the IR after it."""
 
-_LEGALIZING_PASSES = (fold_padding, merge_columns)
+_LEGALIZING_PASSES = (fold_padding,)
 
 
 def accelerator_target(config: Config, intrinsics: Sequence[Intrinsic]) -> Target:
@@ -42,10 +41,13 @@ def compile_graph(
     if dump:
         dump("import", graph)
     graph = pipeline.run(graph, target, dump)
-    choose = recorded_plans(graph, target, pipeline.plan_memory)
-    program = lower(graph, target, progress, plan_memory=pipeline.plan_memory, choose=choose)
+    plan = plan_graph(graph, target, plan_memory=pipeline.plan_memory)
+    plan = recorded_plan(plan, graph, target, pipeline.plan_memory)
+    program = lower_plan(plan, target, progress)
     if dump:
         dump("loops", "\n\n".join(f"# {node.name}\n{node.kernel()}" for node in graph.nodes))
+        dump("regions", plan.partition)
+        dump("plan", plan)
         dump("scheduled", kernels_text(program))
         dump("assembly", assembly_text(program))
     return graph, program

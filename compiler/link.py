@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,16 +19,17 @@ from tilewright.accel.isa import End, Instruction
 from tilewright.accel.memories import Memory, capacity_bytes
 from tilewright.accel.timing import FETCH_AHEAD, PAGE_BYTES
 from tilewright.compiler.accelerator.codegen.allocation import Heap, aligned
-from tilewright.compiler.accelerator.codegen.emit import Emitter
+from tilewright.compiler.accelerator.codegen.emit import InstructionEmitter
 from tilewright.compiler.accelerator.codegen.packing import separate_packing
 from tilewright.compiler.accelerator.codegen.synchronize import synchronize
 from tilewright.compiler.graph import limits
 from tilewright.compiler.graph.ir import Port, Value
-from tilewright.compiler.loops.stmt import For, statements
-from tilewright.compiler.program import Binding, HostCall, Layer, Program, Segment
+from tilewright.compiler.loops.evaluate import Arrays, run_statements
+from tilewright.compiler.loops.stmt import For, Kernel, statements
+from tilewright.compiler.program import Binding, Contents, HostCall, Layer, Program, Segment
 
 
-class Unit(NamedTuple):
+class BoundLayer(NamedTuple):
     """A layer, with the stored value of each of its kernel's inputs and outputs."""
 
     layer: Layer
@@ -37,20 +39,23 @@ class Unit(NamedTuple):
     banks: range = range(0)
     """Activation banks that are free for its tiles."""
 
+    def changes_in_dram(self, value: Value) -> bool:
+        return not _is_constant(value) and value not in self.resident
+
 
 def link(
-    units: Sequence[Unit],
+    layers: Sequence[BoundLayer],
     inputs: Sequence[Port],
     outputs: Sequence[tuple[Port, Value]],
     config: Config,
 ) -> Program:
     """Each output comes with the stored value that holds its bytes."""
-    _check_length([unit.layer for unit in units if unit.layer.device == "accel"])
-    units = [part for unit in units for part in _with_packing_apart(unit)]
+    _check_length([bound.layer for bound in layers if bound.layer.device == "accel"])
+    layers = [part for bound in layers for part in _with_packing_apart(bound)]
     kept = [*(port.value for port in inputs), *(value for _, value in outputs)]
-    linker = _Linker(config, *_lay_out_tensors(units, kept))
-    for unit in units:
-        linker.add(unit)
+    linker = _Linker(config, *_lay_out_tensors(layers, kept))
+    for bound in layers:
+        linker.add(bound)
     linker.end_segment()
     bound_inputs = tuple(Binding(port, linker.address(port.value)) for port in inputs)
     bound_outputs = tuple(Binding(port, linker.address(value)) for port, value in outputs)
@@ -58,7 +63,7 @@ def link(
     size = aligned(linker.top + 2 * FETCH_AHEAD * instruction_bytes(config), PAGE_BYTES)
     _check_dram(size, config)
     steps = tuple(linker.steps)
-    return Program(config, size, linker.contents, bound_inputs, bound_outputs, steps)
+    return Program(config, size, Contents(linker.contents), bound_inputs, bound_outputs, steps)
 
 
 def _check_length(layers: Sequence[Layer]) -> None:
@@ -87,37 +92,59 @@ def _check_dram(size_bytes: int, config: Config) -> None:
         )
 
 
-def _with_packing_apart(unit: Unit) -> list[Unit]:
-    """Constants are packed now. Anything else becomes a host layer ahead of this one."""
-    layer = unit.layer
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _Packed(Value):
+    """A constant whose data is not computed until somebody wants it."""
+
+    compute: Callable[[], NDArray[Any]]
+
+
+def _is_constant(value: Value) -> bool:
+    return value.data is not None or isinstance(value, _Packed)
+
+
+def _with_packing_apart(bound: BoundLayer) -> list[BoundLayer]:
+    """Packed constants become values. Any other packing becomes a host layer ahead of this one."""
+    layer = bound.layer
     if layer.device == "host":
-        return [unit]
-    values = dict(zip((*layer.kernel.inputs, *layer.kernel.outputs), unit.arguments, strict=True))
-    on_host, main, constants = separate_packing(layer.kernel)
-    values |= {buffer: Value.constant(buffer.name, data) for buffer, data in constants.items()}
-    parts = []
-    if on_host:
-        values |= {b: Value(b.name, b.shape, b.dtype) for b in on_host.outputs if b not in values}
+        return [bound]
+    values = dict(zip((*layer.kernel.inputs, *layer.kernel.outputs), bound.arguments, strict=True))
+    constants, on_host, main = separate_packing(layer.kernel)
+    packed = cache(partial(_packed_arrays, constants))
+    for b in constants.outputs:
+        values[b] = _Packed(b.name, b.shape, b.dtype, compute=partial(lambda b: packed()[b], b))
+
+    def arguments_of(kernel: Kernel) -> tuple[Value, ...]:
+        buffers = (*kernel.inputs, *kernel.outputs)
+        return tuple(values.setdefault(b, Value(b.name, b.shape, b.dtype, b.data)) for b in buffers)
+
+    parts = [bound._replace(layer=replace(layer, kernel=main), arguments=arguments_of(main))]
+    if on_host.body:
         reason = "the array takes its second operand as weight tiles"
         packing = Layer(f"{layer.name} (packing)", ("pack",), "host", 0, on_host, reason)
-        parts.append(Unit(packing, tuple(values[b] for b in (*on_host.inputs, *on_host.outputs))))
-    arguments = tuple(values[buffer] for buffer in (*main.inputs, *main.outputs))
-    return [*parts, unit._replace(layer=replace(layer, kernel=main), arguments=arguments)]
+        parts.insert(0, BoundLayer(packing, arguments_of(on_host)))
+    return parts
 
 
-def _lay_out_tensors(units: Sequence[Unit], kept: Sequence[Value]) -> tuple[dict[Value, int], int]:
+def _packed_arrays(kernel: Kernel) -> Arrays:
+    arrays: Arrays = {}
+    run_statements(kernel.body, arrays)
+    return arrays
+
+
+def _lay_out_tensors(
+    layers: Sequence[BoundLayer], kept: Sequence[Value]
+) -> tuple[dict[Value, int], int]:
     """DRAM addresses for the values that change. Once dead, a value's space is used again."""
     heap = Heap()
-    addresses = {v: heap.allocate(v.size_bytes) for v in dict.fromkeys(kept) if v.data is None}
+    addresses = {v: heap.allocate(v.size_bytes) for v in dict.fromkeys(kept) if not _is_constant(v)}
     permanent = set(addresses)
-    last_use = {value: unit for unit in units for value in unit.arguments}
-    for unit in units:
-        stored = [
-            v for v in dict.fromkeys(unit.arguments) if v.data is None and v not in unit.resident
-        ]
+    last_use = {value: bound for bound in layers for value in bound.arguments}
+    for bound in layers:
+        stored = [value for value in dict.fromkeys(bound.arguments) if bound.changes_in_dram(value)]
         addresses |= {v: heap.allocate(v.size_bytes) for v in stored if v not in addresses}
         for value in stored:
-            if last_use[value] is unit and value not in permanent:
+            if last_use[value] is bound and value not in permanent:
                 heap.free(addresses[value], value.size_bytes)
     return addresses, heap.size_bytes
 
@@ -125,42 +152,42 @@ def _lay_out_tensors(units: Sequence[Unit], kept: Sequence[Value]) -> tuple[dict
 class _Linker:
     def __init__(self, config: Config, addresses: dict[Value, int], top: int) -> None:
         self._config, self._addresses = config, addresses
-        self._emitter = Emitter(config)
+        self._emitter = InstructionEmitter(config)
         self._instructions: list[Instruction] = []
         self._layers: list[tuple[Layer, range]] = []
         self._inputs: dict[int, int] = {}
         self._outputs: dict[int, int] = {}
         self.top = top
-        self.contents: dict[int, NDArray[Any]] = {}
+        self.contents: dict[int, Callable[[], NDArray[Any]]] = {}
         self.steps: list[Segment | HostCall] = []
 
     def address(self, value: Value) -> int:
         if value not in self._addresses:
-            assert value.data is not None
-            self._addresses[value] = self._append(value.data)
+            make = value.compute if isinstance(value, _Packed) else partial(np.asarray, value.data)
+            self._addresses[value] = self._append(value.size_bytes, make)
         return self._addresses[value]
 
-    def add(self, unit: Unit) -> None:
-        layer = unit.layer
+    def add(self, bound: BoundLayer) -> None:
+        layer = bound.layer
         if layer.device == "host":
             self.end_segment()
-            arguments = (self.address(v) if v.data is None else v.data for v in unit.arguments)
+            arguments = (self.address(v) if v.data is None else v.data for v in bound.arguments)
             self.steps.append(HostCall(layer, tuple(arguments)))
             return
         buffers = (*layer.kernel.inputs, *layer.kernel.outputs)
         addresses = {
-            buffer: unit.resident[value] if value in unit.resident else self.address(value)
-            for buffer, value in zip(buffers, unit.arguments, strict=True)
+            buffer: bound.resident[value] if value in bound.resident else self.address(value)
+            for buffer, value in zip(buffers, bound.arguments, strict=True)
         }
-        for buffer, value in zip(buffers, unit.arguments, strict=True):
-            if value.data is None and value not in unit.resident:
+        for buffer, value in zip(buffers, bound.arguments, strict=True):
+            if bound.changes_in_dram(value):
                 if buffer in layer.kernel.outputs:
                     self._outputs[addresses[buffer]] = value.size_bytes
                 elif addresses[buffer] not in self._outputs:
                     self._inputs[addresses[buffer]] = value.size_bytes
         _check_dram(self.top, self._config)  # before an address fails to fit its instruction
         start = len(self._instructions)
-        self._instructions += self._emitter.emit(layer.kernel, addresses, unit.banks)
+        self._instructions += self._emitter.emit(layer.kernel, addresses, bound.banks)
         self._layers.append((layer, range(start, len(self._instructions))))
 
     def end_segment(self) -> None:
@@ -172,12 +199,12 @@ class _Linker:
         hazards.check(program, self._config)
         layer, positions = self._layers.pop()
         layers = (*self._layers, (layer, range(positions.start, len(program))))
-        entry = self._append(np.frombuffer(code, np.uint8))
+        entry = self._append(len(code), partial(np.frombuffer, code, np.uint8))
         self.steps.append(Segment(entry, tuple(program), layers, self._inputs, self._outputs))
         self._inputs, self._outputs = {}, {}
-        self._emitter, self._instructions, self._layers = Emitter(self._config), [], []
+        self._emitter, self._instructions, self._layers = InstructionEmitter(self._config), [], []
 
-    def _append(self, data: NDArray[Any]) -> int:
-        address, self.top = self.top, self.top + aligned(data.nbytes)
-        self.contents[address] = data
+    def _append(self, size_bytes: int, make: Callable[[], NDArray[Any]]) -> int:
+        address, self.top = self.top, self.top + aligned(size_bytes)
+        self.contents[address] = make
         return address

@@ -1,97 +1,62 @@
-"""From a graph to a program: place each node, plan and schedule the accelerator's, and link."""
+"""From a graph to a program: partition, plan, schedule and link."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
-
-from tilewright.compiler.accelerator.offload import offload_node
-from tilewright.compiler.accelerator.planning import Chooser, Planner
-from tilewright.compiler.graph.ir import Graph, Node, Value
-from tilewright.compiler.graph.operator import OpKind
-from tilewright.compiler.host.work import operator_shares
-from tilewright.compiler.link import Unit, link
-from tilewright.compiler.lower_kernel import kernel_units, outside_planning
+from tilewright.compiler.accelerator.codegen.calls import accelerator_calls
+from tilewright.compiler.accelerator.lowering import GroupScheduler
+from tilewright.compiler.accelerator.plan.groups import Group
+from tilewright.compiler.graph.ir import Graph
+from tilewright.compiler.link import BoundLayer, link
+from tilewright.compiler.partition.regions import Region
+from tilewright.compiler.plan import Plan, make_plan
 from tilewright.compiler.program import Layer, Program
 from tilewright.compiler.target import Progress, Target
 
 
-def lower(
-    graph: Graph,
-    target: Target,
-    progress: Progress | None = None,
-    *,
-    plan_memory: bool = True,
-    choose: Chooser | None = None,
-) -> Program:
-    """Without `plan_memory`, each node is planned alone, so no tensor stays on chip."""
-    stored_as: dict[Value, Value] = {}
-    readers: defaultdict[Value, list[Node | None]] = defaultdict(list)
-    nodes = []
-    for node in graph.nodes:
-        stored = [stored_as.get(value, value) for value in node.inputs]
-        if node.op.kind is OpKind.VIEW:
-            stored_as[node.output] = stored[0]
-            continue
-        nodes.append(node)
-        for value in dict.fromkeys(stored):
-            readers[value].append(node)
-    outputs = [(port, stored_as.get(port.value, port.value)) for port in graph.outputs]
-    for _, value in outputs:
-        readers[value].append(None)
-
-    planner = Planner(target, stored_as, readers)
-    units, done = [], 0
-    for run in _runs(nodes, target) if plan_memory else ([node] for node in nodes):
-        for unit, count in _units(run, graph, target, planner, choose):
-            arguments = tuple(stored_as.get(value, value) for value in unit.arguments)
-            units.append(unit._replace(arguments=arguments))
-            done += count
-            if progress:
-                progress("Compiling", done, len(nodes))
-    return link(units, graph.inputs, outputs, target.config)
+def lower(graph: Graph, target: Target, *, plan_memory: bool = True) -> Program:
+    return lower_plan(plan_graph(graph, target, plan_memory=plan_memory), target)
 
 
-def _runs(nodes: Sequence[Node], target: Target) -> Iterator[list[Node]]:
-    """Each host node alone, and the stretches that the accelerator runs without the host."""
-    run: list[Node] = []
-    for node in nodes:
-        offload = offload_node(node, target)
-        if run and (not offload.tilers or offload.packs_activations):
-            yield run
-            run = []
-        if offload.tilers:
-            run.append(node)
+def plan_graph(graph: Graph, target: Target, *, plan_memory: bool = True) -> Plan:
+    partition = target.partitioner.partition(graph)
+    return make_plan(partition, target.partitioner.templates.search, plan_memory=plan_memory)
+
+
+def lower_plan(plan: Plan, target: Target, progress: Progress | None = None) -> Program:
+    layers = schedule_plan(plan, target, progress)
+    return link(layers, plan.partition.inputs, plan.partition.outputs, target.config)
+
+
+def schedule_plan(plan: Plan, target: Target, progress: Progress | None = None) -> list[BoundLayer]:
+    scheduler, layers = GroupScheduler(target.accelerator), []
+    for step in plan.steps:
+        if isinstance(step, Group):
+            layers.append(_of_group(step, scheduler))
         else:
-            yield [node]
-    if run:
-        yield run
+            layers.append(_of_region(step, target))
+        if progress:
+            progress("Compiling", len(layers), len(plan.steps))
+    return layers
 
 
-def _units(
-    run: Sequence[Node], graph: Graph, target: Target, planner: Planner, choose: Chooser | None
-) -> Iterator[tuple[Unit, int]]:
-    """The layers of a run, each with the number of nodes that it covers."""
-    node, offload = run[0], offload_node(run[0], target)
-    if not offload.tilers:
-        if kernel := outside_planning(offload.kernel, target):
-            arguments = (*node.inputs, node.output)
-            *others, last = kernel_units(kernel, arguments, node.name, node.op.labels, target)
-            yield from (*((unit, 0) for unit in others), (last, 1))
-            return
-        layer = Layer(
-            node.name,
-            node.op.labels,
-            "host",
-            offload.macs(node),
-            offload.kernel,
-            offload.reason,
-            origins=operator_shares(node, graph.origins),
-        )
-        yield Unit(layer, (*node.inputs, node.output)), 1
-        return
-    for planned in planner.plan(run):
-        group, plan, resident, banks = planned
-        kernel, arguments, tiling = group.schedule(choose(planned) if choose else plan, resident)
-        labels = tuple(label for node in group.nodes for label in node.op.labels)
-        macs = sum(offload_node(node, target).macs(node) for node in group.nodes)
-        layer = Layer(group.name, labels, "accel", macs, kernel, tiling=tiling)
-        yield Unit(layer, arguments, resident, banks), len(group.nodes)
+def _of_group(group: Group, scheduler: GroupScheduler) -> BoundLayer:
+    kernel, arguments = scheduler.schedule(group)
+    ops = tuple(op for stage in group.stages for op in stage.ops)
+    macs = sum(stage.macs for stage in group.stages)
+    layer = Layer(group.name, ops, "accel", macs, kernel, tiling=str(group.tiling))
+    return BoundLayer(layer, arguments, group.resident, group.banks)
+
+
+def _of_region(region: Region, target: Target) -> BoundLayer:
+    """One for the host, or one that has its own schedule and all the banks for it."""
+    called = accelerator_calls(region.kernel.body)
+    computing = dict.fromkeys(i.name for i in called if i in target.compute_intrinsics)
+    layer = Layer(
+        region.name,
+        region.ops,
+        region.device,
+        region.macs,
+        region.kernel,
+        reason=region.reason,
+        tiling=" + ".join(computing),
+        origins=region.origins,
+    )
+    return BoundLayer(layer, region.arguments, banks=range(target.config.sram.activation_banks))

@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from tilewright.accel.errors import TilewrightError
-from tilewright.compiler.accelerator.offload import runs_on_accelerator
 from tilewright.compiler.graph.external import dispatch_external
 from tilewright.compiler.graph.fused import Fused
 from tilewright.compiler.graph.ir import Graph, Node
@@ -67,7 +66,7 @@ def legalize(graph: Graph, target: Target) -> Graph:
 
 def fuse_ops(graph: Graph, target: Target) -> Graph:
     """Fuse by operator kind whatever the accelerator does not take."""
-    return fusion.fuse_ops(graph, {n for n in graph.nodes if runs_on_accelerator(n, target)})
+    return fusion.fuse_ops(graph, set(filter(target.partitioner.uses_accelerator, graph.nodes)))
 
 
 def print_ir(graph: Graph) -> Graph:

@@ -1,6 +1,6 @@
 """What the compiler produces: a DRAM image, and the steps that run on it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -53,6 +53,22 @@ class HostCall:
     layer: Layer
     arguments: tuple[Argument, ...]
     """For the inputs of the layer's kernel, then its outputs."""
+
+
+class Contents(Mapping[int, NDArray[Any]]):
+    """Arrays by address. Each is made when it is first asked for, so timing packs no weights."""
+
+    def __init__(self, makers: Mapping[int, Callable[[], NDArray[Any]]]) -> None:
+        self._makers = makers
+
+    def __getitem__(self, address: int) -> NDArray[Any]:
+        return self._makers[address]()
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(self._makers)
+
+    def __len__(self) -> int:
+        return len(self._makers)
 
 
 class Binding(NamedTuple):

@@ -5,9 +5,10 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from tilewright.accel.config import Config
-from tilewright.compiler.accelerator.codegen.calls import Instructions
+from tilewright.compiler.accelerator.codegen.calls import is_for_accelerator
+from tilewright.compiler.accelerator.intrinsics import Accelerator
 from tilewright.compiler.graph.ir import Graph
-from tilewright.compiler.loops.expr import Buffer, Load
+from tilewright.compiler.partition.partitioner import Partitioner
 from tilewright.compiler.tensorize.intrinsic import Intrinsic
 
 Progress = Callable[[str, int, int], None]
@@ -28,23 +29,23 @@ class Target:
     threads: int = 1
     records: Mapping[str, str] = field(default_factory=dict, repr=False)
     """The winners of tuning, for whatever hardware, that `apply_tuning` draws on."""
+    left_out: Mapping[str, tuple[Intrinsic, ...]] = field(default_factory=dict, repr=False)
+    """The intrinsics of the units that the design lacks, by the setting that brings each back."""
 
     @cached_property
+    def accelerator(self) -> Accelerator:
+        intrinsics = tuple(filter(is_for_accelerator, self.intrinsics))
+        return Accelerator(self.config, intrinsics, self.left_out)
+
+    @cached_property
+    def partitioner(self) -> Partitioner:
+        """Passes and lowering share it, so that each node is matched once."""
+        return Partitioner(self.accelerator)
+
+    @property
     def compute_intrinsics(self) -> tuple[Intrinsic, ...]:
-        return tuple(i for i in self._on_accelerator if not isinstance(i.body, Load))
+        return self.accelerator.compute_intrinsics
 
     @cached_property
     def host_intrinsics(self) -> tuple[Intrinsic, ...]:
-        return tuple(i for i in self.intrinsics if i not in self._on_accelerator)
-
-    def copy_intrinsic(self, source_scope: str, target_scope: str, dtype: str) -> Intrinsic | None:
-        for intrinsic in self._on_accelerator:
-            if isinstance(intrinsic.body, Load) and intrinsic.body.dtype == dtype:
-                ends: tuple[Buffer, ...] = intrinsic.tensors
-                if [intrinsic.operand(end).scope for end in ends] == [source_scope, target_scope]:
-                    return intrinsic
-        return None
-
-    @cached_property
-    def _on_accelerator(self) -> tuple[Intrinsic, ...]:
-        return tuple(i for i in self.intrinsics if isinstance(i.implementation, Instructions))
+        return tuple(i for i in self.intrinsics if not is_for_accelerator(i))

@@ -6,10 +6,10 @@ from dataclasses import replace
 from pydantic import TypeAdapter, ValidationError
 
 from tilewright.accel.errors import TilewrightError
-from tilewright.compiler.accelerator.planning import Chooser
 from tilewright.compiler.graph.ir import Graph
 from tilewright.compiler.loops.stmt import Kernel
-from tilewright.compiler.records.alternatives import chooser
+from tilewright.compiler.plan import Plan
+from tilewright.compiler.records.alternatives import with_labels
 from tilewright.compiler.records.keys import host_key, program_key
 from tilewright.compiler.schedule import Schedule, Trace
 from tilewright.compiler.target import Target
@@ -32,12 +32,14 @@ def with_records(graph: Graph, target: Target, records: Records) -> Graph:
     return replace(graph, tuned={**graph.tuned, **found})
 
 
-def recorded_plans(graph: Graph, target: Target, plan_memory: bool) -> Chooser | None:
+def recorded_plan(plan: Plan, graph: Graph, target: Target, plan_memory: bool) -> Plan:
+    """The graph's plan with the tilings that are attached to it, if any are."""
     text = program_key(graph, target, plan_memory).find(graph.tuned) if graph.tuned else None
     try:
-        return chooser(TypeAdapter(dict[str, str]).validate_json(text)) if text else None
+        labels = TypeAdapter(dict[str, str]).validate_json(text) if text else {}
     except ValidationError:
-        return None
+        return plan
+    return with_labels(plan, labels, target.partitioner.templates.search)
 
 
 def recorded_kernel(

@@ -13,8 +13,9 @@ from tilewright.compiler.accelerator.codegen.calls import Instructions
 from tilewright.compiler.graph.ir import Graph
 from tilewright.compiler.host.cpu import Cpu
 from tilewright.compiler.loops.stmt import Kernel
+from tilewright.compiler.loops.structure import structure_of
 from tilewright.compiler.records import released_text
-from tilewright.compiler.records.structure import structure_of
+from tilewright.compiler.records.released_graph import released_graph
 from tilewright.compiler.target import Target
 from tilewright.compiler.tensorize.intrinsic import Intrinsic
 
@@ -70,20 +71,24 @@ def host_key(kernel: Kernel, threads: int) -> Key:
 def program_key(graph: Graph, target: Target, plan_memory: bool) -> Key:
     """Layers overlap on the accelerator, so a tiling that wins in one model may lose in another.
     Its records are therefore of whole programs."""
-    values = [*(port.value for port in graph.inputs), *(node.output for node in graph.nodes)]
-    numbers = {value: number for number, value in enumerate(values)}
-    nodes = [(node.kernel(), [numbers.get(value) for value in node.inputs]) for node in graph.nodes]
-    outputs = [numbers.get(port.value) for port in graph.outputs]
-
-    def workload(digest_of: Callable[[Kernel], str]) -> str:
-        digests = [(digest_of(kernel), inputs) for kernel, inputs in nodes]
-        return f"program {_digest(digests, outputs, plan_memory)}"
-
-    return Key(accelerator_name(target), workload(_form_digest), workload(_released_digest))
+    as_released = released_graph(graph, target.config) if target.compute_intrinsics else graph
+    return Key(
+        accelerator_name(target),
+        _program_workload(graph, _form_digest, plan_memory),
+        _program_workload(as_released, _released_digest, plan_memory),
+    )
 
 
 def tiling_name(*facts: object) -> str:
     return f"tiling {_digest(*facts)}"
+
+
+def _program_workload(graph: Graph, digest_of: Callable[[Kernel], str], plan_memory: bool) -> str:
+    values = [*(port.value for port in graph.inputs), *(node.output for node in graph.nodes)]
+    numbers = {value: number for number, value in enumerate(values)}
+    nodes = [(digest_of(n.kernel()), [numbers.get(v) for v in n.inputs]) for n in graph.nodes]
+    outputs = [numbers.get(port.value) for port in graph.outputs]
+    return f"program {_digest(nodes, outputs, plan_memory)}"
 
 
 def _form_digest(kernel: Kernel) -> str:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from tilewright.accel.errors import TilewrightError
 from tilewright.compiler.loops.expr import Buffer, Expr, Gather, Load, rewrite
-from tilewright.compiler.loops.index import Var
+from tilewright.compiler.loops.index import Var, as_index
 from tilewright.compiler.loops.names import Names
 from tilewright.compiler.loops.stmt import (
     Allocate,
@@ -79,6 +79,20 @@ def is_scheduled(kernel: Kernel) -> bool:
     return len({block and block.buffer for _, block in nests}) < len(nests) or any(
         not block or block.guards or any(s.call or s.kind != LoopKind.SERIAL for s in loops)
         for loops, block in nests
+    )
+
+
+def has_own_axes(kernel: Kernel) -> bool:
+    """Whether it is one nest that has a loop for each axis of its result, in order, and then those
+    of its reduction, as a tensor expression's is."""
+    nested, block = perfect_nest(kernel.body[0])
+    if block is None or block.guards or len(kernel.body) > 1:
+        return False
+    rank, loops = len(block.indices), [loop.var for loop in nested]
+    return (
+        tuple(loop.extent for loop in loops[:rank]) == block.buffer.shape
+        and tuple(map(as_index, loops[:rank])) == block.indices
+        and [loop.reduces for loop in loops] == [False] * rank + [True] * (len(loops) - rank)
     )
 
 

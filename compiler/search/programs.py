@@ -8,13 +8,10 @@ from dataclasses import dataclass, field
 
 from tilewright.accel.errors import TilewrightError
 from tilewright.accel.trace import Trace
-from tilewright.compiler.accelerator.bands import Bands
-from tilewright.compiler.accelerator.planning import Chooser, Planned
-from tilewright.compiler.accelerator.tiling import Choice
 from tilewright.compiler.graph.ir import Graph
-from tilewright.compiler.lower import lower
+from tilewright.compiler.lower import lower_plan, plan_graph
 from tilewright.compiler.program import Program
-from tilewright.compiler.records.alternatives import alternatives, chooser, task_of
+from tilewright.compiler.records.alternatives import Labels, alternatives, task_of, with_labels
 from tilewright.compiler.records.database import Database, Trial
 from tilewright.compiler.records.keys import program_key
 from tilewright.compiler.target import Progress, Target
@@ -22,9 +19,6 @@ from tilewright.compiler.target import Progress, Target
 _FINALISTS_PER_TASK = 2
 _LEAST_GAIN = 1 / 20_000
 """Of the program's cycles. A smaller one is not worth the simulation that would confirm it."""
-
-Labels = Mapping[str, str]
-"""The alternative that each task takes. The rest keep the planner's pick."""
 
 
 @dataclass
@@ -41,12 +35,17 @@ class ProgramSearch:
         self, graph: Graph, target: Target, plan_memory: bool, database: Database,
         simulate: Callable[[Program], Sequence[Trace]], agree: Callable[[Program, Program], bool],
     ) -> None:  # fmt: skip
-        self._graph, self._target, self._plan_memory = graph, target, plan_memory
+        self._target, self._plan = target, plan_graph(graph, target, plan_memory=plan_memory)
+        self._search = target.partitioner.templates.search
         self._database, self._simulate, self._agree = database, simulate, agree
         self._key = program_key(graph, target, plan_memory)
         self._trials = {trial.candidate: trial for trial in database.trials(self._key)}
         self.tasks: dict[str, TilingTask] = {}
-        self.program = self._lower(self._note_task)
+        for group in self._plan.groups:
+            if (name := task_of(group)) not in self.tasks:
+                self.tasks[name] = TilingTask(list(alternatives(group, self._search)))
+            self.tasks[name].layers.append(group.name)
+        self.program = lower_plan(self._plan, target)
         self._latest = "{}", self.program
         self.untuned = self.winner = self._timed("{}", self.program)
         if text := self._key.find(database.winners()):
@@ -128,14 +127,6 @@ class ProgramSearch:
 
     def _program(self, text: str) -> Program:
         if self._latest[0] != text:
-            self._latest = text, self._lower(chooser(json.loads(text)))
+            edited = with_labels(self._plan, json.loads(text), self._search)
+            self._latest = text, lower_plan(edited, self._target)
         return self._latest[1]
-
-    def _lower(self, choose: Chooser) -> Program:
-        return lower(self._graph, self._target, plan_memory=self._plan_memory, choose=choose)
-
-    def _note_task(self, planned: Planned) -> Choice | Bands:
-        if (name := task_of(planned)) not in self.tasks:
-            self.tasks[name] = TilingTask(list(alternatives(planned)))
-        self.tasks[name].layers.append(planned.group.name)
-        return planned.plan

@@ -113,10 +113,22 @@ class Intrinsic:
         return self.description.body
 
     @cached_property
+    def reduction(self) -> Reduce | None:
+        return next((node for node in walk(self.body) if isinstance(node, Reduce)), None)
+
+    @cached_property
     def axes(self) -> tuple[Var, ...]:
         """The output's axes, then the reduction's."""
-        folds = [node.axes for node in walk(self.body) if isinstance(node, Reduce)]
-        return (*self.description.axes, *(folds[0] if folds else ()))
+        return (*self.description.axes, *(self.reduction.axes if self.reduction else ()))
+
+    @cached_property
+    def functions(self) -> frozenset[str]:
+        """All that a block which matches it may call."""
+        found: set[str] = set()
+        for node in walk(self.body):
+            if isinstance(node, Call):
+                found.update(node.functions if isinstance(node, Choice) else [node.function])
+        return frozenset(found)
 
     @cached_property
     def tensors(self) -> tuple[Buffer, ...]:

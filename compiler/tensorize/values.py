@@ -1,6 +1,6 @@
 """The first half of matching: does a block compute what a description does, loops aside?"""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +15,7 @@ from tilewright.compiler.loops.expr import (
     Load,
     Reduce,
     Scalar,
+    walk,
 )
 from tilewright.compiler.loops.index import Guard, Index, as_index
 from tilewright.compiler.loops.printer import expr_text
@@ -53,6 +54,18 @@ def match_values(block: Block, intrinsic: Intrinsic) -> list[Correspondence]:
     if not found:
         raise Mismatch(matcher.explain(), progress=0)
     return found
+
+
+def computing_the_same(block: Block, intrinsics: Iterable[Intrinsic]) -> tuple[Intrinsic, ...]:
+    """Those for which `match_values` finds a way. Most are ruled out by a glance at their parts."""
+    functions = {node.function for node in walk(block.value) if isinstance(node, Call)}
+    return tuple(
+        intrinsic
+        for intrinsic in intrinsics
+        if functions <= intrinsic.functions
+        and (block.reduction is None) == (intrinsic.reduction is None)
+        and any(_Matcher(intrinsic).unify(intrinsic.body, block.value, Correspondence((), {}), 0))
+    )
 
 
 class _Matcher:

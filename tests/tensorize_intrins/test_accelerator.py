@@ -5,8 +5,8 @@ import pytest
 
 import tilewright as tw
 from tilewright import te
+from tilewright.compiler.accelerator.codegen.calls import accelerator_calls
 from tilewright.compiler.loops.expr import Load
-from tilewright.compiler.lower_kernel import accelerator_calls
 from tilewright.tensorize_intrins.accelerator import accelerator_intrinsics
 
 TINY = tw.Config.load("tiny")

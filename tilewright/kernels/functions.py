@@ -10,26 +10,21 @@ from numpy.typing import NDArray
 
 from tilewright.accel.config import Config
 from tilewright.accel.errors import TilewrightError
-from tilewright.compiler.accelerator.codegen.calls import Instructions
+from tilewright.compiler.accelerator.codegen.calls import accelerator_calls, is_for_accelerator
 from tilewright.compiler.checks import check_count, checked
-from tilewright.compiler.graph.ir import Graph, Port, Value
+from tilewright.compiler.graph.ir import Graph
 from tilewright.compiler.host.execution import aligned_copy, jit
 from tilewright.compiler.host.schedules import schedule_for_host
 from tilewright.compiler.host.schedules.declared import tensorize_on_host
-from tilewright.compiler.link import link
 from tilewright.compiler.listings import assembly_text
 from tilewright.compiler.loops.expr import Buffer
-from tilewright.compiler.loops.stmt import For, Kernel, blocks, statements
+from tilewright.compiler.loops.stmt import For, Kernel, statements
 from tilewright.compiler.loops.verify import verify
-from tilewright.compiler.lower_kernel import (
-    accelerator_calls,
-    kernel_units,
-    tensorize_for_accelerator,
-)
+from tilewright.compiler.lower_kernel import lower_kernel, tensorize_for_accelerator
 from tilewright.compiler.opencl import OpenClFunction, schedule_for_opencl
 from tilewright.compiler.schedule import Schedule
 from tilewright.compiler.schedule.schedule import BlockRef
-from tilewright.compiler.schedule.tree import ScheduleError, is_scheduled
+from tilewright.compiler.schedule.tree import is_scheduled
 from tilewright.compiler.target import Target
 from tilewright.compiler.tensorize.intrinsic import Intrinsic
 from tilewright.compiler.tensorize.registry import Declaration, users_intrinsics
@@ -47,14 +42,13 @@ class Function:
     """A compiled kernel. Called with its inputs it returns its output, or a tuple of several; give
     it arrays for the outputs too and it fills those."""
 
-    def __init__(self, kernel: Kernel, run: Callable[..., None] | Module) -> None:
-        self.kernel = kernel
-        """As it is scheduled."""
-        self._run = run
+    def __init__(self, given: Kernel, scheduled: Kernel, run: Callable[..., None] | Module) -> None:
+        self.kernel = scheduled
+        self._given, self._run = given, run
         self._report: Report | None = None
 
     def __call__(self, *arrays: Array) -> Any:
-        kernel, count = self.kernel, len(self.kernel.inputs)
+        kernel, count = self._given, len(self._given.inputs)
         buffers = (*kernel.inputs, *kernel.outputs)
         if len(arrays) not in (count, len(buffers)):
             raise TilewrightError(
@@ -116,18 +110,16 @@ def build(
             kernel = schedule_for_host(
                 kernel, (*target.host_intrinsics, *cpu_intrinsics()), threads
             )
-        return Function(kernel, _on_host(kernel, threads))
+        return Function(kernel, kernel, _on_host(kernel, threads))
     if device == "opencl":
         kernel = schedule_for_opencl(kernel) if is_automatic else kernel
-        return Function(kernel, _on_arrays(OpenClFunction(kernel), alignment=1))
-    if is_automatic:
-        kernel = _offloaded(kernel, target)
-    if not accelerator_calls(kernel.body):
+        return Function(kernel, kernel, _on_arrays(OpenClFunction(kernel), alignment=1))
+    if not is_automatic and not accelerator_calls(kernel.body):
         raise TilewrightError(
             f"no loop of '{kernel.name}' is tensorized with an accelerator intrinsic. Use "
             "tensorize or auto_tensorize, or build the kernel in place of its schedule."
         )
-    return Function(kernel, _on_accelerator(kernel, target, device, threads))
+    return Function(kernel, *_on_accelerator(kernel, target, device, threads))
 
 
 @checked
@@ -140,45 +132,25 @@ def auto_tensorize(
     """Take the steps that fit a block to an intrinsic: staging, padding, splits, order, packing and
     caches. For an accelerator intrinsic, tiles are sized to the scratchpads of `config`."""
     name = schedule.block(block).name
-    if isinstance(intrinsic.implementation, Instructions):
+    if is_for_accelerator(intrinsic):
         target = make_target(load_config(config), "sim", [intrinsic])
-        done = tensorize_for_accelerator(schedule, name, [intrinsic], target)
+        done = tensorize_for_accelerator(schedule, name, intrinsic, target)
     else:
         done = tensorize_on_host(schedule, name, intrinsic)
     schedule.kernel, schedule.trace = done.kernel, done.trace
 
 
-def _offloaded(kernel: Kernel, target: Target) -> Kernel:
-    """Each block that an intrinsic computes goes to the accelerator, and at least one must."""
-    schedule, refusal = Schedule(kernel), None
-    for block in blocks(kernel.body)[:-1]:
-        try:
-            schedule.compute_inline(block.name)
-        except ScheduleError:
-            continue
-    for block in blocks(schedule.kernel.body):
-        try:
-            intrinsics = target.compute_intrinsics
-            schedule = tensorize_for_accelerator(schedule, block.name, intrinsics, target)
-        except ScheduleError as error:
-            refusal = error
-    if not accelerator_calls(schedule.kernel.body):
-        raise TilewrightError(f"no accelerator intrinsic computes '{kernel.name}'; {refusal}")
-    return schedule.kernel
-
-
-def _on_accelerator(kernel: Kernel, target: Target, device: str, threads: int) -> Module:
-    inputs, outputs = (
-        tuple(Port(str(n), Value(b.name, b.shape, b.dtype)) for n, b in enumerate(buffers))
-        for buffers in (kernel.inputs, kernel.outputs)
-    )
-    arguments = [port.value for port in (*inputs, *outputs)]
-    units = kernel_units(kernel, arguments, kernel.name, (kernel.name,), target)
-    program = link(units, inputs, [(port, port.value) for port in outputs], target.config)
+def _on_accelerator(
+    kernel: Kernel, target: Target, device: str, threads: int
+) -> tuple[Kernel, Module]:
+    scheduled, program = lower_kernel(kernel, target)
+    inputs, outputs = (tuple(b.port for b in side) for side in (program.inputs, program.outputs))
     source = Source(Graph(kernel.name, inputs, outputs, ()), target.config, device)
-    return Module(
-        source, program, target, threads, lambda _: _on_accelerator(kernel, target, device, threads)
-    )
+
+    def again(_: Source) -> Module:
+        return _on_accelerator(kernel, target, device, threads)[1]
+
+    return scheduled, Module(source, program, target, threads, again)
 
 
 def _on_host(kernel: Kernel, threads: int) -> Callable[[Sequence[Array], Sequence[Array]], None]:

@@ -107,7 +107,7 @@ def _scheduled(instance: Instance, intrinsic: Intrinsic, config: Config) -> Sche
     for name in copies if isinstance(intrinsic.implementation, Instructions) else ():
         copy = s.block(name)
         ends = copy.inputs[0].scope, copy.buffer.scope
-        if not (mover := target.copy_intrinsic(*ends, copy.buffer.dtype)):
+        if not (mover := target.accelerator.copy_intrinsic(*ends, copy.buffer.dtype)):
             raise TilewrightError(
                 f"cannot check {intrinsic.name} alone: no intrinsic copies {copy.buffer.dtype} "
                 f"from '{ends[0]}' to '{ends[1]}'"

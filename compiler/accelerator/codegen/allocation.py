@@ -2,7 +2,7 @@
 choices keep the engines from having to wait for each other."""
 
 import bisect
-from collections.abc import Iterable
+from enum import Enum, auto
 
 from tilewright.accel.config import Config
 from tilewright.accel.errors import TilewrightError
@@ -79,47 +79,55 @@ class Heap:
         self._holes[low:high] = [(start, stop)]
 
 
-def free_banks(occupied: Iterable[range], config: Config) -> range:
-    """The longest run of activation banks that none of the byte ranges touch."""
-    size, best, start = bank_bytes(config), range(0), 0
-    taken = sorted((span.start // size, -(-span.stop // size)) for span in occupied)
-    for low, high in [*taken, (config.sram.activation_banks, 0)]:
-        best, start = max(best, range(start, low), key=len), max(start, high)
-    return best
+class BankRole(Enum):
+    """A bank has one read and one write port. So that all engines can run at once, the tiles of
+    each role get banks of their own."""
+
+    LOADED = auto()
+    CARRIED = auto()  # computed on chip, and used there
+    STORED = auto()
 
 
 def place_tiles(kernel: Kernel, banks: range, config: Config) -> dict[Buffer, list[int]]:
-    """The address of each slot of each activation buffer that a kernel allocates.
-
-    A bank has one read and one write port. So that all engines can run at once, buffers that are
-    loaded, buffers that stay on chip and buffers that are stored each get banks of their own.
-    """
-    found = blocks(kernel.body)
-    loaded = {b.buffer for b in found if any(source.scope == GLOBAL for source in b.inputs)}
-    stored = {source for b in found if b.buffer.scope == GLOBAL for source in b.inputs}
-    groups: list[list[Allocate]] = [[], [], []]
-    for stmt, _ in statements(kernel.body):
-        if isinstance(stmt, Allocate) and stmt.buffer.scope == Memory.ACTIVATION:
-            groups[0 if stmt.buffer in loaded else 2 if stmt.buffer in stored else 1].append(stmt)
-
-    size = bank_bytes(config)
-    totals = [sum(aligned(a.size_bytes) * a.slots for a in group) for group in groups]
-    available = len(banks) * size
-    if sum(totals) > available:
-        names = ", ".join(f"'{a.buffer.name}'" for group in groups for a in group)
+    """The address of each slot of each activation buffer that a kernel allocates."""
+    tiles = _tiles_by_role(kernel)
+    totals = {role: sum(aligned(a.size_bytes) * a.slots for a in tiles[role]) for role in BankRole}
+    bank = bank_bytes(config)
+    low, available = banks.start * bank, len(banks) * bank
+    if sum(totals.values()) > available:
+        names = ", ".join(f"'{a.buffer.name}'" for role in BankRole for a in tiles[role])
         raise TilewrightError(
-            f"{names} take {sum(totals)} bytes and the activation scratchpad has {available} "
-            "free. Use smaller tiles."
+            f"{names} take {sum(totals.values())} bytes and the activation scratchpad has "
+            f"{available} free. Use smaller tiles."
         )
-    if sum(aligned(total, size) for total in totals) <= available:
-        totals = [aligned(total, size) for total in totals]
-    low = banks.start * size
+    # A user's own tiles may be too large for the roles to be kept apart, which only costs waits.
+    in_whole_banks = {role: aligned(total, bank) for role, total in totals.items()}
+    if sum(in_whole_banks.values()) <= available:
+        totals = in_whole_banks
+    starts = {
+        BankRole.LOADED: low,
+        BankRole.CARRIED: low + totals[BankRole.LOADED],
+        BankRole.STORED: low + available - totals[BankRole.STORED],
+    }
     places: dict[Buffer, list[int]] = {}
-    for group, address in zip(
-        groups, (low, low + totals[0], low + available - totals[2]), strict=True
-    ):
-        for allocate in group:
+    for role, address in starts.items():
+        for allocate in tiles[role]:
             step = aligned(allocate.size_bytes)
             places[allocate.buffer] = [address + slot * step for slot in range(allocate.slots)]
             address += step * allocate.slots
     return places
+
+
+def _tiles_by_role(kernel: Kernel) -> dict[BankRole, list[Allocate]]:
+    roles: dict[Buffer, BankRole] = {}
+    for block in blocks(kernel.body):
+        if any(source.scope == GLOBAL for source in block.inputs):
+            roles[block.buffer] = BankRole.LOADED
+        if block.buffer.scope == GLOBAL:
+            for source in block.inputs:
+                roles.setdefault(source, BankRole.STORED)
+    tiles: dict[BankRole, list[Allocate]] = {role: [] for role in BankRole}
+    for stmt, _ in statements(kernel.body):
+        if isinstance(stmt, Allocate) and stmt.buffer.scope == Memory.ACTIVATION:
+            tiles[roles.get(stmt.buffer, BankRole.CARRIED)].append(stmt)
+    return tiles

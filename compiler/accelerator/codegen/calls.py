@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 
 from tilewright.accel.isa import Instruction
 from tilewright.accel.timing import COMPUTE_LATENCY, Count
-from tilewright.compiler.tensorize.intrinsic import BoundOperand, Implementation
+from tilewright.compiler.loops.stmt import For, Stmt, statements
+from tilewright.compiler.tensorize.intrinsic import BoundOperand, Implementation, Intrinsic
 
 
 class Bound(NamedTuple):
@@ -88,3 +89,12 @@ class Instructions(Implementation):
     cycles: Callable[[Extents, Mapping[str, BoundOperand]], Count] | None = None
     fits: Callable[[Extents], Any] | None = None
     latency_cycles: int = COMPUTE_LATENCY
+
+
+def is_for_accelerator(intrinsic: Intrinsic) -> bool:
+    return isinstance(intrinsic.implementation, Instructions)
+
+
+def accelerator_calls(body: Iterable[Stmt]) -> list[Intrinsic]:
+    calls = (stmt.call for stmt, _ in statements(body) if isinstance(stmt, For) and stmt.call)
+    return [call.intrinsic for call in calls if is_for_accelerator(call.intrinsic)]

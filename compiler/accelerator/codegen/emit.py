@@ -19,7 +19,7 @@ from tilewright.compiler.tensorize.intrinsic import BoundOperand, IntrinsicCall
 _RINGS = (Memory.WEIGHT, Memory.PARAMETER, Memory.ACCUMULATOR)
 
 
-class Emitter:
+class InstructionEmitter:
     """Emits the kernels of one program. Its rings carry on from each kernel to the next."""
 
     def __init__(self, config: Config) -> None:

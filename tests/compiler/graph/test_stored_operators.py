@@ -78,7 +78,7 @@ BINARY_NAMES = """
     add and divide equal floor_divide greater greater_equal less less_equal maximum minimum modulo
     multiply not_equal or power prelu remainder squared_difference subtract xor
 """
-MADE_BY_PASSES = {"fused", "quantized_conv2d_merged"}
+MADE_BY_PASSES = {"fused"}
 
 CLASSES = OPERATORS | {"Requantization": Requantization, "Window": Window}
 PINNED = {

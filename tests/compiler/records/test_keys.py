@@ -18,10 +18,10 @@ from support.keyed_kernels import dense_layer, product
 from tilewright import te
 from tilewright.compiler.loops import index, printer
 from tilewright.compiler.loops.stmt import Kernel
+from tilewright.compiler.loops.structure import structure_of
 from tilewright.compiler.records import keys
 from tilewright.compiler.records.apply import recorded_kernel
 from tilewright.compiler.records.database import Database
-from tilewright.compiler.records.structure import structure_of
 from tilewright.tensorize_intrins.cpu import cpu_intrinsics
 from tilewright.tuners import kernels as kernel_tuning
 

@@ -1,7 +1,7 @@
 """A kernel as plain tuples, with loops and buffers numbered in order of appearance.
 
 Kernels that differ only in their names have equal structures. Stored records are filed under a hash
-of these tuples, so a change to them needs a fallback in `keys.py`.
+of these tuples, so a change to them needs a fallback in `records/keys.py`.
 """
 
 from collections.abc import Iterable
@@ -33,9 +33,10 @@ class Structure(NamedTuple):
     """Those of its loops, buffers and blocks, in order of appearance."""
 
 
-def structure_of(kernel: Kernel) -> Structure:
-    """Constant tensors count by being constant, since they are packed beforehand, not by value."""
-    numbering = _Numbering()
+def structure_of(kernel: Kernel, *, with_numbers: bool = True) -> Structure:
+    """Constant tensors count by being constant, since they are packed beforehand, not by value.
+    Without `with_numbers`, the same goes for the numbers in its expressions."""
+    numbering = _Numbering(with_numbers)
     inputs = tuple(map(numbering.buffer, kernel.inputs))
     outputs = tuple(map(numbering.buffer, kernel.outputs))
     body = numbering.body(kernel.body)
@@ -48,7 +49,8 @@ def structure_of(kernel: Kernel) -> Structure:
 class _Numbering:
     """Defines each loop, buffer and subexpression once, and then refers to it by its number."""
 
-    def __init__(self) -> None:
+    def __init__(self, with_numbers: bool) -> None:
+        self._with_numbers = with_numbers
         self.definitions: list[Form] = []
         self.names: list[str] = []
         self._numbers: dict[Var | Buffer | Expr, int] = {}
@@ -93,7 +95,7 @@ class _Numbering:
     def _operation(self, expr: Expr) -> Form:
         match expr:
             case Const():
-                return "constant", expr.value
+                return "constant", expr.value if self._with_numbers else None
             case Scalar():
                 return "scalar", expr.name
             case IndexValue():

@@ -1,0 +1,30 @@
+"""What the compiler knows of an accelerator: its `Config`, and the intrinsics that reach it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from tilewright.accel.config import Config
+from tilewright.compiler.loops.expr import Load
+from tilewright.compiler.tensorize.intrinsic import Intrinsic
+
+
+@dataclass(frozen=True, eq=False)
+class Accelerator:
+    config: Config
+    intrinsics: tuple[Intrinsic, ...]
+    """Where two cost the same, the earlier is used."""
+    left_out: Mapping[str, tuple[Intrinsic, ...]] = field(default_factory=dict)
+    """The intrinsics of the units that it lacks, by the key that would bring each unit back."""
+
+    @cached_property
+    def compute_intrinsics(self) -> tuple[Intrinsic, ...]:
+        return tuple(i for i in self.intrinsics if not isinstance(i.body, Load))
+
+    def copy_intrinsic(self, source_scope: str, target_scope: str, dtype: str) -> Intrinsic | None:
+        for intrinsic in self.intrinsics:
+            if isinstance(intrinsic.body, Load) and intrinsic.body.dtype == dtype:
+                scopes = [intrinsic.operand(end).scope for end in intrinsic.tensors]
+                if scopes == [source_scope, target_scope]:
+                    return intrinsic
+        return None

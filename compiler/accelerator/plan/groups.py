@@ -1,0 +1,111 @@
+"""What a plan is made of: stages, and groups of them that run together."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from tilewright.compiler.accelerator.templates import Template
+from tilewright.compiler.accelerator.tiling.bands import ChainLink
+from tilewright.compiler.accelerator.tiling.search import TilingSearch
+from tilewright.compiler.accelerator.tiling.tilings import Tiling
+from tilewright.compiler.graph.ir import Value
+from tilewright.compiler.loops.stmt import Kernel
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    """One block that the accelerator can run."""
+
+    name: str
+    ops: tuple[str, ...]
+    macs: int
+    kernel: Kernel = field(repr=False)
+    """The block alone, and not yet scheduled."""
+    arguments: tuple[Value, ...] = field(repr=False)
+    """The stored value of each of the kernel's inputs, then that of its output."""
+    template: Template = field(repr=False)
+
+    @property
+    def inputs(self) -> tuple[Value, ...]:
+        return self.arguments[:-1]
+
+    @property
+    def output(self) -> Value:
+        return self.arguments[-1]
+
+    @property
+    def packs_activations(self) -> bool:
+        return self.template.options[0].packs_activations
+
+    def names_of(self, values: Collection[Value]) -> frozenset[str]:
+        """What its kernel calls those of the values that it touches."""
+        pairs = zip((*self.kernel.inputs, *self.kernel.outputs), self.arguments, strict=True)
+        return frozenset(buffer.name for buffer, value in pairs if value in values)
+
+
+Chain = tuple[Stage, ...]
+"""Stages of which each but the last is read only by the next. One stage alone is a chain too."""
+
+
+@dataclass(frozen=True, eq=False)
+class Group:
+    """A chain with all that the planner decided for it. It becomes one layer of the program."""
+
+    stages: Chain
+    tiling: Tiling
+    """Any other from `tilings_for`, given the same room, may take its place."""
+    resident: Mapping[Value, int]
+    """The activation address of each of its values that stays on chip between groups."""
+    banks: range
+    """The activation banks that are free for its tiles."""
+
+    @property
+    def name(self) -> str:
+        return " + ".join(stage.name for stage in self.stages)
+
+    def __str__(self) -> str:
+        lines = [f"accel {self.name!r}: {self.tiling}"]
+        lines += (f"  {value.name!r} is resident at {at}" for value, at in self.resident.items())
+        banks = f"banks {self.banks[0]} to {self.banks[-1]}" if self.banks else "no banks"
+        lines.append(f"  tiles may use {banks}; about {self.tiling.estimate.cycles:.0f} cycles")
+        return "\n".join(lines)
+
+
+def outside_values(chain: Chain) -> list[Value]:
+    """What a chain reads from other groups, then what it leaves for them."""
+    carried = [stage.output for stage in chain[:-1]]
+    touched = dict.fromkeys(value for stage in chain for value in stage.arguments)
+    return [value for value in touched if value not in carried]
+
+
+def links_of(chain: Chain) -> tuple[ChainLink, ...]:
+    """The same for any chain of the same templates, joined in the same way."""
+    carried = [(), *([stage.output] for stage in chain[:-1])]
+    return tuple(
+        ChainLink(stage.template.options, stage.names_of(values))
+        for stage, values in zip(chain, carried, strict=True)
+    )
+
+
+def tilings_for(
+    chain: Chain,
+    search: TilingSearch,
+    resident: Collection[Value],
+    banks: int,
+    prefetch_cycles: float = math.inf,
+    count: int = 1,
+) -> Sequence[Tiling]:
+    """The cheapest ways to run a chain in so many banks, best first; none if it does not fit."""
+    names = [stage.names_of(resident) for stage in chain]
+    if len(chain) > 1:
+        return search.bands(links_of(chain), names, banks, count)
+    return search.tiles(chain[0].template.options, names[0], banks, prefetch_cycles, count)
+
+
+def least_cycles(
+    chain: Chain, search: TilingSearch, resident: Collection[Value], banks: int
+) -> float:
+    tilings = tilings_for(chain, search, resident, banks)
+    return tilings[0].estimate.cycles if tilings else math.inf

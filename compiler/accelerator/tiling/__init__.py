@@ -1,0 +1,1 @@
+"""Cutting blocks into tiles and bands that fit the scratchpads, and ranking the ways to do it."""

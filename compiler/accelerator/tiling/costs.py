@@ -1,0 +1,84 @@
+"""Formulas for how long tiles take. They rank choices; only the simulator counts cycles.
+
+Everything works on NumPy arrays of candidates, so a search is a handful of array operations.
+"""
+
+from dataclasses import dataclass
+from functools import reduce
+from typing import NamedTuple
+
+import numpy as np
+
+from tilewright.accel.codec import instruction_bytes
+from tilewright.accel.config import Config
+from tilewright.accel.timing import BURST_BEATS, FETCH_AHEAD, OUTSTANDING_BURSTS, Count
+from tilewright.compiler.accelerator.tiling.footprint import Window
+
+BUS_PRICE = 1 / 16
+"""What a cycle of the bus costs even when arithmetic hides it: the next layer could have
+prefetched its weights in it."""
+
+_BURST_OVERHEAD_CYCLES = 4
+"""From a burst's last beat until another can take its place among those outstanding."""
+
+_INSTRUCTION_OVERHEAD_CYCLES = 8
+"""Dispatching and retiring, which an instruction's trip to DRAM takes beyond the latency."""
+
+
+def transfer_cycles(window: Window, config: Config) -> Count:
+    """Bus time to move a window. Short bursts are bound by how many can be outstanding."""
+    bus_bytes, run_bytes = config.dram.bytes_per_cycle, window.run_bytes
+    beats = run_bytes / bus_bytes + (run_bytes % bus_bytes > 0)
+    round_trip = config.dram.latency + np.minimum(beats, BURST_BEATS) + _BURST_OVERHEAD_CYCLES
+    run_cycles = np.maximum(beats, np.ceil(beats / BURST_BEATS) * round_trip / OUTSTANDING_BURSTS)
+    return window.data_bytes / run_bytes * run_cycles
+
+
+class Estimate(NamedTuple):
+    cycles: Count
+    bus_cycles: Count
+
+    def of_candidate(self, index: int) -> "Estimate":
+        return Estimate(float(self.cycles[index]), float(self.bus_cycles[index]))
+
+
+@dataclass(kw_only=True)
+class Totals:
+    """What a layer does in all, as it runs as a pipeline of load, compute and store."""
+
+    compute_cycles: Count
+    calls: Count
+    rounds: Count
+    """Turns of the pipeline. Each may make several calls."""
+    bus_cycles: Count = 0.0
+    transfers: Count = 0.0
+    first_input_cycles: Count = 0.0
+    """Loads that the first call waits for, and that cannot start before the layer does."""
+    first_weight_cycles: Count = 0.0
+    """Loads that the first call waits for, and that earlier layers may have had time for."""
+    last_output_cycles: Count = 0.0
+
+    def add_transfers(self, count: Count, cycles: Count) -> None:
+        self.transfers, self.bus_cycles = self.transfers + count, self.bus_cycles + cycles
+
+    def estimate(self, config: Config, prefetch_cycles: float) -> Estimate:
+        """`prefetch_cycles` is idle bus time in earlier layers. The slowest of four limits wins."""
+        round_trip = config.dram.latency + _INSTRUCTION_OVERHEAD_CYCLES
+        instructions, compute = self.calls + self.transfers, self.compute_cycles
+        fetch_cycles = instructions * instruction_bytes(config) / config.dram.bytes_per_cycle
+        bus = self.bus_cycles + fetch_cycles
+        prefetched = np.minimum(self.first_weight_cycles, prefetch_cycles)
+        fill = self.first_input_cycles + (self.first_weight_cycles - prefetched)
+
+        by_arithmetic = compute + (fill + self.last_output_cycles)
+        by_bus = bus - prefetched + compute / self.rounds / 2  # half a round's arithmetic shows
+        by_latency = (self.rounds * round_trip + bus + compute) / 2  # two slots take turns
+        by_fetch = instructions * round_trip / FETCH_AHEAD
+        slowest = reduce(np.maximum, (by_arithmetic, by_bus, by_latency, by_fetch))
+        return Estimate(slowest + bus * BUS_PRICE, bus)
+
+
+def cheapest(cycles: Count, count: int) -> list[int]:
+    """The positions of the best candidates that are possible at all, best first."""
+    order = np.argsort(cycles, kind="stable")[:count] if count > 1 else [cycles.argmin()]
+    return [int(index) for index in order if cycles[index] < np.inf]

@@ -1,0 +1,123 @@
+"""The room that tiles take on chip. Tiles and bands are both judged by this one model."""
+
+from collections import defaultdict
+from functools import cached_property
+
+import numpy as np
+
+from tilewright.accel.codec import field_limit
+from tilewright.accel.config import Config
+from tilewright.accel.isa import Windowed
+from tilewright.accel.memories import Memory, bank_bytes, capacity_bytes, row_count
+from tilewright.accel.timing import Count, ceil_div
+from tilewright.compiler.accelerator.codegen.allocation import BankRole, aligned
+from tilewright.compiler.accelerator.tiling.options import Option, Stream, TileSizes
+from tilewright.compiler.loops.index import Index, Var
+from tilewright.compiler.tensorize.addresses import packed_layout
+
+
+class Window:
+    """The box of one operand that one call touches."""
+
+    def __init__(self, option: Option, stream: Stream, sizes: TileSizes) -> None:
+        self.stream, self._config = stream, option.config
+        if stream.is_packed:
+            extents = option.axis_extents(sizes)
+            elements = packed_layout(stream.pattern, option.intrinsic, extents)[1]
+            self.data_bytes: Count = elements * stream.pattern.buffer.item_bytes
+            self.run_bytes: Count = self.data_bytes
+            """How many of its bytes lie next to each other in DRAM."""
+            self.size_bytes: Count = self.data_bytes
+            """What it takes on chip."""
+            return
+        shape = stream.buffer.shape
+        self._spans = [_span(index, sizes) for index in stream.sources[0].indices]
+        if stream.is_table:
+            self.extents: list[Count] = list(shape)
+        elif stream.is_result:
+            self.extents = self._spans  # even where the last tile overhangs the tensor
+        else:
+            self.extents = list(map(np.minimum, self._spans, shape))
+        self.data_bytes = self.run_bytes = stream.buffer.item_bytes
+        is_contiguous = True
+        for extent, whole in zip(self.extents[::-1], shape[::-1], strict=True):
+            self.data_bytes = self.data_bytes * extent
+            self.run_bytes = np.where(is_contiguous, self.data_bytes, self.run_bytes)
+            is_contiguous = is_contiguous & (extent == whole)
+        self.size_bytes = aligned(self.data_bytes)
+
+    @cached_property
+    def is_addressable_as_tile(self) -> Count:
+        return not self.stream.is_padded or self._strides_reach(self.extents)
+
+    @cached_property
+    def is_addressable_in_place(self) -> Count:
+        return not self.stream.is_padded or self._strides_reach(list(self.stream.buffer.shape))
+
+    def _strides_reach(self, stored_extents: list[Count]) -> Count:
+        """Whether an instruction's strides can reach across the box, padding included.
+
+        Padding takes no room, so a box that fits can still reach too far: three taps that are 36
+        rows apart span 73 rows, even of an image that has 4.
+        """
+        reach_bytes, stride_bytes = 0, self.stream.buffer.item_bytes
+        for span, extent in zip(self._spans[::-1], stored_extents[::-1], strict=True):
+            reach_bytes = reach_bytes + (span - 1) * stride_bytes
+            stride_bytes = stride_bytes * extent
+        return reach_bytes <= field_limit(Windowed, "ky_stride", self._config)
+
+
+def _span(index: Index, sizes: TileSizes) -> Count:
+    """How many values an index covers in one tile: `2*y + ky` covers 9 for 4 rows and 3 taps."""
+    span = 1
+    for atom, factor in index.terms:
+        low, high = atom.bounds
+        steps = sizes.get(atom, 1) - 1 if isinstance(atom, Var) else high - low
+        span = span + abs(factor) * steps
+    return span
+
+
+class Footprint:
+    """Adds up what is on chip at once, for many candidates at a time."""
+
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        self._activation_bytes: defaultdict[BankRole, Count] = defaultdict(int)
+        self._ring_bytes: defaultdict[str, Count] = defaultdict(int)
+        self._is_possible: Count = True
+
+    def add_resident(self, window: Window) -> None:
+        """Its tensor is on chip already, outside the banks that tiles may use."""
+        self._is_possible = self._is_possible & window.is_addressable_in_place
+
+    def add_carried(self, window: Window) -> None:
+        """One stage of a chain computes it, and the next reads it."""
+        self._is_possible = self._is_possible & window.is_addressable_as_tile
+        self._add_activation(BankRole.CARRIED, window.size_bytes)
+
+    def add_moved(self, window: Window, slots: Count) -> None:
+        """It is loaded or stored. Two slots let one move while the other is in use."""
+        stream, size_bytes = window.stream, window.size_bytes * slots
+        if not stream.is_packed:
+            self._is_possible = self._is_possible & window.is_addressable_as_tile
+        if stream.is_activation:
+            role = BankRole.STORED if stream.is_result else BankRole.LOADED
+            self._add_activation(role, size_bytes)
+        else:
+            self._ring_bytes[stream.scope] = self._ring_bytes[stream.scope] + size_bytes
+
+    def add_partial_sums(self, rows: Count) -> None:
+        capacity = row_count(Memory.ACCUMULATOR, self._config)
+        self._is_possible = self._is_possible & (rows <= capacity)
+
+    def banks(self) -> Count:
+        """The activation banks that it needs, or infinity where it fits in no number of them."""
+        is_possible = self._is_possible
+        for scope, size_bytes in self._ring_bytes.items():
+            is_possible = is_possible & (size_bytes <= capacity_bytes(Memory(scope), self._config))
+        bank = bank_bytes(self._config)
+        banks = sum(ceil_div(size_bytes, bank) for size_bytes in self._activation_bytes.values())
+        return np.where(is_possible, banks, np.inf)
+
+    def _add_activation(self, role: BankRole, size_bytes: Count) -> None:
+        self._activation_bytes[role] = self._activation_bytes[role] + size_bytes

@@ -1,0 +1,147 @@
+"""An option is one way for a block to run: an intrinsic that fits it, and the operands to move."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from tilewright.accel.config import Config
+from tilewright.accel.memories import Memory
+from tilewright.accel.timing import Count, ceil_div
+from tilewright.compiler.accelerator.codegen.calls import Instructions
+from tilewright.compiler.loops.expr import GLOBAL, Buffer, Load, variables
+from tilewright.compiler.loops.index import Var
+from tilewright.compiler.tensorize.intrinsic import IMMEDIATE
+from tilewright.compiler.tensorize.search import Fit
+
+TileSizes = Mapping[Var, Count]
+"""The tile size of each loop that the intrinsic absorbs; an array holds many candidates."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Stream:
+    """An operand that has to pass through a scratchpad."""
+
+    name: str
+    """As the intrinsic calls it."""
+    scope: str
+    pattern: Load
+    sources: tuple[Load, ...]
+    """What the block accesses. Only a packed operand can have several, or none."""
+    loops: frozenset[Var]
+    """Those that move through it."""
+    is_packed: bool
+    is_result: bool
+    is_table: bool
+    """Whether data indexes it, so that every call needs all of it."""
+    is_padded: bool
+
+    @property
+    def buffer(self) -> Buffer:
+        return self.sources[0].buffer
+
+    @property
+    def is_activation(self) -> bool:
+        return self.scope == Memory.ACTIVATION
+
+    @property
+    def route(self) -> tuple[str, str]:
+        """The scopes that it is copied from and to."""
+        return (self.scope, GLOBAL) if self.is_result else (GLOBAL, self.scope)
+
+    def is_among(self, buffer_names: frozenset[str]) -> bool:
+        """Whether the intrinsic uses one of those buffers as it is, and not a packed copy."""
+        return not self.is_packed and self.buffer.name in buffer_names
+
+
+def streams_of(fit: Fit) -> list[Stream]:
+    streams = []
+    for tensor in fit.intrinsic.tensors:
+        operand = fit.intrinsic.operand(tensor)
+        if operand.scope == IMMEDIATE:
+            continue
+        pairs = [pair for pair in fit.values.pairs if pair.pattern.buffer is tensor]
+        sources = tuple(pair.found for pair in pairs if isinstance(pair.found, Load))
+        streams.append(
+            Stream(
+                name=tensor.name,
+                scope=operand.scope,
+                pattern=pairs[0].pattern,
+                sources=sources,
+                loops=frozenset().union(*map(variables, sources)),
+                is_packed=operand.packed,
+                is_result=tensor is fit.intrinsic.description,
+                is_table=pairs[0].whole,
+                is_padded=bool(pairs[0].guards),
+            )
+        )
+    return streams
+
+
+class Option:
+    """Everything that it says of cycles comes from the intrinsic's own declaration."""
+
+    def __init__(self, fit: Fit, config: Config) -> None:
+        assert isinstance(fit.intrinsic.implementation, Instructions)
+        self.fit, self.config, self.intrinsic = fit, config, fit.intrinsic
+        self.streams = streams_of(fit)
+        self._instructions = fit.intrinsic.implementation
+
+    @property
+    def identity(self) -> tuple[str, dict[str, str]]:
+        """What tells it from a block's other options: the intrinsic, and each axis's loop."""
+        return self.intrinsic.name, {axis: loop.name for axis, loop in self.fit.axes.items()}
+
+    @property
+    def latency_cycles(self) -> int:
+        return self._instructions.latency_cycles
+
+    @property
+    def outer_calls(self) -> int:
+        """The calls that it needs even with no limit on a tile's size."""
+        return math.prod(loop.extent for loop in self.fit.outer)
+
+    @property
+    def whole_loops(self) -> TileSizes:
+        return {loop: loop.extent for loop in self.fit.axes.values()}
+
+    @cached_property
+    def packs_activations(self) -> bool:
+        """Whether the host has to rearrange an operand before the accelerator can start."""
+        packed = (stream for stream in self.streams if stream.is_packed)
+        return any(source.buffer.data is None for stream in packed for source in stream.sources)
+
+    @cached_property
+    def untiled_cycles(self) -> float:
+        """Its arithmetic in the largest calls that the intrinsic takes, whatever memory allows."""
+        most = {axis.name: axis.extent for axis in self.intrinsic.axes}
+        sizes = {loop: min(loop.extent, most[axis]) for axis, loop in self.fit.axes.items()}
+        calls = self.outer_calls * math.prod(loop.extent / size for loop, size in sizes.items())
+        return float(calls * (self.call_cycles(sizes) + self.latency_cycles))
+
+    def axis_extents(self, sizes: TileSizes) -> dict[str, Count]:
+        loops = self.fit.axes
+        return {a.name: sizes[loops[a.name]] if a.name in loops else 1 for a in self.intrinsic.axes}
+
+    def call_cycles(self, sizes: TileSizes) -> Count:
+        """The steps of one call, or infinity where the intrinsic cannot take the tile."""
+        how, extents = self._instructions, self.axis_extents(sizes)
+        cycles = how.cycles(extents, self.fit.operands) if how.cycles else self.blocks_in(extents)
+        allowed = how.fits(extents) if how.fits else True
+        for axis in self.intrinsic.axes:
+            extent, is_flexible = extents[axis.name], axis.name in self.intrinsic.flexible
+            allowed = allowed & (extent <= axis.extent if is_flexible else extent == axis.extent)
+        return np.where(allowed, cycles, np.inf)
+
+    def block_size(self, axis: str) -> int:
+        """The iterations of an axis that run at once."""
+        if axis in self.intrinsic.flexible:
+            return self.intrinsic.flexible[axis].block
+        return next(declared.extent for declared in self.intrinsic.axes if declared.name == axis)
+
+    def blocks_in(self, extents: Mapping[str, Count]) -> Count:
+        return math.prod(ceil_div(size, self.block_size(axis)) for axis, size in extents.items())

@@ -1,0 +1,73 @@
+"""Finding the best tilings. Layers of one shape share their options, and so what is found here."""
+
+import math
+from collections.abc import Sequence
+from functools import cache, lru_cache
+
+from tilewright.accel.config import Config
+from tilewright.compiler.accelerator.tiling.bands import BandGrid, ChainLink
+from tilewright.compiler.accelerator.tiling.options import Option
+from tilewright.compiler.accelerator.tiling.tiles import TileGrid
+from tilewright.compiler.accelerator.tiling.tilings import Bands, Tiles
+
+_GRIDS_KEPT = 128
+"""A grid can take a megabyte."""
+
+
+class TilingSearch:
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        self._tile_grid = lru_cache(_GRIDS_KEPT)(TileGrid)
+        self._band_grid = lru_cache(_GRIDS_KEPT)(BandGrid)
+        self._ranked = cache(self._rank)
+
+    def tiles(
+        self,
+        options: Sequence[Option],
+        resident: frozenset[str] = frozenset(),
+        banks: int | None = None,
+        prefetch_cycles: float = math.inf,
+        count: int = 1,
+    ) -> list[Tiles]:
+        """The cheapest tilings of a block, best first. `resident` names the buffers that are on
+        chip already, and `banks` is the room for the tiles of the others; by default, all of it."""
+        banks = self.config.sram.activation_banks if banks is None else banks
+        found: list[Tiles] = []
+        for option in options:
+            found += self._ranked(option, resident, banks, prefetch_cycles, count)
+        return _best(found, count)
+
+    def bands(
+        self,
+        links: tuple[ChainLink, ...],
+        resident: Sequence[frozenset[str]],
+        banks: int,
+        count: int = 1,
+    ) -> list[Bands]:
+        return self._band_grid(links, self.config).best(resident, banks, count)
+
+    def _rank(
+        self,
+        option: Option,
+        resident: frozenset[str],
+        banks: int,
+        prefetch_cycles: float,
+        count: int,
+    ) -> list[Tiles]:
+        """Splitting sums multiplies the candidates, so it is tried only where it may help."""
+        whole_sums = self._tile_grid(option, False)
+        found = whole_sums.best(resident, banks, prefetch_cycles, count)
+        has_sums = any(loop.reduces for loop in option.fit.axes.values())
+        if has_sums and (count > 1 or not found or whole_sums.is_wasteful(found[0], resident)):
+            found += self._tile_grid(option, True).best(resident, banks, prefetch_cycles, count)
+        return _best(found, count)
+
+
+def option_for(tiles: Tiles, options: Sequence[Option]) -> Option:
+    """The option that a tiling was made from."""
+    wanted = tiles.intrinsic, {tiled.axis: tiled.loop for tiled in tiles.axes}
+    return next(option for option in options if option.identity == wanted)
+
+
+def _best(found: list[Tiles], count: int) -> list[Tiles]:
+    return sorted(found, key=lambda tiles: tiles.estimate.cycles)[:count]

@@ -1,0 +1,162 @@
+"""Ranking the tile sizes and loop orders of one block, for any intrinsic and any `Config`."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from tilewright.accel.memories import Memory, capacity_bytes
+from tilewright.accel.timing import Count, ceil_div
+from tilewright.compiler.accelerator.tiling.costs import Totals, cheapest, transfer_cycles
+from tilewright.compiler.accelerator.tiling.footprint import Footprint, Window
+from tilewright.compiler.accelerator.tiling.options import Option, Stream
+from tilewright.compiler.accelerator.tiling.tilings import TiledAxis, Tiles, tile_sizes
+from tilewright.compiler.loops.index import Var
+
+_MOST_CANDIDATES = 3000
+
+_PREFETCH_SHARE = 1 / 4
+"""Of a ring. The rest still holds the last layer's tiles, so it cannot be filled early."""
+
+_TOLERATED_RATIO, _TOLERATED_CYCLES = 1.2, 500
+"""How far above its floor a tiling may be before splitting its sums is worth a search. The cycles
+allow for filling and draining the pipeline, which no tiling avoids."""
+
+
+def loop_order(option: Option, weights_outermost: bool) -> list[Var]:
+    """The order of the loops over tiles. Reductions are innermost, so one tile of partial sums
+    is live at a time."""
+    packed = [s.loops for s in option.streams if s.is_packed and weights_outermost]
+    first = frozenset().union(*packed)
+    loops = option.fit.schedule.own_loops(option.fit.block)
+    return sorted(loops, key=lambda loop: (loop.reduces, loop not in first))
+
+
+class TileGrid:
+    """Every candidate for an option's tile sizes. Each array has one element per candidate.
+
+    With `split_sums`, reduction loops are cut too, and partial sums wait in the accumulators.
+    """
+
+    def __init__(self, option: Option, split_sums: bool) -> None:
+        self._option, self._config, fit = option, option.config, option.fit
+        mesh = np.meshgrid(*_candidates(option, split_sums), np.zeros(1), indexing="ij")
+        self._sizes = {v: grid.ravel() for v, grid in zip(fit.axes.values(), mesh, strict=False)}
+        self._ones = ones = np.ones(mesh[0].size)
+
+        self._trips = {v: ceil_div(v.extent, size) * ones for v, size in self._sizes.items()}
+        self._trips |= {loop: loop.extent * ones for loop in fit.outer}
+        # A last tile that is short costs less: 10 rows in tiles of 4 are 3 trips but 2.5 tiles.
+        self._full_tiles = dict(self._trips)
+        for axis, loop in fit.axes.items():
+            block = option.block_size(axis)
+            blocks_per_tile = ceil_div(self._sizes[loop], block)
+            self._full_tiles[loop] = ceil_div(loop.extent, block) / blocks_per_tile
+        self._calls = math.prod(self._trips.values(), start=ones)
+        self._steps = option.call_cycles(self._sizes) * math.prod(self._full_tiles.values()) * ones
+
+        self._windows = {s: Window(option, s, self._sizes) for s in option.streams}
+        self._transfer_cycles = {
+            stream: transfer_cycles(window, self._config)
+            for stream, window in self._windows.items()
+        }
+        results = {axis: self._sizes[v] for axis, v in fit.axes.items() if not v.reduces}
+        parts_of_sum = math.prod((n for v, n in self._trips.items() if v.reduces), start=ones)
+        self._accumulator_rows = np.where(parts_of_sum > 1, option.blocks_in(results), 0)
+
+        orders = {tuple(loop_order(option, outermost)): outermost for outermost in (True, False)}
+        self._moves = {
+            outermost: {stream: self._count_moves(stream, order) for stream in option.streams}
+            for order, outermost in orders.items()
+        }
+        self._measured: dict[tuple[bool, frozenset[str]], tuple[Totals, Count]] = {}
+
+    def best(
+        self, resident: frozenset[str], banks: int, prefetch_cycles: float, count: int
+    ) -> list[Tiles]:
+        """The cheapest few of each loop order that fit in so many banks, best first."""
+        found = []
+        for outermost in self._moves:
+            if (outermost, resident) not in self._measured:
+                self._measured[outermost, resident] = self._measure(outermost, resident)
+            totals, banks_needed = self._measured[outermost, resident]
+            estimate = totals.estimate(self._config, prefetch_cycles)
+            for index in cheapest(np.where(banks_needed <= banks, estimate.cycles, np.inf), count):
+                name, axes = self._option.intrinsic.name, self._axes_of(index)
+                found.append(Tiles(name, axes, outermost, estimate.of_candidate(index)))
+        return sorted(found, key=lambda tiles: tiles.estimate.cycles)
+
+    def is_wasteful(self, tiles: Tiles, resident: frozenset[str]) -> bool:
+        """Whether it costs much more than its arithmetic, and than moving each byte once."""
+        moved_bytes = sum(
+            source.buffer.size_bytes
+            for stream in self._option.streams
+            for source in stream.sources
+            if source.buffer.name not in resident
+        )
+        floor = max(self._steps.min(), moved_bytes / self._config.dram.bytes_per_cycle)
+        return bool(tiles.estimate.cycles > _TOLERATED_RATIO * floor + _TOLERATED_CYCLES)
+
+    def _axes_of(self, index: int) -> tuple[TiledAxis, ...]:
+        loops = self._option.fit.axes
+        return tuple(
+            TiledAxis(axis.name, loop.name, int(self._sizes[loop][index]), loop.extent)
+            for axis in self._option.intrinsic.axes
+            if (loop := loops.get(axis.name))
+        )
+
+    def _count_moves(self, stream: Stream, order: tuple[Var, ...]) -> tuple[Count, Count]:
+        """How often an operand moves, and how many full tiles that comes to. It is refilled in
+        the innermost loop that changes it."""
+        moves = tiles_moved = trips = tiles = self._ones
+        for loop in order:
+            is_cut_short = loop in stream.loops and not stream.is_packed
+            trips = trips * self._trips[loop]
+            tiles = tiles * (self._full_tiles if is_cut_short else self._trips)[loop]
+            if loop in stream.loops:
+                changes = self._trips[loop] > 1
+                moves = np.where(changes, trips, moves)
+                tiles_moved = np.where(changes, tiles, tiles_moved)
+        return moves, tiles_moved
+
+    def _measure(self, weights_outermost: bool, resident: frozenset[str]) -> tuple[Totals, Count]:
+        """What each candidate does, and the banks that it needs."""
+        compute_cycles = self._steps + self._calls * self._option.latency_cycles
+        totals = Totals(compute_cycles=compute_cycles, calls=self._calls, rounds=1)
+        footprint = Footprint(self._config)
+        footprint.add_partial_sums(self._accumulator_rows)
+        for stream, (moves, tiles_moved) in self._moves[weights_outermost].items():
+            window, cycles = self._windows[stream], self._transfer_cycles[stream]
+            if stream.is_among(resident):
+                footprint.add_resident(window)
+                continue
+            footprint.add_moved(window, slots=np.where(moves > 1, 2, 1))
+            totals.add_transfers(moves, tiles_moved * cycles)
+            totals.rounds = np.maximum(totals.rounds, moves)
+            if not stream.is_activation:
+                early_bytes = _PREFETCH_SHARE * capacity_bytes(Memory(stream.scope), self._config)
+                late_share = np.maximum(1 - early_bytes / window.size_bytes, 0)
+                totals.first_input_cycles = totals.first_input_cycles + late_share * cycles
+                totals.first_weight_cycles = totals.first_weight_cycles + (1 - late_share) * cycles
+            elif stream.is_result:
+                totals.last_output_cycles = cycles
+            else:
+                totals.first_input_cycles = totals.first_input_cycles + cycles
+        return totals, footprint.banks()
+
+
+def _candidates(option: Option, split_sums: bool) -> list[list[int]]:
+    """The sizes to try for each loop, thinned until their combinations are few enough."""
+    fused, choices = option.fit.fused, []
+    for axis, loop in option.fit.axes.items():
+        if loop in fused or (loop.reduces and not split_sums):
+            choices.append([loop.extent])
+        else:
+            flexible = option.intrinsic.flexible.get(axis)
+            takes_tails = flexible is not None and flexible.tails
+            choices.append(tile_sizes(loop.extent, option.block_size(axis), takes_tails))
+    while math.prod(map(len, choices)) > _MOST_CANDIDATES:
+        longest = max(reversed(choices), key=len)
+        longest[:] = [*longest[:-1:2], longest[-1]]
+    return choices
