@@ -10,7 +10,7 @@ from tilewright.accel.isa import Rounding
 from tilewright.compiler.graph.builder import GraphBuilder
 from tilewright.compiler.ops import quantized as ops
 from tilewright.compiler.ops.arithmetic import Requantization
-from tilewright.compiler.ops.movement import Reshape
+from tilewright.compiler.ops.movement import Pad, Reshape
 from tilewright.compiler.ops.shapes import Window
 
 
@@ -47,10 +47,13 @@ class Network:
     def sample(self):
         return self._bytes(self.input.shape)
 
-    def conv(self, x, channels, kernel=(1, 1), window=None, groups=1, wide=False):
+    def conv(self, x, channels, kernel=(1, 1), window=None, groups=1, wide=False, padded_by=0):
         shape = (channels, *kernel, x.shape[3] // groups)
         output = None if wide else self._output()
         op = ops.QuantizedConv2D(window or same(kernel), groups, self._zero(), self._zero(), output)
+        if padded_by:
+            sides = (0, 0), (padded_by, padded_by), (padded_by, padded_by), (0, 0)
+            x = self.builder.apply(Pad(sides, value=op.input_zero), x)
         return self.builder.apply(op, x, *self._weights(shape, wide))
 
     def dense(self, x, channels, wide=False):

@@ -10,9 +10,10 @@ from support.graphs import evaluate_graph
 from support.networks import Network
 from tilewright.accel.isa import Depthwise, Gemm, Load
 from tilewright.compiler import hosts
+from tilewright.compiler.driver import accelerator_target, compile_graph
 from tilewright.compiler.loops.expr import Call, call, rewrite
-from tilewright.compiler.lower import lower
-from tilewright.compiler.target import Target
+from tilewright.compiler.ops.shapes import Window
+from tilewright.compiler.pipeline import get_pipeline
 from tilewright.runtime.devices import simulate
 from tilewright.runtime.executor import Executor
 from tilewright.tensorize_intrins.accelerator import accelerator_intrinsics
@@ -25,11 +26,13 @@ WITHOUT_MATRIX = tuple(i for i in ALL if not i.name.startswith("gem"))
 
 
 def compile_and_check(intrinsics):
-    """A convolution, a depthwise one and a dense layer. Gives their devices and instructions."""
-    net = Network((1, 9, 9, 16))
-    filtered = net.conv(net.conv(net.input, 40, (3, 3)), 40, (3, 3), groups=40)
-    graph, sample = net.build(net.dense(net.reshape(filtered, (1, 3240)), 20)), net.sample()
-    program = lower(graph, Target(CONFIG, tuple(intrinsics)))
+    """A convolution with a pad and few channels, both of which the target's passes and the
+    partitioner rewrite, then a depthwise one and a dense layer. Gives devices and instructions."""
+    net = Network((1, 9, 8, 3))
+    narrow = net.conv(net.input, 4, (3, 3), Window(), padded_by=1)
+    filtered = net.conv(narrow, 4, (3, 3), groups=4)
+    graph, sample = net.build(net.dense(net.reshape(filtered, (1, 288)), 40)), net.sample()
+    _, program = compile_graph(graph, accelerator_target(CONFIG, tuple(intrinsics)), get_pipeline())
     (output,) = Executor(program, hosts.cpu((), 1)).run({"x": sample}, simulate(CONFIG)).values()
     np.testing.assert_array_equal(output, evaluate_graph(graph, sample)[0])
     instructions = [op for segment in program.segments for op in segment.instructions]
@@ -46,6 +49,13 @@ def test_without_gemm_and_gemv_the_host_gives_the_same_bits():
     devices, instructions = compile_and_check(WITHOUT_MATRIX)
     assert devices == ["host", "accel", "host"]
     assert Gemm not in map(type, instructions)
+
+
+def test_without_gemm_the_host_does_no_more_than_the_models_own_work():
+    net = Network((1, 16, 16, 3))
+    graph = net.build(net.conv(net.input, 4, (3, 3)))
+    _, program = compile_graph(graph, accelerator_target(CONFIG, WITHOUT_MATRIX), get_pipeline())
+    assert [layer.kernel.macs for layer in program.layers] == [16 * 16 * 4 * 27]
 
 
 def test_without_a_copy_intrinsic_nothing_reaches_the_scratchpad():

@@ -15,7 +15,8 @@ import pytest
 import tilewright as tw
 from support.damage import damaged
 from support.networks import Network, same
-from tilewright.compiler.records.apply import recorded_plans
+from tilewright.compiler.lower import plan_graph
+from tilewright.compiler.records.apply import recorded_plan
 from tilewright.compiler.records.keys import program_key
 
 _PREFIX = struct.Struct("<8sII32s")
@@ -88,7 +89,8 @@ def test_a_damaged_tuning_record_is_ignored(text):
     module = tw.compile("matmul:4x4x4")
     graph, target = module.source.graph, module._target
     graph.tuned[str(program_key(graph, target, True))] = text
-    assert recorded_plans(graph, target, True) is None
+    plan = plan_graph(graph, target)
+    assert recorded_plan(plan, graph, target, True) is plan
 
 
 _DIGESTS = """
