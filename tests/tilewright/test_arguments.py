@@ -15,6 +15,10 @@ KERNEL = te.kernel([X], Y)
 MISTAKES = {
     "compile: 'model' must be a string, a path or a Graph, not None": lambda: tw.compile(None),
     "'shapes' must be a dict": lambda: tw.compile("resnet8", shapes=[1, 32, 32, 3]),
+    "each item of 'shapes' must be a whole number, not 1.5": lambda: tw.compile(
+        "resnet8", shapes={"x": (1, 1.5)}
+    ),
+    "'inputs' must be a list, not a Tensor": lambda: te.kernel(X, Y),
     "load: 'path' must be a string or a path, not 3": lambda: tw.load(3),
     "save: 'path' must be a string or a path": lambda: tw.compile("matmul:1x4x4").save(None),
     "run: 'device' must be a string": lambda: tw.compile("matmul:1x4x4").run(device=1),
@@ -34,15 +38,13 @@ MISTAKES = {
     "Report.load: 'path' must be a string or a path, not 0": lambda: tw.Report.load(0),
     "Comparison: 'a' must be a Report, not 'a.json'": lambda: tw.Comparison("a.json", "b.json"),
     "Space.load: 'source' must be": lambda: Space.load(None),
-    "'inputs' must be a list (each a Tensor), not a list that holds 'x'": lambda: te.kernel(
-        ["x"], Y
-    ),
+    "each item of 'inputs' must be a Tensor, not 'x'": lambda: te.kernel(["x"], Y),
     "must return an expression or a number, not None": lambda: te.compute((4,), lambda i: None),
     "'input' has dtype 8; the dtypes are": lambda: te.placeholder((4,), 8),
     "'trace' must be a Trace, not a Schedule": lambda: te.save_trace(te.Schedule(KERNEL), "t.json"),
     "replay: 'trace' must be a Trace, not 't.json'": lambda: te.Schedule(KERNEL).replay("t.json"),
     "'implementation' must be an Implementation": lambda: te.Intrinsic("one", Y, print),
-    "'inputs' must be a list (each a Pattern)": lambda: graph.is_op("relu", "matmul"),
+    "each item of 'inputs' must be a Pattern, not 'matmul'": lambda: graph.is_op("relu", "matmul"),
     "'pipeline' must be a Pipeline or a function": lambda: graph.register_pipeline("mine", []),
     "apply takes an operator": lambda: graph.GraphBuilder("g").apply("relu"),
     "at -1: DRAM has": lambda: tw.assemble("end").run({0: np.zeros(8)}).read(-1, 1),
