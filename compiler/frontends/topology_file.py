@@ -1,10 +1,10 @@
-"""Reading the rows of a SCALE-Sim topology file, as SCALE-Sim or a spreadsheet would."""
+"""Reading the rows of a SCALE-Sim topology file: sizes in digits, between commas. SCALE-Sim also
+publishes files that have tabs, and then no comma."""
 
 import csv
 import io
 import re
 from collections.abc import Iterator
-from decimal import Decimal
 from typing import NamedTuple
 
 from tilewright.accel.errors import TilewrightError
@@ -16,12 +16,13 @@ _CONV = (
 )
 _FORMS = f"a name and then either {', '.join(_CONV)}, or {', '.join(PRODUCT)}"
 _SHORTEST_ROW = 1 + len(PRODUCT)
-# Spreadsheets write 24 as 24.0 or 2.4E+01. 1.000 is left out, since it may mean a thousand.
-_SIZE = re.compile(r"\+?(\d{1,10}([.,]0{1,2})?|\d(\.\d+)?[eE]\+?0?\d)", re.ASCII)
+_SIZE = re.compile(r"(\d{1,10})(\.0)?", re.ASCII)
+"""Spreadsheets may write 24 as 24.0. 1.000 is left out, since it may mean a thousand."""
 _NUMBER = re.compile(r"[-+]?\d[\d.,'\s]*([eE][-+]?\d+)?")
 """Also what was meant for a size and is none, such as 1,024."""
 _SIDES = re.compile(r"\d+(\s*[x×]\s*\d+)+")
-_WITH_ANOTHER_SEPARATOR = re.compile(r"([\s,;|]\s?\d{1,10}){3}[,;|]?$")
+_SIZES_IN_ONE_CELL = re.compile(r"([\s,;|]\s?\d{1,10}){3}[,;|]?$")
+_OTHER_SEPARATORS = {";": "semicolons", "\t": "tabs", "|": "bars"}
 _SECOND_STRIDE = re.compile(r"stride|^s[hwxy]$")
 _REMARK = re.compile(r"#(?![A-Z/0]+[!?]$|N/A$)")
 """A spreadsheet's errors, such as #REF!, are faulty values and not remarks."""
@@ -48,7 +49,7 @@ def read_rows(data: bytes, file_name: str) -> list[Row]:
     first_header = next((line for line, cells in lines if _columns(cells)), 0)
     for line, cells in lines:
         filled = [cell for cell in cells if cell]
-        sizes = sum(bool(_SIZE.fullmatch(cell)) for cell in filled)
+        sizes = sum(bool(_NUMBER.fullmatch(cell)) for cell in filled)
         is_wordy = len(filled) >= _SHORTEST_ROW and not _count_numeric(filled)
         if _columns(cells) or (is_wordy and not rows and not first_header):
             header = cells
@@ -72,14 +73,13 @@ def _lines(data: bytes, name: str) -> Iterator[tuple[int, list[str]]]:
     """The cells of each line that is not blank, a remark or a total. A header may begin with #."""
     try:
         text = data.decode("utf-8-sig")
-        delimiter = max(",\t;|", key=text.count)
-        reader = csv.reader(
-            io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True
-        )
+        dialect = csv.excel if "," in text else csv.excel_tab
+        reader = csv.reader(io.StringIO(text, newline=""), dialect, skipinitialspace=True)
         for row in reader:
             cells = [cell.strip() for cell in row]
             is_skipped = not any(cells) or _REMARK.match(cells[0]) or _TOTAL.fullmatch(cells[0])
             if _columns(cells) or not is_skipped:
+                _refuse_other_separators(cells[0], f"{name}, line {reader.line_num}")
                 yield reader.line_num, cells
     except UnicodeDecodeError:
         raise TilewrightError(f"{name} is not UTF-8 text. Save it as UTF-8.") from None
@@ -87,11 +87,21 @@ def _lines(data: bytes, name: str) -> Iterator[tuple[int, list[str]]]:
         raise TilewrightError(f"{name} is not a model, nor a valid CSV file: {error}") from None
 
 
+def _refuse_other_separators(first_cell: str, place: str) -> None:
+    """Such a line is all one cell, and would be taken for a title."""
+    for separator, word in _OTHER_SEPARATORS.items():
+        if len(first_cell.split(separator)) >= len(PRODUCT):
+            raise TilewrightError(
+                f"{place}: the cells are separated by {word}. Save the file with commas between "
+                "all of its cells, or if the line is a title, begin it with #"
+            )
+
+
 def _is_layer(filled: list[str], is_in_table: bool) -> bool:
     """Whether a row is meant for a layer, even a faulty one, and not for a title such as
     'My network, 2024'. A title is skipped, so a row in doubt has to count as a layer."""
     if len(filled) == 1:
-        return bool(_WITH_ANOTHER_SEPARATOR.search(filled[0]))
+        return bool(_SIZES_IN_ONE_CELL.search(filled[0]))
     numbers = _count_numeric(filled[1:])
     return is_in_table or numbers > 1 or (numbers == 1 and len(filled) >= _SHORTEST_ROW)
 
@@ -175,10 +185,10 @@ def _further_cells(
 
 
 def _size(cell: str, title: str) -> int:
-    number = Decimal(cell.replace(",", ".")) if _SIZE.fullmatch(cell) else 0
-    if number < 1 or number % 1:
+    digits = _SIZE.fullmatch(cell)
+    if not digits or int(digits[1]) < 1:
         found = f"'{cell}'" if cell else "missing"
         raise TilewrightError(
             f"{title} is {found}, and must be a whole number from 1 up, in digits"
         )
-    return int(number)
+    return int(digits[1])

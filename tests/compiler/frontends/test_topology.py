@@ -54,9 +54,12 @@ def test_a_spreadsheets_error_is_not_taken_for_a_remark():
         layers("M,N,K\n#4,8,8\n#DIV/0!,16,64\n8,32,16\n")
 
 
-def test_a_row_with_another_separator_is_not_taken_for_a_title():
-    with pytest.raises(TilewrightError, match="line 4: IFMAP Height is missing"):
-        layers(CLEAN + "third;8;8;3;3;4;5;1")
+@pytest.mark.parametrize(("mark", "word"), [(";", "semicolons"), ("\t", "tabs"), ("|", "bars")])
+def test_another_separator_is_named_and_its_row_is_not_taken_for_a_title(mark, word):
+    with pytest.raises(TilewrightError, match=f"line 1: the cells are separated by {word}"):
+        layers(CLEAN.replace(",", mark) + "# a remark, with a comma")
+    with pytest.raises(TilewrightError, match=f"line 4: the cells are separated by {word}"):
+        layers(CLEAN + "third,8,8,3,3,4,5,1".replace(",", mark))
 
 
 @pytest.mark.parametrize("row", ["a 16 32 64", "c1,224x224,3x3,3x64,s1"])
@@ -116,7 +119,6 @@ SAVED = {
     "cr": CLEAN.replace("\n", "\r"),
     "bom": "\ufeff" + CLEAN,
     "tabs": CLEAN.replace(",", "\t"),
-    "semicolons": CLEAN.replace(",", ";"),
     "spaces": CLEAN.replace(",", "  ,\u00a0"),
     "trailing": CLEAN.replace("\n", ",,\n"),
     "blank": CLEAN.replace("\n", "\n\n,,,\n"),
@@ -128,7 +130,6 @@ SAVED = {
     "upper": CLEAN.replace(HEADER, HEADER.upper()),
     "quoted": CLEAN.replace("first,12", '"first","12"'),
     "decimals": CLEAN.replace("12", "12.0"),
-    "exponent": CLEAN.replace("12", "1.2E+01"),
     "total": CLEAN + "Total,18,15,6,5,8,7,3\n",
     "reordered": "\n".join(",".join(row.split(",")[::-1]) for row in CLEAN.splitlines()),
 }
@@ -146,6 +147,8 @@ def test_a_file_as_people_save_it_equals_the_clean_one(form):
         ("c,8", "IFMAP Width is missing"),
         ("c,8,8,3,3,four,5,1", "Channels is 'four'"),
         ("c,8,8,3,3,1.000,5,1", "Channels is '1.000'"),
+        ('c,8,8,3,3,"4,0",5,1', "Channels is '4,0', and must be a whole number from 1 up, in dig"),
+        ("c,8,8,3,3,1.2E+01,5,1", "Channels is '1.2E.01', and must be .* in digits"),
         ("c,8,8,3,3,4,5,0", "Strides is '0'"),
         ("c,2,8,3,3,4,5,1", "the 3x3 filter is larger than the 2x8 input"),
         ("c,8,8,3,3,4,5,1,1,7", "'7' is one value too many"),
