@@ -6,7 +6,7 @@ from collections.abc import Callable
 from importlib import import_module
 from pathlib import Path
 
-from benchmarks import agreement, cycles, exploration, speed
+from benchmarks import agreement, compile_time, cycles, exploration, speed
 from benchmarks.peers import Peers
 from benchmarks.tables import ROOT, machine
 
@@ -19,6 +19,8 @@ def sections(models: Path, peers: Peers) -> dict[str, Callable[[], str]]:
         "agreement": lambda: agreement.table(models),
         "engines": agreement.engines_table,
         "start-up": lambda: speed.start_up_table(models, peers),
+        "compile-time": lambda: compile_time.release_table(models),
+        "width": compile_time.width_table,
         "throughput": lambda: speed.throughput_table(peers),
         "scaling": speed.scaling_table,
         "host": lambda: import_module("benchmarks.host").table(models),

@@ -14,20 +14,21 @@ from tilewright.compiler.frontends.seeded import SeededNetwork
 from tilewright.compiler.ops.shapes import Window
 
 ROUNDS = 10
+_WITH_VALUES = ("--output", "outputs.npz")
 
 
 def run(*arguments: str | Path) -> Usage:
     return measure(sys.executable, "-m", "tilewright", "run", *arguments)
 
 
-def _compile_sources() -> None:
+def compile_sources() -> None:
     """As pip does on installing, and did for the peers."""
-    for folder in ("accel", "compiler", "sim", "tensorize_intrins", "tilewright"):
+    for folder in ("accel", "compiler", "hw_rtl", "sim", "tensorize_intrins", "tilewright"):
         compileall.compile_dir(ROOT / folder, quiet=1)
 
 
 def start_up_table(models: Path, peers: Peers) -> str:
-    _compile_sources()
+    compile_sources()
     rows = []
     for name in MLPERF_TINY:
         path = models / name / "model.tflite"
@@ -38,8 +39,8 @@ def start_up_table(models: Path, peers: Peers) -> str:
 
 
 def throughput_table(peers: Peers) -> str:
-    _compile_sources()
-    ours = min(run("resnet18") for _ in range(3))
+    compile_sources()
+    ours = min(run("resnet18", *_WITH_VALUES) for _ in range(3))
     theirs = peers.scale_sim(side=29, kernel=3, channels=128, filters=256, stride=2)
     work = {
         "Tilewright: compile and simulate ResNet-18, with values": (
@@ -56,7 +57,7 @@ def throughput_table(peers: Peers) -> str:
 
 
 def scaling_table() -> str:
-    _compile_sources()
+    compile_sources()
     with tempfile.TemporaryDirectory() as folder:
         pairs: dict[str, list[tuple[str | Path, ...]]] = {
             "matmul:2048x1024x1024, ten times the rows": [
@@ -69,7 +70,7 @@ def scaling_table() -> str:
         }
         rows = []
         for label, commands in pairs.items():
-            small, large = (run(*command) for command in commands)
+            small, large = (run(*command, *_WITH_VALUES) for command in commands)
             times = f"{small.seconds:.1f} s", f"{large.seconds / small.seconds:.1f}×"
             memory = f"{small.peak_bytes >> 20} MiB", f"{large.peak_bytes / small.peak_bytes:.1f}×"
             rows.append((label, *times, *memory))
