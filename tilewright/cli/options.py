@@ -231,9 +231,11 @@ class Feeding:
 
     @property
     def is_image(self) -> bool:
+        if self.input is None:
+            return False
         from tilewright.runtime.array_files import is_array_file
 
-        return self.input is not None and not is_array_file(self.input)
+        return not is_array_file(self.input)
 
     def check(self) -> None:
         """Find what is wrong with the options before the model is compiled."""

@@ -14,7 +14,6 @@ from tilewright.accel.config import Config
 from tilewright.accel.errors import TilewrightError
 from tilewright.accel.isa import ISA_VERSION
 from tilewright.accel.trace import Trace
-from tilewright.compiler import hosts
 from tilewright.compiler.checks import checked
 from tilewright.compiler.graph.random_inputs import random_sample
 from tilewright.compiler.loops.stmt import Kernel
@@ -24,12 +23,11 @@ from tilewright.files import PathLike, atomic_writer
 from tilewright.modules.source import Source, Stamp, check_device
 from tilewright.report import Report, WhatIf, build_report
 from tilewright.runtime.devices import Rtl, simulate, simulated_traces
-from tilewright.runtime.executor import Executor
 from tilewright.runtime.samples import RANDOM_NOTE, join_outputs, split_samples
-from tilewright.tensorize_intrins.cpu import cpu_intrinsics
 
 if TYPE_CHECKING:
     from tilewright.compiler.quantize.post_training import LayerError
+    from tilewright.runtime.executor import Executor
 
 Inputs = ArrayLike | Mapping[str, ArrayLike]
 
@@ -139,6 +137,7 @@ class Module:
         """Cross-compile to an object file, with a C header beside it, whose path is returned.
         Layers on the accelerator become calls of its C driver."""
         from tilewright.compiler.host.cross import cpu_for_triple, cross_compile
+        from tilewright.tensorize_intrins.cpu import cpu_intrinsics
 
         cpu, header_path = cpu_for_triple(triple), object_header_path(path)
         intrinsics = (*self._target.host_intrinsics, *cpu_intrinsics(cpu))
@@ -151,6 +150,11 @@ class Module:
 
     @cached_property
     def executor(self) -> Executor:
+        """Only computing values needs the host's back ends, so they are imported here."""
+        from tilewright.compiler import hosts
+        from tilewright.runtime.executor import Executor
+        from tilewright.tensorize_intrins.cpu import cpu_intrinsics
+
         if self.source.device == "opencl":
             return Executor(self.program, hosts.opencl)
         intrinsics = (*self._target.host_intrinsics, *cpu_intrinsics())

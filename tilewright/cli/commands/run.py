@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from tilewright.modules.module import Module, Result
 
 _TOP_CLASSES = 5
+_DEVICES_THAT_MUST_RUN = ("rtl", "opencl")
+"""Their reports say what the device did. On the others, values are computed only on request."""
 
 
 @with_option_groups
@@ -41,8 +43,6 @@ def run(
     ] = False,
 ) -> None:
     """Compile a model, run it and show where the time went."""
-    from tilewright.runtime.array_files import write_arrays
-
     inputs = (model, hardware.config, feeding.input, *compiling.files)
     check_outputs((output, json, waves, *showing.files), inputs)
     feeding.check()
@@ -50,16 +50,21 @@ def run(
         module = compiling.compile(
             model, hardware, progress, every_layer=showing.per_layer, device=device
         )
-        result = module.run(feeding.read(module), waves=waves, progress=progress)
+        result = None
+        if feeding.input or output or waves or module.source.device in _DEVICES_THAT_MUST_RUN:
+            result = module.run(feeding.read(module), waves=waves, progress=progress)
+        report = result.report if result else module.report()
         trials = module.what_if(progress) if what_if else []
-    report = result.report.model_copy(update={"what_if": trials})
-    if output:
+    report = report.model_copy(update={"what_if": trials})
+    if result and output:
+        from tilewright.runtime.array_files import write_arrays
+
         write_arrays(output, result.outputs)
     if json:
         write_text(json, report.to_json())
     above = quantization_text(module)
     showing.show(report, lines_above=len(above.split(allow_blank=True)) if above else 0)
-    if feeding.is_image:
+    if result and feeding.is_image:
         _print_top_classes(module, result)
 
 
