@@ -1,30 +1,35 @@
-"""Instructions to bytes and back. Fields are packed from bit 0, little-endian."""
+"""Instructions to bytes and back. Fields are packed from bit 0, little-endian.
+
+A program is converted one class of instruction at a time, as a table with a row for each
+instruction and a column for each field.
+"""
 
 import dataclasses
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from operator import attrgetter
 from typing import Any, cast
 
+import numpy as np
+from numpy.typing import NDArray
+
 from tilewright.accel.config import Config
-from tilewright.accel.errors import TilewrightError
 from tilewright.accel.isa import (
-    INSTRUCTIONS,
     MAX_WAIT,
     OPCODE_BITS,
     WAIT_BITS,
     End,
-    Engine,
+    IllegalInstruction,
     Instruction,
     Kind,
+    from_fields,
+    padded_waits,
 )
+from tilewright.accel.machine import machine_of
 
-HEADER_BITS = OPCODE_BITS + WAIT_BITS * len(Engine)
 _WIDEST_BUS_BYTES = 64
-
-
-class IllegalInstruction(TilewrightError):
-    """An instruction that the hardware cannot hold or run."""
 
 
 @dataclass(frozen=True)
@@ -38,96 +43,165 @@ class BitField:
     high: int
 
 
+def header_bits(config: Config) -> int:
+    """Every instruction begins with its opcode, and a wait for each engine of the machine."""
+    return OPCODE_BITS + WAIT_BITS * len(machine_of(config).engines)
+
+
 def bit_fields(cls: type[Instruction], config: Config) -> tuple[BitField, ...]:
     """Where each operand of an instruction lies, after the opcode and the waits."""
-    return _bit_fields(cast(type, cls), config)  # mypy takes a dataclass's type for unhashable.
-
-
-@lru_cache(maxsize=1024)
-def _bit_fields(cls: type[Instruction], config: Config) -> tuple[BitField, ...]:
-    placed, offset = [], HEADER_BITS
-    for field in dataclasses.fields(cls):
-        if "kind" not in field.metadata:
-            continue
-        kind: Kind = field.metadata["kind"]
-        width = kind.bits(config)
-        low = -(1 << width - 1) if kind.signed else 0
-        high = max(kind.enum) if kind.enum else low + (1 << width) - 1
-        low = low if kind.minimum is None else kind.minimum
-        placed.append(BitField(field.name, kind, field.metadata["doc"], offset, width, low, high))
-        offset += width
-    return tuple(placed)
+    return _layout(cls, config).fields
 
 
 def field_limit(cls: type[Instruction], name: str, config: Config) -> int:
     """The largest value that a field can hold."""
-    return next(field.high for field in bit_fields(cls, config) if field.name == name)
+    return _layout(cls, config).by_name[name].high
 
 
 @lru_cache(maxsize=64)
 def instruction_bytes(config: Config) -> int:
-    """All instructions have one size: the longest, rounded up to whole beats of any bus."""
-    bits = max(
-        field.offset + field.width
-        for cls in INSTRUCTIONS.values()
-        for field in bit_fields(cls, config)
-    )
-    return -(-bits // (8 * _WIDEST_BUS_BYTES)) * _WIDEST_BUS_BYTES
+    """All instructions have one size: the longest, rounded up to a power of two of whole beats of
+    any bus."""
+    bits = max(_layout(cls, config).bits for cls in machine_of(config).opcodes.values())
+    size = _WIDEST_BUS_BYTES
+    while 8 * size < bits:
+        size *= 2
+    return size
 
 
 def encode(program: Iterable[Instruction], config: Config) -> bytes:
-    size = instruction_bytes(config)
-    layouts = {cls: bit_fields(cls, config) for cls in INSTRUCTIONS.values()}
-    words = []
-    for index, instruction in enumerate(program):
-        word = instruction.opcode
-        for engine, distance in enumerate(instruction.waits):
-            if not 0 <= distance <= MAX_WAIT:
-                raise IllegalInstruction(
-                    f"instruction {index} ({instruction.mnemonic}): a wait of {distance} "
-                    f"is outside 0 to {MAX_WAIT}"
-                )
-            word |= int(distance) << OPCODE_BITS + WAIT_BITS * engine
-        for field in layouts[type(instruction)]:
-            value = int(getattr(instruction, field.name))
-            if not field.low <= value <= field.high:
-                raise _out_of_range(index, type(instruction), field, value)
-            word |= (value & (1 << field.width) - 1) << field.offset
-        words.append(word.to_bytes(size, "little"))
-    return b"".join(words)
+    program = list(program)
+    machine = machine_of(config)
+    positions = defaultdict(list)
+    for position, op in enumerate(program):
+        positions[type(op)].append(position)
+    words = np.zeros((len(program), instruction_bytes(config)), np.uint8)
+    for cls, own in positions.items():
+        layout = _layout(cls, config)
+        try:
+            machine.unit_of[cls]
+            table = layout.table_of([program[position] for position in own])
+        except (IllegalInstruction, OverflowError):
+            raise _first_illegal(program, config) from None
+        if not layout.holds(table):
+            raise _first_illegal(program, config)
+        packed = layout.pack(table)
+        words[own, : packed.shape[1]] = packed
+    return words.tobytes()
 
 
 def decode(code: bytes | memoryview, config: Config) -> list[Instruction]:
     """The program at the start of `code`, up to and including its `end`."""
-    size = instruction_bytes(config)
-    layouts = {cls: bit_fields(cls, config) for cls in INSTRUCTIONS.values()}
-    program: list[Instruction] = []
-    for index in range(len(code) // size):
-        word = int.from_bytes(code[index * size : (index + 1) * size], "little")
-        opcode = word & (1 << OPCODE_BITS) - 1
-        if opcode not in INSTRUCTIONS:
-            raise IllegalInstruction(f"instruction {index}: opcode {opcode} does not exist")
-        cls = INSTRUCTIONS[opcode]
-        values: dict[str, Any] = {
-            "waits": tuple(word >> OPCODE_BITS + WAIT_BITS * e & MAX_WAIT for e in Engine)
-        }
-        for field in layouts[cls]:
-            value = word >> field.offset & (1 << field.width) - 1
-            if field.kind.signed and value > field.high:
-                value -= 1 << field.width
-            if not field.low <= value <= field.high:
-                raise _out_of_range(index, cls, field, value)
-            values[field.name] = field.kind.enum(value) if field.kind.enum else value
-        program.append(cls(**values))
-        if cls is End:
-            return program
-    raise IllegalInstruction("the program has no 'end' instruction")
+    classes, size = machine_of(config).opcodes, instruction_bytes(config)
+    words = np.frombuffer(code, np.uint8, len(code) // size * size).reshape(-1, size)
+    positions = defaultdict(list)
+    opcode = None
+    for position, opcode in enumerate(words[:, 0].data):
+        if opcode not in classes:
+            break
+        positions[opcode].append(position)
+        if opcode == End.opcode:
+            break
+
+    decoded: dict[int, Instruction] = {}
+    is_legal = True
+    for known, own in positions.items():
+        layout = _layout(classes[known], config)
+        table = layout.unpack(words[own])
+        is_legal = is_legal and layout.holds(table)
+        decoded.update(zip(own, layout.instructions_of(table), strict=True))
+    program = [decoded[position] for position in range(len(decoded))]
+    if not is_legal:
+        raise _first_illegal(program, config)
+    if opcode is not None and opcode not in classes:
+        raise IllegalInstruction(f"instruction {len(program)}: opcode {opcode} does not exist")
+    if opcode != End.opcode:
+        raise IllegalInstruction("the program has no 'end' instruction")
+    return program
 
 
-def _out_of_range(
-    index: int, cls: type[Instruction], field: BitField, value: int
-) -> IllegalInstruction:
-    return IllegalInstruction(
-        f"instruction {index} ({cls.mnemonic}): {field.name} = {value} "
-        f"is outside {field.low} to {field.high}"
-    )
+class _Layout:
+    """One class of instruction on one machine. The columns of its tables are the opcode, each
+    wait and each operand."""
+
+    def __init__(self, cls: type[Instruction], config: Config) -> None:
+        self._cls, self._engines = cls, len(machine_of(config).engines)
+        placed, self.bits = [], header_bits(config)
+        for field in dataclasses.fields(cls):
+            if kind := field.metadata.get("kind"):
+                width, low, high = kind.limits(config)
+                doc = field.metadata["doc"]
+                placed.append(BitField(field.name, kind, doc, self.bits, width, low, high))
+                self.bits += width
+        self.fields = tuple(placed)
+        self.by_name = {field.name: field for field in placed}
+
+        header = [(OPCODE_BITS, 0, (1 << OPCODE_BITS) - 1)]
+        header += [(WAIT_BITS, 0, MAX_WAIT)] * self._engines
+        columns = header + [(field.width, field.low, field.high) for field in placed]
+        self._widths, self._lows, self._highs = np.array(columns, np.int64).T
+        self._offsets = self._widths.cumsum() - self._widths
+        self._is_signed = np.array([False] * len(header) + [f.kind.signed for f in placed])
+        # For each bit of an instruction: the column that it is in, and its place in that value.
+        self._column_of_bit = np.repeat(np.arange(len(columns)), self._widths)
+        self._place_of_bit = np.arange(self.bits) - self._offsets[self._column_of_bit]
+
+    def table_of(self, ops: Sequence[Instruction]) -> NDArray[np.int64]:
+        table = np.empty((len(ops), len(self._widths)), np.int64)
+        table[:, 0] = self._cls.opcode
+        table[:, 1 : 1 + self._engines] = [padded_waits(op, self._engines) for op in ops]
+        if self.fields:
+            operands = np.array(list(map(attrgetter(*self.by_name), ops)), np.int64)
+            table[:, 1 + self._engines :] = operands.reshape(len(ops), -1)
+        return table
+
+    def instructions_of(self, table: NDArray[np.int64]) -> list[Instruction]:
+        columns: list[Any] = table.T.tolist()
+        waits = zip(*columns[1 : 1 + self._engines], strict=True)
+        operands = columns[1 + self._engines :]
+        for index, field in enumerate(self.fields):
+            if field.kind.enum:
+                members = {int(member): member for member in field.kind.enum}
+                operands[index] = [members.get(value, value) for value in operands[index]]
+        names = ("waits", *self.by_name)
+        rows = zip(waits, *operands, strict=True)
+        return [from_fields(self._cls, zip(names, row, strict=True)) for row in rows]
+
+    def holds(self, table: NDArray[np.int64]) -> bool:
+        return bool(((self._lows <= table) & (table <= self._highs)).all())
+
+    def pack(self, table: NDArray[np.int64]) -> NDArray[np.uint8]:
+        bits = (table[:, self._column_of_bit] >> self._place_of_bit).astype(np.uint8) & 1
+        return np.packbits(bits, axis=1, bitorder="little")
+
+    def unpack(self, words: NDArray[np.uint8]) -> NDArray[np.int64]:
+        bits = np.unpackbits(words, axis=1, count=self.bits, bitorder="little")
+        table = np.add.reduceat(bits << self._place_of_bit, self._offsets, axis=1)
+        is_negative = self._is_signed & (table > self._highs)
+        return np.where(is_negative, table - (1 << self._widths), table)
+
+
+def _layout(cls: type[Instruction], config: Config) -> _Layout:
+    return _cached_layout(cast(type, cls), config)  # mypy takes a dataclass's type for unhashable.
+
+
+_cached_layout = lru_cache(maxsize=1024)(_Layout)
+
+
+def _first_illegal(program: Sequence[Instruction], config: Config) -> IllegalInstruction:
+    """Once a table has shown that some instruction cannot be encoded, this finds which and why."""
+    machine = machine_of(config)
+    for index, op in enumerate(program):
+        try:
+            machine.unit_of[type(op)]
+            for distance in padded_waits(op, len(machine.engines)):
+                if not 0 <= distance <= MAX_WAIT:
+                    raise IllegalInstruction(f"a wait of {distance} is outside 0 to {MAX_WAIT}")
+            for field in bit_fields(type(op), config):
+                if not field.low <= (value := int(getattr(op, field.name))) <= field.high:
+                    raise IllegalInstruction(
+                        f"{field.name} = {value} is outside {field.low} to {field.high}"
+                    )
+        except IllegalInstruction as error:
+            return IllegalInstruction(f"instruction {index} ({op.mnemonic}): {error}")
+    raise AssertionError("every instruction is legal")

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 
 from tilewright.accel.config_file import flatten, read_overrides
 from tilewright.accel.errors import TilewrightError, did_you_mean
+from tilewright.accel.plug_ins import HOW_TO_REGISTER, KEY_PREFIX, REGISTERED
 
 PARAMETER_BYTES = 12
 """One output channel's record: bias, multiplier and shift, each a little-endian int32."""
@@ -69,6 +70,25 @@ class Vector(_Section):
     lanes: Annotated[int, _power_of_two(4, 64)] = Field(
         default=16, description="results per cycle: 4 to 64; no more than gemm.block_out are built"
     )
+
+
+class Units(_Section):
+    """The units that can be left out. Their work then runs on the host, with the same bits."""
+
+    model_config = ConfigDict(extra="allow")  # Each plug-in unit adds a key.
+    __pydantic_extra__: dict[str, bool] = Field(init=False)
+
+    pool: bool = Field(default=True, description="maximum and average pooling, and means")
+    elementwise: bool = Field(default=True, description="add, subtract and multiply")
+    lookup: bool = Field(default=True, description="unary functions, through a table")
+
+
+def _registered_units() -> tuple[Any, ...]:
+    return tuple(REGISTERED[name] for name in sorted(REGISTERED))
+
+
+def _all_units() -> Units:
+    return Units.model_validate(dict.fromkeys(sorted(REGISTERED), True))
 
 
 class Sram(_Section):
@@ -144,10 +164,13 @@ class Config(_Section):
     clock_mhz: float = Field(default=100.0, gt=0, description="turns cycles into time")
     gemm: Gemm = Field(default_factory=Gemm)
     vector: Vector = Field(default_factory=Vector)
+    units: Units = Field(default_factory=_all_units)
     sram: Sram = Field(default_factory=Sram)
     dram: Dram = Field(default_factory=Dram)
     host: Host = Field(default_factory=Host)
     energy: Energy = Field(default_factory=Energy)
+    plug_ins: tuple[Any, ...] = Field(default_factory=_registered_units, exclude=True, repr=False)
+    """The users' units that it has keys for, built or not, as they were when it was made."""
 
     @classmethod
     def load(cls, source: str | os.PathLike[str] = "default") -> Config:
@@ -162,29 +185,66 @@ class Config(_Section):
         except TilewrightError as error:
             raise TilewrightError(f"{os.fspath(source)}: {error}") from None
 
+    @classmethod
+    def from_dict(cls, keys: Mapping[str, Any]) -> Config:
+        """The design that `to_dict` was called on. Plug-in units that it did not build are left
+        out, and those that it built must be registered."""
+        base = cls().override({KEY_PREFIX + name: False for name in REGISTERED})
+        known, wanted = base.to_dict(), {}
+        for key, value in keys.items():
+            if key in known or not key.startswith(KEY_PREFIX):
+                wanted[key] = value
+            elif value:
+                raise TilewrightError(
+                    f"it needs the unit '{key.removeprefix(KEY_PREFIX)}', which is not registered. "
+                    + HOW_TO_REGISTER
+                )
+        return base.override(wanted)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle names its plug-in units, as a file does."""
+        return Config.from_dict, (self.to_dict(),)
+
+    def with_registered_units(self) -> Config:
+        """A copy that has the plug-in units as they are registered now."""
+        if self.plug_ins == _registered_units():
+            return self
+        current = Config()
+        known = current.to_dict()
+        return current.override({k: v for k, v in self.to_dict().items() if k in known})
+
     def override(self, changes: Mapping[str, Any]) -> Config:
         """A copy with some keys changed, such as `{"dram.latency": 100}`."""
         if not isinstance(changes, Mapping):
             raise TilewrightError(f"override takes a dict of values by key, not {changes!r}")
         known, nested = self.to_dict(), self.model_dump()
+        plug_ins = {unit.name: unit for unit in self.plug_ins}
         for key, value in flatten(changes).items():
-            if key not in known:
-                raise TilewrightError(f"unknown key '{key}'.{did_you_mean(key, known)}")
-            if isinstance(value, bool):
-                raise TilewrightError(f"{key} = {str(value).lower()}: should be a number")
             section, _, name = key.rpartition(".")
+            is_switch = f"{section}." == KEY_PREFIX
+            if is_switch and name in REGISTERED:
+                plug_ins.setdefault(name, REGISTERED[name])
+            elif key not in known:
+                raise unknown_key(key, known)
+            if isinstance(value, bool) and not is_switch:
+                raise TilewrightError(f"{key} = {str(value).lower()}: should be a number")
             (nested[section] if section else nested)[name] = value
+        nested["plug_ins"] = tuple(plug_ins[name] for name in sorted(plug_ins))
         try:
             return Config.model_validate(nested)
         except ValidationError as error:
             problem = error.errors()[0]
             key = ".".join(map(str, problem["loc"]))
             reason = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
+            reason = "should be true or false" if key.startswith(KEY_PREFIX) else reason
             raise TilewrightError(f"{key} = {problem['input']!r}: {reason}") from None
 
     def to_dict(self) -> dict[str, Any]:
         """Every key, dotted, with its value."""
-        return flatten(self.model_dump())
+        keys = flatten(self.model_dump())
+        for unit in self.plug_ins:
+            keys.setdefault(KEY_PREFIX + unit.name, True)
+        return keys
 
     @property
     def multipliers(self) -> int:
@@ -194,3 +254,14 @@ class Config(_Section):
     def lanes(self) -> int:
         """The vector lanes that are built: the array cannot feed more than `block_out`."""
         return min(self.vector.lanes, self.gemm.block_out)
+
+
+def unknown_key(key: str, known: Iterable[str]) -> TilewrightError:
+    if not key.startswith(KEY_PREFIX):
+        return TilewrightError(f"unknown key '{key}'.{did_you_mean(key, known)}")
+    name = key.removeprefix(KEY_PREFIX)
+    units = [k.removeprefix(KEY_PREFIX) for k in known if k.startswith(KEY_PREFIX)]
+    return TilewrightError(
+        f"unknown key '{key}': the units that can be left out are {', '.join(units)}. "
+        f"If '{name}' is a plug-in unit, it is not registered. {HOW_TO_REGISTER}"
+    )

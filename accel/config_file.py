@@ -82,9 +82,10 @@ def to_toml(config: BaseModel) -> str:
 
 
 def _entries(section: BaseModel) -> list[str]:
-    fields = type(section).model_fields
-    return [
-        f"{f'{name} = {value!r}':<27} # {fields[name].description}"
-        for name, value in section
-        if not isinstance(value, BaseModel)
-    ]
+    fields, lines = type(section).model_fields, []
+    for name, value in section.model_dump().items():
+        if not isinstance(value, dict):
+            text = str(value).lower() if isinstance(value, bool) else repr(value)
+            meaning = fields[name].description if name in fields else "a plug-in unit"
+            lines.append(f"{f'{name} = {text}':<27} # {meaning}")
+    return lines

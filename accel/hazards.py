@@ -4,32 +4,20 @@ The proof uses only the program's waits and the ranges that its instructions tou
 nothing to the compiler that placed those waits.
 """
 
-from collections import defaultdict
+import math
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
-from tilewright.accel.codec import IllegalInstruction
 from tilewright.accel.config import Config
 from tilewright.accel.errors import TilewrightError
-from tilewright.accel.isa import (
-    MAX_WAIT,
-    Compute,
-    End,
-    Engine,
-    Instruction,
-    Load,
-    Result,
-    Store,
-    Windowed,
-)
+from tilewright.accel.isa import MAX_WAIT, End, IllegalInstruction, Instruction, padded_waits
+from tilewright.accel.machine import Machine, machine_of
 from tilewright.accel.memories import Memory, bank_bytes, capacity_bytes
-from tilewright.accel.semantics import Access, accesses
+from tilewright.accel.state import Access
 
-_ENGINES = tuple(Engine)
-_Loop = tuple[int, int]
-"""An extent and a stride."""
+_Use = tuple[int, int, int, int]
+"""An instruction's place on its engine, the start and stop of a range, and its index."""
 
 
 class HazardError(TilewrightError):
@@ -39,80 +27,79 @@ class HazardError(TilewrightError):
 def check(program: Sequence[Instruction], config: Config, dram_bytes: int | None = None) -> None:
     """Raise `HazardError` unless running `program` in order gives what the hardware gives."""
     _check_end(program)
-    capacity = {memory: capacity_bytes(memory, config) for memory in Memory}
+    machine, capacity = machine_of(config), capacities(config)
     if dram_bytes is not None:
         capacity[Memory.DRAM] = dram_bytes
-    order, history = _Order(), _History(program, bank_bytes(config))
+    order, history = _Order(len(machine.engines)), _History(program, machine)
     for index, op in enumerate(program):
         try:
-            touched = accesses(op, config)
-            _check_alone(op, touched, capacity)
-            ordinal, retired = order.start(op)
+            engine = machine.engine_of[type(op)]
+            touched = machine.unit_of[type(op)].accesses(op, config)
+            check_alone(touched, capacity)
+            ordinal, retired = order.start(op, engine)
         except IllegalInstruction as error:
             raise HazardError(f"{_name(program, index)}: {error}") from None
-        for access in touched:
-            history.add(index, op.engine, ordinal, access, retired)
+        history.add(index, engine, ordinal, touched, retired)
+
+
+def capacities(config: Config) -> dict[Memory, int]:
+    return {memory: capacity_bytes(memory, config) for memory in Memory}
 
 
 class _Order:
     """Vector clocks: how many instructions each engine has surely retired when another starts."""
 
-    def __init__(self) -> None:
-        self._clocks: list[list[list[int]]] = [[] for _ in _ENGINES]
+    def __init__(self, engines: int) -> None:
+        # Each engine's first clock stands for the start of the program.
+        self._clocks = [[[0] * engines] for _ in range(engines)]
 
-    def start(self, op: Instruction) -> tuple[int, list[int]]:
+    def start(self, op: Instruction, engine: int) -> tuple[int, list[int]]:
         """The next instruction's place on its engine, from 1, and its clock."""
-        own = self._clocks[op.engine]
-        clock = own[-1] if own else [0] * len(_ENGINES)
-        for engine, distance in enumerate(op.waits):
+        clocks = self._clocks
+        clock = clocks[engine][-1]
+        for other, distance in enumerate(padded_waits(op, len(clocks))):
             if not 0 <= distance <= MAX_WAIT:
                 raise IllegalInstruction(f"a wait of {distance} is outside 0 to {MAX_WAIT}")
             # No queue is MAX_WAIT long, so whatever is that far back has retired.
-            awaited = len(self._clocks[engine]) + 1 - (distance or MAX_WAIT)
-            if awaited > clock[engine]:
-                clock = list(map(max, clock, self._clocks[engine][awaited - 1]))
-                clock[engine] = awaited
-        own.append(clock)
-        return len(own), clock
-
-
-class _Use(NamedTuple):
-    ordinal: int
-    start: int
-    stop: int
-    instruction: int
+            awaited = len(clocks[other]) - (distance or MAX_WAIT)
+            if awaited > clock[other]:
+                clock = list(map(max, clock, clocks[other][awaited]))
+                clock[other] = awaited
+        clocks[engine].append(clock)
+        return len(clocks[engine]) - 1, clock
 
 
 class _History:
     """Every access so far, by memory, engine and direction."""
 
-    def __init__(self, program: Sequence[Instruction], bank_size: int) -> None:
-        self._program, self._bank_size = program, bank_size
-        self._uses: dict[Memory, dict[tuple[Engine, bool], list[_Use]]] = {
-            memory: defaultdict(list) for memory in Memory
-        }
+    def __init__(self, program: Sequence[Instruction], machine: Machine) -> None:
+        self._program, self._machine = program, machine
+        self._bank_size = bank_bytes(machine.config)
+        self._uses: dict[Memory, dict[tuple[int, bool], list[_Use]]] = {m: {} for m in Memory}
 
     def add(
-        self, index: int, engine: Engine, ordinal: int, access: Access, retired: list[int]
+        self, index: int, engine: int, ordinal: int, touched: Sequence[Access], retired: list[int]
     ) -> None:
-        memory, start, stop, writes = access
-        for (other, other_writes), uses in self._uses[memory].items():
-            settled = retired[other]
-            if other is engine or uses[-1].ordinal <= settled:
-                continue
-            if memory is Memory.ACTIVATION and writes == other_writes:
-                low, high = start - start % self._bank_size, stop + -stop % self._bank_size
-            elif writes or other_writes:
-                low, high = start, stop
-            else:
-                continue
-            for other_ordinal, other_start, other_stop, other_index in reversed(uses):
-                if other_ordinal <= settled:
-                    break
-                if other_start < high and low < other_stop:
-                    earlier = Access(memory, other_start, other_stop, other_writes)
-                    raise self._race(other_index, earlier, index, access)
-        self._uses[memory][engine, writes].append(_Use(ordinal, start, stop, index))
+        for access in touched:
+            memory, start, stop, writes, _ = access
+            by_user = self._uses[memory]
+            for (other, other_writes), uses in by_user.items():
+                settled = retired[other]
+                if other == engine or uses[-1][0] <= settled:
+                    continue
+                if writes == other_writes and memory == Memory.ACTIVATION:
+                    low, high = start - start % self._bank_size, stop + -stop % self._bank_size
+                elif writes or other_writes:
+                    low, high = start, stop
+                else:
+                    continue
+                for other_ordinal, other_start, other_stop, other_index in reversed(uses):
+                    if other_ordinal <= settled:
+                        break
+                    if other_start < high and low < other_stop:
+                        earlier = Access(memory, other_start, other_stop, other_writes)
+                        raise self._race(other_index, earlier, index, access)
+            by_user.setdefault((engine, writes), []).append((ordinal, start, stop, index))
 
     def _race(self, first: int, earlier: Access, second: int, later: Access) -> HazardError:
         overlap = earlier.start < later.stop and later.start < earlier.stop
@@ -121,10 +108,11 @@ class _History:
         else:
             bank = max(earlier.start, later.start) // self._bank_size
             clash = f"Bank {bank} has one {'write' if later.writes else 'read'} port"
+        engine = self._machine.unit_of[type(self._program[first])].engine
         return HazardError(
             f"{_name(self._program, second)} {_describe(later)} while "
             f"{_name(self._program, first)} {_describe(earlier)}. {clash}, so instruction "
-            f"{second} needs a wait on the {self._program[first].engine.name.lower()} engine."
+            f"{second} needs a wait on the {engine} engine."
         )
 
 
@@ -136,49 +124,42 @@ def _check_end(program: Sequence[Instruction]) -> None:
         raise HazardError(f"{_name(program, ends[0])} is not the last instruction")
 
 
-def _check_alone(op: Instruction, touched: list[Access], capacity: dict[Memory, int]) -> None:
+def check_alone(touched: Sequence[Access], capacity: dict[Memory, int]) -> None:
+    """Raise `IllegalInstruction` if one instruction's accesses are illegal in any program."""
     for access in touched:
-        if access.start < 0 or access.stop > capacity[access.memory]:
+        memory, start, stop, writes, loops = access
+        if start < 0 or stop > capacity[memory]:
             raise IllegalInstruction(
-                f"it {_describe(access)}, and that memory has {capacity[access.memory]} bytes"
+                f"it {_describe(access)}, and that memory has {capacity[memory]} bytes"
             )
-        if not access.writes or access.memory not in (Memory.ACTIVATION, Memory.DRAM):
+        if not writes:
             continue
-        if _writes_a_byte_twice(op):
+        if loops and _runs_overlap(access):
             raise IllegalInstruction(f"it {_describe(access)} in runs that overlap each other")
         for source in touched:
-            if source.writes or source.memory is not access.memory:
-                continue
-            if source.start < access.stop and access.start < source.stop:
+            overlaps = source.start < stop and start < source.stop and source.memory == memory
+            if overlaps and source is not access:
                 raise IllegalInstruction(
                     f"it {_describe(access)} and {_describe(source)}; "
-                    "an output may not overlap an input"
+                    f"an output may not overlap {'another' if source.writes else 'an input'}"
                 )
 
 
-def _writes_a_byte_twice(op: Instruction) -> bool:
-    if isinstance(op, Compute):
-        item_bytes = 4 if isinstance(op, Windowed) and op.result == Result.INT32 else 1
-        loops = (op.width, op.output_x_stride), (op.height, op.output_y_stride)
-        return _runs_overlap(op.channels * item_bytes, *loops)
-    if isinstance(op, Load):
-        return _runs_overlap(op.length, (op.rows, op.row_stride), (op.planes, op.plane_stride))
-    if isinstance(op, Store):
-        loops = (op.rows, op.dram_row_stride), (op.planes, op.dram_plane_stride)
-        return _runs_overlap(op.length, *loops)
-    return False
-
-
-def _runs_overlap(run_bytes: int, inner: _Loop, outer: _Loop) -> bool:
-    (count, step), (outer_count, outer_step) = inner, outer
-    if (count > 1 and step < run_bytes) or (outer_count > 1 and outer_step < run_bytes):
+def _runs_overlap(access: Access) -> bool:
+    run_bytes = span = access.run_bytes
+    for extent, stride in reversed(access.loops):
+        if extent > 1 and stride < span:
+            break
+        span += (extent - 1) * stride
+    else:
+        return False  # Each loop steps over all that the loops inside it cover.
+    if math.prod(access.shape) > access.stop - access.start:
         return True
-    if count == 1 or outer_count == 1 or outer_step >= (count - 1) * step + run_bytes:
-        return False
-    # The loops interleave, which is legal unless an outer step lands near an inner one.
-    offsets = np.arange(1, outer_count, dtype=np.int64) * outer_step
-    nearest = np.minimum((offsets + step // 2) // step, count - 1) * step
-    return bool((np.abs(offsets - nearest) < run_bytes).any())
+    # The loops interleave, which is legal unless two runs start too near each other.
+    starts = np.zeros(1, np.int64)
+    for extent, stride in access.loops:
+        starts = np.add.outer(starts, np.arange(extent) * stride).ravel()
+    return bool((np.diff(np.sort(starts)) < run_bytes).any())
 
 
 def _name(program: Sequence[Instruction], index: int) -> str:

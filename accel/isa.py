@@ -5,24 +5,33 @@ assembly text, the RTL's layouts and the reference page are all derived from the
 """
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any, ClassVar, TypeVar, dataclass_transform
 
 from tilewright.accel.config import Config
+from tilewright.accel.errors import TilewrightError
 from tilewright.accel.memories import Memory, row_count
 
-ISA_VERSION = 1
-OPCODE_BITS = 4
+ISA_VERSION = 2
+OPCODE_BITS = 8
+FIRST_USER_OPCODE = 128
+"""Lower opcodes are kept for built-in instructions, so that no release takes a user's."""
+MAX_FIELD_BITS = 62
 WAIT_BITS = 8
 MAX_WAIT = (1 << WAIT_BITS) - 1
 ADD_HEADROOM_BITS = 20
 """An add shifts both inputs left by this much before it rescales them, as TFLite does."""
 
 
+class IllegalInstruction(TilewrightError):
+    """An instruction that the hardware cannot hold or run."""
+
+
 class Engine(IntEnum):
-    """Each engine runs its own instructions in program order, beside the other engines."""
+    """Each engine runs its own instructions in program order, beside the other engines. Every
+    machine has these, and its units may add more."""
 
     LOAD = 0
     WEIGHTS = 1
@@ -67,6 +76,27 @@ class Kind:
     minimum: int | None = None  # values below it are illegal even though they fit
     enum: type[IntEnum] | None = None
 
+    def limits(self, config: Config) -> tuple[int, int, int]:
+        """The width in bits, the least legal value and the greatest."""
+        width = self.bits(config)
+        low = -(1 << width - 1) if self.signed else 0
+        high = int(max(self.enum)) if self.enum else low + (1 << width) - 1
+        return width, low if self.minimum is None else self.minimum, high
+
+
+def integer(bits: int, *, signed: bool = False, minimum: int | None = None) -> Kind:
+    """The kind of a field that holds any number of this width."""
+    if not 1 <= bits <= MAX_FIELD_BITS:
+        raise TilewrightError(f"a field has 1 to {MAX_FIELD_BITS} bits, not {bits}")
+    return Kind(f"{'int' if signed else 'uint'}{bits}", lambda _: bits, signed, minimum)
+
+
+def choice(enum: type[IntEnum]) -> Kind:
+    """The kind of a field that holds a member of an enumeration."""
+    if sorted(enum) != list(range(len(enum))) or len(enum) < 2:
+        raise TilewrightError(f"{enum.__name__} needs two or more members, numbered from 0")
+    return Kind(enum.__name__, lambda _: max(enum).bit_length(), enum=enum)
+
 
 def _address(memory: Memory, extra_bits: int = 0) -> Callable[[Config], int]:
     return lambda config: (row_count(memory, config) - 1).bit_length() + extra_bits
@@ -76,10 +106,6 @@ def _count(bits: int) -> Kind:
     return Kind("count", lambda _: bits, minimum=1)
 
 
-def _choice(enum: type[IntEnum]) -> Kind:
-    return Kind(enum.__name__, lambda _: max(enum).bit_length(), enum=enum)
-
-
 DRAM = Kind("DRAM bytes", _address(Memory.DRAM))
 ACTIVATION = Kind("activation bytes", _address(Memory.ACTIVATION))
 # Padding lets a window span more than the scratchpad holds.
@@ -87,7 +113,7 @@ OFFSET = Kind("window bytes", _address(Memory.ACTIVATION, extra_bits=2))
 TILE = Kind("weight tiles", _address(Memory.WEIGHT))
 RECORDS = Kind("parameter rows", _address(Memory.PARAMETER))
 SUMS = Kind("accumulator rows", _address(Memory.ACCUMULATOR))
-INT8 = Kind("int8", lambda _: 8, signed=True)
+INT8 = integer(8, signed=True)
 FLAG = Kind("flag", lambda _: 1)
 MULTIPLIER = Kind("multiplier", lambda _: 31)
 SHIFT = Kind("shift", lambda _: 6)
@@ -95,10 +121,12 @@ SIDE, TAPS, CHANNELS, TRANSFERS, RUN = _count(12), _count(8), _count(16), _count
 
 
 def operand(kind: Kind, doc: str, *, default: int) -> Any:
+    """Declares a field of an instruction."""
     return dataclasses.field(default=default, metadata={"kind": kind, "doc": doc})
 
 
-Waits = tuple[int, int, int, int]
+Waits = tuple[int, ...]
+"""A distance for each engine, by number. Engines past the end of the tuple are not waited for."""
 NO_WAITS: Waits = (0, 0, 0, 0)
 
 
@@ -110,25 +138,55 @@ class Instruction:
 
     mnemonic: ClassVar[str]
     opcode: ClassVar[int]
-    engine: ClassVar[Engine]
+    engine: ClassVar[Engine]  # Of the built-in instructions. A user's runs where its unit says.
 
     waits: Waits = NO_WAITS
 
 
 INSTRUCTIONS: dict[int, type[Instruction]] = {}
-"""Every instruction by opcode. Opcode 0 is illegal, so running into zeroed memory stops."""
+"""The built-in instructions by opcode. Opcode 0 is illegal, so running into zeroed memory stops."""
 
 _I = TypeVar("_I", bound=Instruction)
 
 
 @dataclass_transform(frozen_default=True, kw_only_default=True, field_specifiers=(operand,))
-def instruction(mnemonic: str, opcode: int, engine: Engine) -> Callable[[type[_I]], type[_I]]:
-    def register(cls: type[_I]) -> type[_I]:
-        cls.mnemonic, cls.opcode, cls.engine = mnemonic, opcode, engine
-        INSTRUCTIONS[opcode] = dataclass(frozen=True, kw_only=True)(cls)
-        return cls
+def instruction(
+    mnemonic: str, opcode: int, engine: Engine | None = None
+) -> Callable[[type[_I]], type[_I]]:
+    """Makes a subclass of `Instruction` into a frozen dataclass that a unit can list."""
 
-    return register
+    def declare(cls: type[_I]) -> type[_I]:
+        cls.mnemonic, cls.opcode = mnemonic, opcode
+        if engine is not None:
+            cls.engine = engine
+        if cls.__module__ == __name__:
+            INSTRUCTIONS[opcode] = cls
+        return dataclass(frozen=True, kw_only=True)(cls)
+
+    return declare
+
+
+def from_fields(cls: type[_I], fields: Iterable[tuple[str, Any]]) -> _I:
+    """An instruction from all of its fields. A frozen dataclass's own way is ten times slower."""
+    op = object.__new__(cls)
+    vars(op).update(fields)
+    return op
+
+
+def with_waits(op: _I, waits: Waits) -> _I:
+    copy = object.__new__(type(op))
+    vars(copy).update(vars(op), waits=waits)
+    return copy
+
+
+def padded_waits(op: Instruction, engines: int) -> Waits:
+    """One wait for each engine of a machine that has this many."""
+    waits = op.waits
+    if len(waits) == engines:
+        return waits
+    if any(waits[engines:]):
+        raise IllegalInstruction(f"it has {len(waits)} waits and the design has {engines} engines")
+    return (*waits[:engines], *[0] * (engines - len(waits)))
 
 
 @instruction("end", 1, Engine.STORE)
@@ -212,7 +270,7 @@ class Requantizing(Compute):
     33 bits wide and does not wrap."""
 
     input_zero: int = operand(INT8, "subtracted from every input", default=0)
-    rounding: Rounding = operand(_choice(Rounding), "of the rescale", default=Rounding.DOUBLE)
+    rounding: Rounding = operand(choice(Rounding), "of the rescale", default=Rounding.DOUBLE)
     output_zero: int = operand(INT8, "added after the rescale", default=0)
     low: int = operand(INT8, "smallest result", default=-128)
     high: int = operand(INT8, "largest result; it wins over `low`", default=127)
@@ -235,7 +293,7 @@ class Windowed(Requantizing):
     row_limit: int = operand(OFFSET, "rows from here on are padding", default=1)
     column_limit: int = operand(OFFSET, "columns from here on are padding", default=1)
     resume: int = operand(FLAG, "start from the partial sums instead of zero", default=0)
-    result: Result = operand(_choice(Result), "what is written", default=Result.INT8)
+    result: Result = operand(choice(Result), "what is written", default=Result.INT8)
     accumulator: int = operand(SUMS, "first row of partial sums", default=0)
 
 
@@ -277,7 +335,7 @@ class Pool(Windowed):
     """Sum or maximum of `tap - input_zero` over each channel's window, starting from zero;
     channel c of a tap is c bytes after it. There is no bias."""
 
-    op: PoolOp = operand(_choice(PoolOp), "the reduction", default=PoolOp.SUM)
+    op: PoolOp = operand(choice(PoolOp), "the reduction", default=PoolOp.SUM)
     multiplier: int = operand(MULTIPLIER, "of the rescale", default=1)
     shift: int = operand(SHIFT, "of the rescale", default=0)
 
@@ -288,7 +346,7 @@ class Elementwise(Requantizing):
     first shift each side left by 20 bits and rescale it, with double rounding, by its own
     multiplier and shift; those shifts are at least 31. There is no bias."""
 
-    op: ElementwiseOp = operand(_choice(ElementwiseOp), "the operation", default=ElementwiseOp.ADD)
+    op: ElementwiseOp = operand(choice(ElementwiseOp), "the operation", default=ElementwiseOp.ADD)
     other: int = operand(ACTIVATION, "address of the second input", default=0)
     other_y_stride: int = operand(ACTIVATION, "its step per y", default=0)
     other_x_stride: int = operand(ACTIVATION, "its step per x", default=0)

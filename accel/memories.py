@@ -14,18 +14,14 @@ class Memory(StrEnum):
 
 
 SCRATCHPADS = (Memory.ACTIVATION, Memory.WEIGHT, Memory.PARAMETER, Memory.ACCUMULATOR)
+_BYTES_PER_COLUMN = {Memory.PARAMETER: PARAMETER_BYTES, Memory.ACCUMULATOR: 4}
 
 
 def row_bytes(memory: Memory, config: Config) -> int:
     """Bytes per address. DRAM and activations are addressed by byte, the others by row."""
-    match memory:
-        case Memory.WEIGHT:
-            return config.multipliers
-        case Memory.PARAMETER:
-            return PARAMETER_BYTES * config.gemm.block_out
-        case Memory.ACCUMULATOR:
-            return 4 * config.gemm.block_out
-    return 1
+    if memory == Memory.WEIGHT:
+        return config.multipliers
+    return _BYTES_PER_COLUMN[memory] * config.gemm.block_out if memory in _BYTES_PER_COLUMN else 1
 
 
 def row_count(memory: Memory, config: Config) -> int:

@@ -6,9 +6,10 @@ import sys
 import textwrap
 from enum import IntEnum
 
-from tilewright.accel.codec import HEADER_BITS, BitField, bit_fields, instruction_bytes
+from tilewright.accel.codec import BitField, bit_fields, header_bits, instruction_bytes
 from tilewright.accel.config import PRESETS, Config
 from tilewright.accel.isa import (
+    FIRST_USER_OPCODE,
     INSTRUCTIONS,
     ISA_VERSION,
     MAX_WAIT,
@@ -17,6 +18,7 @@ from tilewright.accel.isa import (
     Engine,
     Instruction,
 )
+from tilewright.accel.machine import machine_of
 from tilewright.accel.memories import SCRATCHPADS, row_bytes, row_count
 
 _INTRODUCTION = f"""\
@@ -69,21 +71,25 @@ _ROUNDING = """\
 
 
 def reference_page() -> str:
-    config = Config.load("default")
-    sections = [_INTRODUCTION, _overview(), _memories(), _encoding(config)]
+    config = Config.from_dict({})
+    sections = [_INTRODUCTION, _overview(config), _memories(), _encoding(config)]
     sections += [_SYNCHRONISATION, _ASSEMBLY, _ROUNDING]
     for family in _families():
         sections.append(_family(family, config))
     return "\n\n".join(sections) + "\n"
 
 
-def _overview() -> str:
-    rows = [
-        [f"[`{cls.mnemonic}`](#{cls.mnemonic})", str(opcode), cls.engine.name.lower()]
-        for opcode, cls in INSTRUCTIONS.items()
-    ]
-    table = _table(["Instruction", "Opcode", "Engine"], rows)
-    return f"{table}\n\nAny other opcode stops the accelerator with an error."
+def _overview(config: Config) -> str:
+    machine, rows = machine_of(config), []
+    for opcode, cls in machine.opcodes.items():
+        unit = machine.unit_of[cls]
+        rows.append([f"[`{cls.mnemonic}`](#{cls.mnemonic})", str(opcode), unit.name, unit.engine])
+    remark = textwrap.fill(
+        f"Opcodes from {FIRST_USER_OPCODE} on are for [plug-in units](extending.md#adding-a-unit). "
+        "An opcode that no unit of the design runs stops the accelerator with an error.",
+        100,
+    )
+    return f"{_table(['Instruction', 'Opcode', 'Unit', 'Engine'], rows)}\n\n{remark}"
 
 
 def _memories() -> str:
@@ -104,11 +110,12 @@ def _encoding(config: Config) -> str:
     for engine in Engine:
         first = OPCODE_BITS + WAIT_BITS * engine
         rows.append([f"{first}–{first + WAIT_BITS - 1}", f"wait on `{engine.name.lower()}`"])
-    rows.append([f"from {HEADER_BITS}", "the instruction's fields, in order"])
+    rows.append([f"from {header_bits(config)}", "the instruction's fields, in order"])
     summary = textwrap.fill(
         "Fields are packed from bit 0, little-endian. Addresses are as wide as the memories need, "
         "so the bit positions on this page are those of the `default` preset, where every "
-        f"instruction takes {instruction_bytes(config)} bytes.",
+        f"instruction takes {instruction_bytes(config)} bytes. An engine that a unit adds has its "
+        "wait after these four, and moves the fields up.",
         100,
     )
     return f"## Encoding\n\n{summary}\n\n{_table(['Bits', 'Field'], rows)}"

@@ -4,22 +4,12 @@ The step counts accept NumPy arrays in place of integers, so the compiler can ra
 in one call.
 """
 
-from functools import singledispatch
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from tilewright.accel.config import Config
-from tilewright.accel.isa import (
-    Depthwise,
-    Elementwise,
-    Gemm,
-    Instruction,
-    Lookup,
-    Pool,
-    Result,
-    Windowed,
-)
+from tilewright.accel.isa import Result
 
 Count: TypeAlias = Any
 """An integer, or an array of them."""
@@ -33,6 +23,10 @@ FETCH_AHEAD = 4
 """Instructions that are requested and not yet dispatched, at most."""
 
 FETCH_BURST_BYTES = 64
+
+BUS_PRIORITY = ("load", "store", "weights")
+"""The engines on the bus, in the order in which they win it. Fetch comes before them all."""
+
 PAGE_BYTES = 4096
 """AXI bursts may not cross a multiple of this."""
 
@@ -59,7 +53,9 @@ def ceil_div(count: Count, block: Count) -> Count:
 def result_cycles(result: Result, config: Config) -> int:
     """The least cycles between two blocks of results: the vector lanes take them in turns."""
     turns = config.gemm.block_out // config.lanes
-    return {Result.PARTIAL: 1, Result.INT8: turns, Result.INT32: 4 * turns}[result]
+    if result == Result.INT8:
+        return turns
+    return 4 * turns if result == Result.INT32 else 1
 
 
 def window_steps(
@@ -67,7 +63,9 @@ def window_steps(
 ) -> Count:
     """Steps of a gemm or pool that makes `reads` vector reads per block of results."""
     blocks = ceil_div(channels, config.gemm.block_out)
-    return blocks * positions * np.maximum(reads, result_cycles(result, config))
+    least = result_cycles(result, config)
+    paced = max(reads, least) if isinstance(reads, int) else np.maximum(reads, least)
+    return blocks * positions * paced
 
 
 def sliding_steps(
@@ -87,44 +85,3 @@ def sliding_steps(
 def vector_steps(config: Config, positions: Count, channels: Count, inputs: int) -> Count:
     """Steps of an elementwise instruction; its inputs share one read port."""
     return ceil_div(channels, config.lanes) * positions * inputs
-
-
-@singledispatch
-def steps(instruction: Instruction, config: Config) -> int:
-    """Cycles for which a compute instruction feeds the pipeline."""
-    raise NotImplementedError(f"{instruction.mnemonic} has no registered timing")
-
-
-@steps.register
-def _gemm_steps(op: Gemm, config: Config) -> int:
-    reads = op.kernel_height * op.kernel_width * ceil_div(op.depth, config.gemm.block_in)
-    return int(window_steps(config, op.result, op.height * op.width, op.channels, reads))
-
-
-@steps.register
-def _depthwise_steps(op: Depthwise, config: Config) -> int:
-    taps, new_taps = op.kernel_height * op.kernel_width, op.kernel_height * op.advance
-    return int(sliding_steps(config, op.result, op.height, op.width, op.channels, taps, new_taps))
-
-
-@steps.register
-def _pool_steps(op: Pool, config: Config) -> int:
-    reads = op.kernel_height * op.kernel_width
-    return int(window_steps(config, op.result, op.height * op.width, op.channels, reads))
-
-
-@steps.register
-def _elementwise_steps(op: Elementwise, config: Config) -> int:
-    return int(vector_steps(config, op.height * op.width, op.channels, inputs=2))
-
-
-@steps.register
-def _lookup_steps(op: Lookup, config: Config) -> int:
-    return int(TABLE_ENTRIES + vector_steps(config, op.height * op.width, op.channels, inputs=1))
-
-
-def compute_cycles(op: Instruction, config: Config) -> int:
-    """Cycles from a compute instruction's start to the next one's. Where the lanes take a block
-    of results in several turns, no later step hides the last block's extra turns."""
-    last_turns = result_cycles(op.result, config) if isinstance(op, Windowed) else 1
-    return steps(op, config) + last_turns - 1 + COMPUTE_LATENCY

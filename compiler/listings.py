@@ -17,7 +17,7 @@ def assembly_text(program: Program) -> str:
         lines.append(f"# program at {step.entry:#x}")
         for layer, positions in step.layers:
             lines.append(f"# {_one_line(layer.name)}")
-            lines += (to_text(step.instructions[position]) for position in positions)
+            lines += (to_text(step.instructions[at], program.config) for at in positions)
     return "\n".join(lines)
 
 

@@ -4,11 +4,12 @@ To run a program: write `dram_base` and `entry`, write `Control.START`, wait for
 until `Status.BUSY` falls, read `status` and the counters, and write `Control.CLEAR`.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum, IntFlag
 
-from tilewright.accel.isa import Engine
-from tilewright.accel.trace import Stall
+from tilewright.accel.machine import FIRST_ENGINES
+from tilewright.accel.trace import FETCH_NAME
 
 ADDRESS_BITS = 12
 REGISTER_BITS = 32
@@ -38,7 +39,7 @@ FAULT_BITS = 2
 
 
 class EngineState(IntFlag):
-    """The low bits of an `<engine>_state` register."""
+    """The low bits of an `<engine>_state` register. Further engines' waits follow."""
 
     QUEUED = 1  # an instruction is at the head of its queue
     RUNNING = 2  # one has started and not retired
@@ -46,6 +47,9 @@ class EngineState(IntFlag):
     WAITS_FOR_WEIGHTS = 8
     WAITS_FOR_COMPUTE = 16
     WAITS_FOR_STORE = 32
+
+
+FIRST_WAIT_BIT = 2
 
 
 @dataclass(frozen=True)
@@ -56,13 +60,14 @@ class Register:
     doc: str
 
 
-def stall_register(engine: Engine, cause: Stall) -> str:
-    return f"{engine.name}_stall_{cause.name}".lower()
+def stall_register(engine: str, cause: str) -> str:
+    """A cause is an engine, or `FETCH_NAME`."""
+    return f"{engine}_stall_{cause}"
 
 
-def engine_register(engine: Engine, what: str) -> str:
+def engine_register(engine: str, what: str) -> str:
     """The name of an engine's `state`, `retired` or `busy` register."""
-    return f"{engine.name.lower()}_{what}"
+    return f"{engine}_{what}"
 
 
 _WRITABLE = {
@@ -79,18 +84,31 @@ _READ_ONLY = {
     "write_bytes": "bytes in every write beat",
     "compute_steps": "cycles in which the compute pipeline was fed",
 }
-for _engine in Engine:
-    _READ_ONLY |= {
-        engine_register(_engine, "state"): "bit 0 queued, 1 running; bits 5:2 its unmet waits",
-        engine_register(_engine, "retired"): "instructions that it has retired",
-        engine_register(_engine, "busy"): "cycles with an instruction started and not retired",
-    }
-    for _cause in Stall:
-        _why = "an empty queue" if _cause == Stall.FETCH else f"a wait for {_cause.name.lower()}"
-        _READ_ONLY[stall_register(_engine, _cause)] = f"idle cycles with {_why}"
 
-REGISTERS: dict[str, Register] = {
-    name: Register(name, index * REGISTER_BITS // 8, name in _WRITABLE, doc)
-    for index, (name, doc) in enumerate((_WRITABLE | _READ_ONLY).items())
-}
-"""Every register by name, in address order. Counters wrap, and hold until the next start."""
+
+def register_map(engines: Sequence[str]) -> dict[str, Register]:
+    """Every register by name, in address order. Counters wrap, and hold until the next start.
+
+    What a further engine adds comes last, so that the others' offsets are the same in any design.
+    """
+    docs = _WRITABLE | _READ_ONLY | _engine_registers(FIRST_ENGINES) | _engine_registers(engines)
+    return {
+        name: Register(name, index * REGISTER_BITS // 8, name in _WRITABLE, doc)
+        for index, (name, doc) in enumerate(docs.items())
+    }
+
+
+def _engine_registers(engines: Sequence[str]) -> dict[str, str]:
+    docs, waits = {}, f"bits {FIRST_WAIT_BIT + len(engines) - 1}:{FIRST_WAIT_BIT} its unmet waits"
+    for engine in engines:
+        docs[engine_register(engine, "state")] = f"bit 0 queued, 1 running; {waits}"
+        docs[engine_register(engine, "retired")] = "instructions that it has retired"
+        docs[engine_register(engine, "busy")] = "cycles with an instruction started and not retired"
+        for cause in engines:
+            docs[stall_register(engine, cause)] = f"idle cycles with a wait for {cause}"
+        docs[stall_register(engine, FETCH_NAME)] = "idle cycles with an empty queue"
+    return docs
+
+
+REGISTERS = register_map(FIRST_ENGINES)
+"""Those that every design has."""

@@ -7,7 +7,8 @@ from numpy.typing import NDArray
 
 from tilewright.accel.config import Config
 from tilewright.accel.isa import Instruction
-from tilewright.accel.semantics import Machine, execute
+from tilewright.accel.machine import machine_of
+from tilewright.accel.state import State
 
 
 def execute_program(
@@ -15,14 +16,14 @@ def execute_program(
     config: Config,
     dram: NDArray[np.uint8],
     junk_seed: int = 0,
-    on_step: Callable[[int, Machine], None] | None = None,
+    on_step: Callable[[int, State], None] | None = None,
 ) -> None:
-    """Run a program on `dram`, in place, calling `on_step(index, machine)` after each instruction.
+    """Run a program on `dram`, in place, calling `on_step(index, state)` after each instruction.
 
     Program order gives what the hardware gives only if the program passes `hazards.check`.
     """
-    machine = Machine(config, dram, junk_seed)
+    machine, state = machine_of(config), State(config, dram, junk_seed)
     for index, instruction in enumerate(program):
-        execute(instruction, machine)
+        machine.execute(instruction, state)
         if on_step is not None:
-            on_step(index, machine)
+            on_step(index, state)

@@ -25,7 +25,6 @@ RUN_ELSEWHERE = {
     ("benchmarks.md", "shell"): "test_installs.py",
     ("getting-started.md", "shell"): "test_installs.py",
     ("compiler.md", "python"): "test_compiler_docs.py",
-    ("extending.md", "diff"): "test_compiler_docs.py",
     ("extending.md", "python"): "test_compiler_docs.py",
     ("isa.md", "asm"): "accel/test_reference.py",
     ("models.md", "python"): "tilewright/test_quantization.py",

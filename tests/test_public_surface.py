@@ -3,6 +3,7 @@
 import ast
 import inspect
 import re
+import textwrap
 import typing
 from pathlib import Path
 
@@ -11,8 +12,9 @@ import typer
 import tilewright as tw
 from support.manual import PAGES
 from support.shared import ROOT
-from tilewright import explore, graph, te
+from tilewright import explore, graph, hw, te
 from tilewright.accel import isa
+from tilewright.accel.state import State
 from tilewright.cli import app
 from tilewright.compiler.accelerator.codegen.calls import Placed, PlacedCall
 from tilewright.compiler.graph.ir import Node
@@ -43,6 +45,11 @@ MEMBERS = {
     Match: "nodes inputs output apply constant fused",
     PlacedCall: "extents operands scalars first last accumulator",
     Placed: "address step",
+    hw.Unit: "engine ports accesses execute cycles work intrinsics",
+    hw.UnitComponent: "hold",
+    hw.Walk: "__init__ address",
+    hw.Work: "steps read_bytes write_bytes macs rescales",
+    State: "array",
     **dict.fromkeys(
         (te.Intrinsic, te.Operand, te.Flexible, te.Scalar, te.Instructions, te.ExternalCall),
         "__init__",
@@ -51,7 +58,7 @@ MEMBERS = {
         (te.LlvmCode, graph.Pipeline, graph.CallKernel, graph.CallExternal), "__init__"
     ),
 }
-MODULES = (tw, te, graph, explore)
+MODULES = (tw, te, graph, explore, hw)
 
 
 def promises(name, value):
@@ -75,6 +82,8 @@ def surface():
     for module in MODULES:
         for name in module.__all__:
             yield from promises(f"{module.__name__}.{name}", getattr(module, name))
+    for name in ("instruction", "operand", "integer", "choice"):
+        yield from promises(f"{isa.__name__}.{name}", getattr(isa, name))
     for owner, names in MEMBERS.items():
         fields = getattr(owner, "__dataclass_fields__", {})
         for name in names.split():
@@ -99,19 +108,22 @@ def test_the_manual_lists_every_public_name_and_command():
     listed = set(re.findall(r"`(\w+)", (ROOT / "docs" / "api.md").read_text(encoding="utf-8")))
     members = {name for names in MEMBERS.values() for name in names.split()}
     commands = typer.main.get_command(app).commands
-    wanted = {*tw.__all__, *explore.__all__, *members, *commands} - {"__init__", *PRIMITIVES}
+    wanted = {*tw.__all__, *explore.__all__, *hw.__all__, *members, *commands} - {
+        "__init__",
+        *PRIMITIVES,
+    }
     assert wanted - listed == set()
 
 
 def test_the_manual_and_the_examples_import_public_names_only():
     public = {module.__name__: module.__all__ for module in MODULES}
-    public["tilewright.accel.isa"] = dir(isa)
+    public["tilewright.accel"], public["tilewright.accel.isa"] = ["isa"], dir(isa)
     sources = [path.read_text(encoding="utf-8") for path in (ROOT / "examples").glob("*.py")]
     for page in PAGES:
         for section in page.read_text(encoding="utf-8").split("\n## "):
             if "is internal" not in section:
                 sources += re.findall(r"(?ms)^```python.*?\n(.*?)^```$", section)
-    nodes = (node for source in sources for node in ast.walk(ast.parse(source)))
+    nodes = (node for source in sources for node in ast.walk(ast.parse(textwrap.dedent(source))))
     for node in (node for node in nodes if isinstance(node, ast.ImportFrom)):
         if node.module.startswith("tilewright"):
             private = {alias.name for alias in node.names} - set(public.get(node.module, ()))

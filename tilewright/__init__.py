@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from tilewright import graph as graph
+    from tilewright import hw as hw
     from tilewright import te as te
     from tilewright.accel.config import Config as Config
     from tilewright.accel.errors import TilewrightError as TilewrightError
@@ -39,7 +40,7 @@ _HOMES = {
     "tune_kernel": "tuners.kernels",
 }
 
-_MODULES = ("graph", "te")
+_MODULES = ("graph", "hw", "te")
 
 __all__ = sorted((*_HOMES, *_MODULES))
 

@@ -19,7 +19,7 @@ from tilewright.compiler.records.released_graph import released_graph
 from tilewright.compiler.target import Target
 from tilewright.compiler.tensorize.intrinsic import Intrinsic
 
-_SECTIONS_THAT_SET_CYCLES = ("gemm.", "vector.", "sram.", "dram.")
+_SECTIONS_THAT_SET_CYCLES = ("gemm.", "vector.", "units.", "sram.", "dram.")
 
 
 class Key(NamedTuple):
@@ -52,7 +52,7 @@ def host_name(threads: int) -> str:
 def accelerator_name(target: Target) -> str:
     """Keys at their defaults and built-in intrinsics are left out, so that a release which adds
     either still finds the records of earlier ones."""
-    changed = target.config.to_dict().items() - Config().to_dict().items()
+    changed = target.config.to_dict().items() - Config.from_dict({}).to_dict().items()
     hardware = sorted(pair for pair in changed if pair[0].startswith(_SECTIONS_THAT_SET_CYCLES))
     users = [i.name for i in target.compute_intrinsics if not _is_built_in(i)]
     return f"accelerator {_digest(hardware, bool(target.compute_intrinsics), users)}"

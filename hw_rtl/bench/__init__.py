@@ -2,7 +2,7 @@
 
 from tilewright.hw_rtl.bench.build import ENGINES, Progress, choose_engine
 from tilewright.hw_rtl.bench.library import RtlError
-from tilewright.hw_rtl.bench.locate import Difference, first_difference
+from tilewright.hw_rtl.bench.locate import Difference, first_difference, first_wrong_timing
 from tilewright.hw_rtl.bench.runner import Bench, RtlFault, RtlRun, check_waveform_name
 
 __all__ = [
@@ -16,4 +16,5 @@ __all__ = [
     "check_waveform_name",
     "choose_engine",
     "first_difference",
+    "first_wrong_timing",
 ]

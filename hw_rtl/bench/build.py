@@ -8,9 +8,8 @@ from pathlib import Path
 
 from tilewright.accel.config import Config
 from tilewright.accel.errors import TilewrightError, did_you_mean
-from tilewright.accel.isa import Engine
+from tilewright.accel.machine import machine_of
 from tilewright.accel.timing import BURST_BEATS, OUTSTANDING_BURSTS
-from tilewright.accel.trace import Stall
 from tilewright.hw_rtl.bench import cxxrtl, verilator
 from tilewright.hw_rtl.bench.compiler import Unit, compile_library, find_compiler
 from tilewright.hw_rtl.cache import cached_file, fingerprint
@@ -66,13 +65,14 @@ def library_file(config: Config, engine: str, waves: bool, progress: Progress) -
 
 
 def _bench_unit(config: Config, engine: str, waves: bool) -> Unit:
+    engines = len(machine_of(config).engines)
     constants = {
         "WAVES": int(waves),
         "BUS_BYTES": config.dram.bytes_per_cycle,
         "BURST_BEATS": BURST_BEATS,
         "OUTSTANDING_BURSTS": OUTSTANDING_BURSTS,
-        "ENGINES": len(Engine),
-        "STALL_CAUSES": len(Stall),
+        "ENGINES": engines,
+        "STALL_CAUSES": engines + 1,
     }
     paths = [_HERE / f"design_{engine}.h", _HERE / "bench.cpp"]
     return Unit(paths, [f"-D{name}={value}" for name, value in constants.items()])

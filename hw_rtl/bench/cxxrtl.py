@@ -12,7 +12,8 @@ from pathlib import Path
 
 from tilewright.accel.config import Config
 from tilewright.hw_rtl.bench.compiler import Unit
-from tilewright.hw_rtl.netlist import TOP_MODULE, rtlil_file
+from tilewright.hw_rtl.names import TOP_MODULE
+from tilewright.hw_rtl.netlist import rtlil_file
 from tilewright.hw_rtl.tools import FULL_YOSYS, run_tool
 
 _PART_CHARACTERS = 3000

@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 
 from tilewright.accel.config import Config
 from tilewright.accel.errors import TilewrightError
-from tilewright.accel.isa import Engine
-from tilewright.hw_rtl.registers import REGISTERS
+from tilewright.accel.machine import machine_of
+from tilewright.hw_rtl.registers import register_map
 
 _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "bench_open": (c_void_p, c_uint32, c_int64, c_uint32, c_char_p, c_uint64),
@@ -64,6 +64,7 @@ class Instance:
         back_pressure_seed: int | None,
         junk_seed: int,
     ) -> None:
+        self.registers = register_map(machine_of(config).engines)
         self._library = _load(library)
         self._handle = self._library.bench_open(
             config.dram.latency,
@@ -83,18 +84,18 @@ class Instance:
         self._call("bench_attach", dram.ctypes.data, dram.size, base)
 
     def write(self, register: str, value: int) -> None:
-        self._clock("bench_write", REGISTERS[register].offset, value)
+        self._clock("bench_write", self.registers[register].offset, value)
 
     def read(self, register: str) -> int:
         value = c_uint32()
-        self._clock("bench_read", REGISTERS[register].offset, value)
+        self._clock("bench_read", self.registers[register].offset, value)
         return value.value
 
     def await_interrupt(self, patience_cycles: int) -> Outcome:
         """Runs for a tenth of a second at most."""
         return self._clock("bench_await_interrupt", patience_cycles)
 
-    def events(self, engine: Engine, *, retirements: bool) -> NDArray[np.int64]:
+    def events(self, engine: int, *, retirements: bool) -> NDArray[np.int64]:
         count = c_uint64()
         first = self._call("bench_events", engine, retirements, count)
         return np.frombuffer(ctypes.string_at(first, 8 * count.value), np.int64)

@@ -1,4 +1,5 @@
-"""Finding the instruction at which the RTL departs from the instruction set's semantics.
+"""Finding the instruction at which the RTL departs from the instruction set's semantics, or from
+its unit's timing.
 
 Shortened copies of the program run on both, from equal scratchpads, and a search finds the length
 at which they stop agreeing. DRAM and the activation scratchpad are compared. No instruction can
@@ -17,8 +18,10 @@ from tilewright.accel.assembly import to_text
 from tilewright.accel.codec import decode, encode, instruction_bytes
 from tilewright.accel.config import Config
 from tilewright.accel.isa import End, Instruction, Load, LoadParameters, LoadWeights, Store
+from tilewright.accel.machine import machine_of
 from tilewright.accel.memories import Memory, capacity_bytes, row_count
-from tilewright.accel.semantics import Machine, execute
+from tilewright.accel.state import State
+from tilewright.accel.trace import Trace
 from tilewright.hw_rtl.bench.build import Progress
 from tilewright.hw_rtl.bench.runner import Bench
 from tilewright.hw_rtl.registers import ENTRY_ALIGNMENT
@@ -32,13 +35,34 @@ class Difference:
     address: int
     expected: int
     actual: int
+    config: Config
 
     def __str__(self) -> str:
         return (
             f"after instruction {self.index}, {self.memory} byte {self.address} is "
             f"{self.actual:#04x} on the RTL and should be {self.expected:#04x}: "
-            f"{to_text(self.instruction)}"
+            f"{to_text(self.instruction, self.config)}"
         )
+
+
+def first_wrong_timing(
+    program: Sequence[Instruction], config: Config, measured: Trace
+) -> tuple[int, str] | None:
+    """The first instruction to take other cycles on the RTL than its unit says, and what it took.
+    Transfers are left out, since their time depends on the others."""
+    machine = machine_of(config)
+    for index, op in enumerate(program):
+        unit = machine.unit_of[type(op)]
+        if unit.engine not in machine.on_chip_engines:
+            continue
+        stated = unit.checked_cycles(op, config)
+        taken = int(measured.retire[index] - measured.start[index]) + 1
+        if stated != taken:
+            return index, (
+                f"the timing of the unit '{unit.name}' differs from its RTL: its `cycles` gives "
+                f"{stated} and the RTL takes {taken}, in: {to_text(op, config)}"
+            )
+    return None
 
 
 def first_difference(
@@ -80,29 +104,27 @@ def _compare(
     size = instruction_bytes(config)
     stop = entry + len(prefix) * size
     shortened[stop : stop + size] = np.frombuffer(encode([End()], config), np.uint8)
-    machine = Machine(config, shortened.copy())
-    _fill_scratchpads(bench, machine)
+    state = State(config, shortened.copy())
+    _fill_scratchpads(bench, state)
     bench.run(shortened, entry)
     for op in prefix:
-        execute(op, machine)
+        machine_of(config).execute(op, state)
     activations = np.zeros(capacity_bytes(Memory.ACTIVATION, config), np.uint8)
     activations = _transfer(bench, Store(length=activations.size), activations)
     for memory, actual in ((Memory.ACTIVATION, activations), (Memory.DRAM, shortened)):
-        expected = machine.memories[memory]
+        expected = state.memories[memory]
         if (wrong := np.flatnonzero(actual != expected)).size:
             at = int(wrong[0])
             values = int(expected[at]), int(actual[at])
-            return Difference(len(prefix) - 1, prefix[-1], memory, at, *values)
+            return Difference(len(prefix) - 1, prefix[-1], memory, at, *values, config)
     return None
 
 
-def _fill_scratchpads(bench: Bench, machine: Machine) -> None:
-    activations = machine.memories[Memory.ACTIVATION]
+def _fill_scratchpads(bench: Bench, state: State) -> None:
+    activations = state.memories[Memory.ACTIVATION]
     _transfer(bench, Load(length=activations.size), activations)
     for cls in (LoadWeights, LoadParameters):
-        _transfer(
-            bench, cls(rows=row_count(cls.memory, bench.config)), machine.memories[cls.memory]
-        )
+        _transfer(bench, cls(rows=row_count(cls.memory, bench.config)), state.memories[cls.memory])
 
 
 def _transfer(bench: Bench, op: Instruction, data: NDArray[np.uint8]) -> NDArray[np.uint8]:

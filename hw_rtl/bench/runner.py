@@ -9,11 +9,12 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from tilewright.accel.codec import IllegalInstruction, decode, encode, instruction_bytes
+from tilewright.accel.codec import decode, encode, instruction_bytes
 from tilewright.accel.config import Config
 from tilewright.accel.errors import TilewrightError
-from tilewright.accel.isa import End, Engine, Instruction
-from tilewright.accel.trace import Stall, Trace
+from tilewright.accel.isa import End, IllegalInstruction, Instruction
+from tilewright.accel.machine import machine_of
+from tilewright.accel.trace import Trace
 from tilewright.hw_rtl.bench import watchdog
 from tilewright.hw_rtl.bench.build import Progress, choose_engine, library_file
 from tilewright.hw_rtl.bench.library import Instance, Outcome, RtlError
@@ -21,7 +22,6 @@ from tilewright.hw_rtl.registers import (
     ENTRY_ALIGNMENT,
     FAULT_BITS,
     FAULT_SHIFT,
-    REGISTERS,
     Control,
     Fault,
     Status,
@@ -64,6 +64,7 @@ class Bench:
         progress: Progress | None = None,
     ) -> None:
         self.config, self.engine = config, choose_engine(engine)
+        self._machine = machine_of(config)
         self._progress: Progress = progress or (lambda description, done, total: None)
         path = None if waves is None else _writable_waveform(Path(waves))
         library = library_file(config, self.engine, path is not None, self._progress)
@@ -103,35 +104,35 @@ class Bench:
     def _run_to_interrupt(
         self, dram: NDArray[np.uint8], entry: int, program: list[Instruction], patience_cycles: int
     ) -> dict[str, int]:
-        design = self._instance
+        design, engines = self._instance, range(len(self._machine.engines))
         design.attach(dram, DRAM_BASE)
         design.write("entry", entry)
         design.write("control", Control.START)
         outcome = Outcome.RUNNING
         while outcome == Outcome.RUNNING:
             outcome = design.await_interrupt(patience_cycles)
-            retired = sum(design.events(engine, retirements=True).size for engine in Engine)
+            retired = sum(design.events(engine, retirements=True).size for engine in engines)
             self._progress("Running on the RTL", retired, len(program))
-        counters = {name: design.read(name) for name, r in REGISTERS.items() if not r.writable}
+        counters = {
+            r.name: design.read(r.name) for r in design.registers.values() if not r.writable
+        }
         if outcome == Outcome.HUNG:
-            raise RtlError(
-                f"the RTL hung: no instruction started or retired for {patience_cycles} cycles.\n"
-                + watchdog.describe_engines(program, counters)
-            )
+            raise RtlError(watchdog.describe_hang(program, self.config, counters, patience_cycles))
         design.write("control", Control.CLEAR)
         return counters
 
     def _trace(self, program: Sequence[Instruction], counters: dict[str, int]) -> Trace:
-        engines = np.array([op.engine for op in program])
-        starts = np.zeros((len(program), 1 + len(Stall)), np.int64)
+        engines = np.array([self._machine.engine_of[type(op)] for op in program])
+        causes = len(self._machine.engines) + 1
+        starts = np.zeros((len(program), 1 + causes), np.int64)
         retire = np.zeros(len(program), np.int64)
-        for engine in Engine:
+        for engine, name in enumerate(self._machine.engines):
             own = np.flatnonzero(engines == engine)
-            started = self._instance.events(engine, retirements=False).reshape(-1, 1 + len(Stall))
+            started = self._instance.events(engine, retirements=False).reshape(-1, 1 + causes)
             retired = self._instance.events(engine, retirements=True)
             if not len(started) == len(retired) == len(own):
                 raise RtlError(
-                    f"the RTL's {engine.name.lower()} engine started {len(started)} and retired "
+                    f"the RTL's {name} engine started {len(started)} and retired "
                     f"{len(retired)} instructions, and the program has {len(own)} for it"
                 )
             starts[own], retire[own] = started, retired

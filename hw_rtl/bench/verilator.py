@@ -6,7 +6,8 @@ from pathlib import Path
 
 from tilewright.accel.config import Config
 from tilewright.hw_rtl.bench.compiler import Unit
-from tilewright.hw_rtl.netlist import TOP_MODULE, verilog_file
+from tilewright.hw_rtl.names import TOP_MODULE
+from tilewright.hw_rtl.netlist import verilog_file
 from tilewright.hw_rtl.tools import run_tool
 
 _ROW_SEED = re.compile(r"(\[__Vi0\].*__VscopeHash)")

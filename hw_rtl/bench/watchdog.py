@@ -1,14 +1,13 @@
 """Deciding that a design has hung, and saying where."""
 
-import math
 from collections.abc import Mapping, Sequence
 
 from tilewright.accel.assembly import to_text
 from tilewright.accel.config import Config
-from tilewright.accel.isa import Compute, Engine, Instruction, RowLoad, Transfer
-from tilewright.accel.memories import row_bytes
-from tilewright.accel.timing import BURST_BEATS, compute_cycles
-from tilewright.hw_rtl.registers import EngineState, engine_register
+from tilewright.accel.isa import End, Instruction
+from tilewright.accel.machine import machine_of
+from tilewright.accel.units.base import BusUnit, Unit
+from tilewright.hw_rtl.registers import FIRST_WAIT_BIT, EngineState, engine_register
 
 _MARGIN = 16
 """Covers sharing the bus with the other engines, and back-pressure."""
@@ -16,34 +15,49 @@ _MARGIN = 16
 
 def patience_cycles(program: Sequence[Instruction], config: Config) -> int:
     """Longer than a working design can go without starting or retiring an instruction."""
-    longest = max((_most_cycles(op, config) for op in program), default=0)
+    unit_of = machine_of(config).unit_of
+    longest = max((_most_cycles(unit_of[type(op)], op, config) for op in program), default=0)
     return longest + _MARGIN * (config.dram.latency + 1000)
 
 
-def _most_cycles(op: Instruction, config: Config) -> int:
-    bus_bytes = config.dram.bytes_per_cycle
-    if isinstance(op, Compute):
-        return 2 * compute_cycles(op, config)
-    if isinstance(op, Transfer):
-        runs, beats = op.planes * op.rows, op.length // bus_bytes + 2
-    elif isinstance(op, RowLoad):
-        size = row_bytes(op.memory, config)
-        runs, beats = 1, op.rows * size // math.gcd(size, bus_bytes)
-    else:
-        return 0
-    return runs * (_MARGIN * beats + (beats // BURST_BEATS + 2) * config.dram.latency)
+def _most_cycles(unit: Unit, op: Instruction, config: Config) -> int:
+    if isinstance(unit, BusUnit) and not isinstance(op, End):
+        beats = unit.bursts(op, config).beats
+        return _MARGIN * sum(beats) + 2 * len(beats) * config.dram.latency
+    return 2 * unit.checked_cycles(op, config)
 
 
-def describe_engines(program: Sequence[Instruction], registers: Mapping[str, int]) -> str:
-    """A line per engine: what it is doing, and its oldest unfinished instruction."""
-    lines = [f"  fetch: dispatched {registers['dispatched']} of {len(program)} instructions"]
-    for engine in Engine:
-        state = EngineState(registers[engine_register(engine, "state")])
+def describe_hang(
+    program: Sequence[Instruction], config: Config, registers: Mapping[str, int], cycles: int
+) -> str:
+    """The user's unit that is stuck, if there is one. Otherwise a line per engine: what it is
+    doing, and its oldest unfinished instruction."""
+    machine = machine_of(config)
+    lines = [
+        f"the RTL hung: no instruction started or retired for {cycles} cycles.",
+        f"  fetch: dispatched {registers['dispatched']} of {len(program)} instructions",
+    ]
+    for number, engine in enumerate(machine.engines):
+        state = registers[engine_register(engine, "state")]
         retired = registers[engine_register(engine, "retired")]
-        own = [index for index, op in enumerate(program) if op.engine == engine]
-        doing = ", ".join(str(flag.name).lower().replace("_", " ") for flag in state) or "idle"
-        line = f"  {engine.name.lower()}: {doing}; retired {retired} of {len(own)}"
+        own = [index for index, op in enumerate(program) if machine.engine_of[type(op)] == number]
+        line = f"  {engine}: {_activity(state, machine.engines)}; retired {retired} of {len(own)}"
         if retired < len(own):
-            line += f"; at instruction {own[retired]}: {to_text(program[own[retired]])}"
+            op = program[own[retired]]
+            unit = machine.unit_of[type(op)]
+            if unit in machine.plug_ins and state & EngineState.RUNNING:
+                return (
+                    f"the RTL of the unit '{unit.name}' hung: its `cycles` gives "
+                    f"{unit.cycles(op, config)}, and `retire` was still low after {cycles} "
+                    f"cycles, in: {to_text(op, config)}"
+                )
+            line += f"; at instruction {own[retired]}: {to_text(op, config)}"
         lines.append(line)
     return "\n".join(lines)
+
+
+def _activity(state: int, engines: Sequence[str]) -> str:
+    flags = {EngineState.QUEUED: "queued", EngineState.RUNNING: "running"}
+    words = [word for flag, word in flags.items() if state & flag]
+    words += [f"waits for {e}" for n, e in enumerate(engines) if state >> FIRST_WAIT_BIT + n & 1]
+    return ", ".join(words) or "idle"

@@ -15,8 +15,10 @@ from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
 from tilewright.accel.config import Config
+from tilewright.accel.machine import machine_of
 from tilewright.accel.memories import Memory, bank_bytes, row_count
-from tilewright.hw_rtl.design.signals import named, registered, stages
+from tilewright.accel.units.base import Port
+from tilewright.hw_rtl.design.signals import first_of, named, registered, stages
 
 READ_LATENCY = 4
 
@@ -49,6 +51,10 @@ def write_port(config: Config, size: int) -> wiring.Signature:
     )
 
 
+def port_name(engine: str, port: Port) -> str:
+    return f"{engine}_{port}"
+
+
 class _Half(NamedTuple):
     """The part of an access that falls in an even row, or in an odd one; a cycle later."""
 
@@ -64,38 +70,40 @@ class Activations(wiring.Component):
         self._row_bytes = max(vector_bytes(config), bus_bytes)
         self._rows = bank_bytes(config) // (2 * self._row_bytes)
         self._banks = config.sram.activation_banks
-        super().__init__(
-            {
-                "load": In(write_port(config, bus_bytes)),
-                "results": In(write_port(config, config.lanes)),
-                "store": In(read_port(config, bus_bytes)),
-                "inputs": In(read_port(config, vector_bytes(config))),
-            }
-        )
+        self._writers = {"load": In(write_port(config, bus_bytes))}
+        self._readers = {"store": In(read_port(config, bus_bytes))}
+        for unit in machine_of(config).units:
+            if Port.RESULTS in unit.ports:
+                port = write_port(config, config.lanes)
+                self._writers[port_name(unit.engine, Port.RESULTS)] = In(port)
+            if Port.INPUTS in unit.ports:
+                port = read_port(config, vector_bytes(config))
+                self._readers[port_name(unit.engine, Port.INPUTS)] = In(port)
+        super().__init__(self._writers | self._readers)
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         halves = {name: self._split(m, name) for name in self.signature.members}
-        loaded, computed = self._align(m, "load"), self._align(m, "results")
+        aligned = [self._align(m, name) for name in self._writers]
         outputs: list[list[Value]] = [[], []]
         for bank in range(self._banks):
             for parity, half in enumerate(("even", "odd")):
                 ram = Ram(shape=8 * self._row_bytes, depth=self._rows, init=[])
                 m.submodules[f"bank_{bank}_{half}"] = ram
                 read, write = ram.read_port(), ram.write_port(granularity=8)
-                load, results = halves["load"][parity], halves["results"][parity]
-                store, inputs = halves["store"][parity], halves["inputs"][parity]
-                loads, stores = load.used & (load.bank == bank), store.used & (store.bank == bank)
-                writes_results = results.used & (results.bank == bank)
+                writers = [halves[name][parity] for name in self._writers]
+                readers = [halves[name][parity] for name in self._readers]
+                writing = [writer.used & (writer.bank == bank) for writer in writers]
+                reading = [reader.used & (reader.bank == bank) for reader in readers]
                 m.d.comb += [
-                    write.addr.eq(Mux(loads, load.row, results.row)),
-                    write.data.eq(Mux(loads, loaded, computed)),
-                    write.en.eq(Mux(loads, load.mask, Mux(writes_results, results.mask, 0))),
-                    read.addr.eq(Mux(stores, store.row, inputs.row)),
-                    read.en.eq(stores | inputs.used & (inputs.bank == bank)),
+                    write.addr.eq(first_of(writing, [writer.row for writer in writers])),
+                    write.data.eq(first_of(writing, aligned)),
+                    write.en.eq(first_of(writing, [*(writer.mask for writer in writers), 0])),
+                    read.addr.eq(first_of(reading, [reader.row for reader in readers])),
+                    read.en.eq(Cat(reading).any()),
                 ]
                 outputs[parity].append(read.data)
-        for name in ("store", "inputs"):
+        for name in self._readers:
             self._gather(m, name, halves[name], outputs)
         return m
 

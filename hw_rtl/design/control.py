@@ -7,18 +7,20 @@ from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
+from tilewright.accel.config import Config
+from tilewright.accel.machine import machine_of
 from tilewright.hw_rtl.design import axi
-from tilewright.hw_rtl.design.counters import READINGS
+from tilewright.hw_rtl.design.counters import readings_signature
 from tilewright.hw_rtl.registers import (
     DRAM_BASE_ALIGNMENT,
     ENTRY_ALIGNMENT,
     FAULT_BITS,
     FAULT_SHIFT,
     REGISTER_BITS,
-    REGISTERS,
     Control,
     Fault,
     Status,
+    register_map,
 )
 
 _WORD_BITS: int = exact_log2(REGISTER_BITS // 8)
@@ -27,11 +29,12 @@ _WORD_BITS: int = exact_log2(REGISTER_BITS // 8)
 class ControlPort(wiring.Component):
     """An address that holds no register reads as zero and ignores writes."""
 
-    def __init__(self) -> None:
+    def __init__(self, config: Config) -> None:
+        self._registers = register_map(machine_of(config).engines)
         super().__init__(
             {
                 "axil": Out(axi.control_slave()),
-                "readings": In(READINGS),
+                "readings": In(readings_signature(config)),
                 "finished": In(1),
                 "fault": In(FAULT_BITS),
                 "dram_base": Out(REGISTER_BITS),
@@ -64,7 +67,7 @@ class ControlPort(wiring.Component):
         m.d.comb += status[FAULT_SHIFT:].eq(fault)
         self._serve_reads(
             m,
-            {name: getattr(self.readings, name) for name in READINGS.members}
+            {name: getattr(self.readings, name) for name in self.readings.signature.members}
             | {
                 "interrupt_enable": interrupt_enable,
                 "dram_base": self.dram_base,
@@ -89,12 +92,12 @@ class ControlPort(wiring.Component):
             )
 
         with m.If(port.awready), m.Switch(port.awaddr[_WORD_BITS:]):
-            with m.Case(_index("control")), m.If(port.wstrb[0]):
+            with m.Case(self._index("control")), m.If(port.wstrb[0]):
                 m.d.comb += command.eq(port.wdata)
-            with m.Case(_index("interrupt_enable")), m.If(port.wstrb[0]):
+            with m.Case(self._index("interrupt_enable")), m.If(port.wstrb[0]):
                 m.d.sync += interrupt_enable.eq(port.wdata)
             for name, alignment in (("dram_base", DRAM_BASE_ALIGNMENT), ("entry", ENTRY_ALIGNMENT)):
-                with m.Case(_index(name)), m.If(~self.busy):
+                with m.Case(self._index(name)), m.If(~self.busy):
                     register = getattr(self, name)
                     m.d.sync += register.eq(merged(register) & -alignment)
 
@@ -107,9 +110,8 @@ class ControlPort(wiring.Component):
             m.d.sync += [port.rvalid.eq(1), port.rdata.eq(0)]
             with m.Switch(port.araddr[_WORD_BITS:]):
                 for name, value in values.items():
-                    with m.Case(_index(name)):
+                    with m.Case(self._index(name)):
                         m.d.sync += port.rdata.eq(value)
 
-
-def _index(name: str) -> int:
-    return REGISTERS[name].offset >> _WORD_BITS
+    def _index(self, name: str) -> int:
+        return self._registers[name].offset >> _WORD_BITS

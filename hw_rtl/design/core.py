@@ -7,29 +7,32 @@ from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out, connect, flipped
 
 from tilewright.accel.config import Config
-from tilewright.accel.isa import End, Engine
+from tilewright.accel.isa import End
+from tilewright.accel.machine import machine_of
 from tilewright.accel.memories import Memory
+from tilewright.accel.units.base import COMPUTE_ENGINE, Port
 from tilewright.hw_rtl.design import axi
-from tilewright.hw_rtl.design.activations import Activations
-from tilewright.hw_rtl.design.compute.engine import ComputeEngine
+from tilewright.hw_rtl.design.activations import Activations, port_name
 from tilewright.hw_rtl.design.dma.bus import Bus
-from tilewright.hw_rtl.design.dma.engines import TransferEngine
+from tilewright.hw_rtl.design.engine import Engine
 from tilewright.hw_rtl.design.frontend.dispatch import Dispatch
 from tilewright.hw_rtl.design.frontend.fetch import Fetch
-from tilewright.hw_rtl.design.frontend.queue import ENGINE_STATUS, EngineQueue
+from tilewright.hw_rtl.design.frontend.queue import EngineQueue, status_layout
 from tilewright.hw_rtl.design.row_memory import RowMemory, beat_bytes
 from tilewright.hw_rtl.registers import FAULT_BITS, Fault
 
-ACTIVITY = wiring.Signature(
-    {
-        "engines": Out(ENGINE_STATUS).array(len(Engine)),
-        "dispatched": Out(1),
-        "compute_step": Out(1),
-        "read_bytes": Out(8),
-        "write_bytes": Out(8),
-    }
-)
-"""What happened in this cycle."""
+
+def activity_signature(config: Config) -> wiring.Signature:
+    """What happened in this cycle."""
+    return wiring.Signature(
+        {
+            "engines": Out(status_layout(config)).array(len(machine_of(config).engines)),
+            "dispatched": Out(1),
+            "compute_step": Out(1),
+            "read_bytes": Out(8),
+            "write_bytes": Out(8),
+        }
+    )
 
 
 class Core(wiring.Component):
@@ -42,17 +45,16 @@ class Core(wiring.Component):
                 "entry": In(axi.DRAM_ADDRESS_BITS),
                 "finished": Out(1),  # the bus is idle, and `fault` says how the program ended
                 "fault": Out(FAULT_BITS),
-                "activity": Out(ACTIVITY),
+                "activity": Out(activity_signature(config)),
             }
         )
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        config = self._config
+        config, machine = self._config, machine_of(self._config)
         m.submodules.bus = bus = Bus(config)
         m.submodules.fetch = fetch = Fetch(config)
         m.submodules.dispatch = dispatch = Dispatch(config)
-        m.submodules.compute = compute = ComputeEngine(config)
         connect(m, bus.axi, flipped(self.axi))
         connect(m, fetch.bursts, bus.fetch)
         connect(m, bus.to_fetch, fetch.beats)
@@ -62,48 +64,54 @@ class Core(wiring.Component):
             fetch.entry.eq(self.entry),
             dispatch.fetch_settled.eq(fetch.settled),
         ]
-        self._add_scratchpads(m, bus, compute)
 
-        queues = {engine: EngineQueue(config, engine) for engine in Engine}
-        for engine, queue in queues.items():
-            name = engine.name.lower()
-            m.submodules[f"{name}_queue"] = queue
-            connect(m, getattr(dispatch, name), queue.entries)
-            m.d.comb += [queue.all_retired[e].eq(queues[e].retired) for e in Engine]
-            m.d.comb += self.activity.engines[engine].eq(queue.status)
-            if engine == Engine.COMPUTE:
-                connect(m, queue.instructions, compute.instructions)
-            else:
-                m.submodules[name] = transfers = TransferEngine(config, engine)
-                connect(m, queue.instructions, transfers.instructions)
-                connect(m, transfers.bursts, getattr(bus, name))
+        queues = {name: EngineQueue(config, name) for name in machine.engines}
+        engines = {name: Engine(config, name) for name in machine.engines}
+        for number, (name, engine) in enumerate(engines.items()):
+            m.submodules[f"{name}_queue"] = queue = queues[name]
+            m.submodules[f"{name}_engine"] = engine
+            connect(m, getattr(dispatch, f"to_{name}"), queue.entries)
+            connect(m, queue.instructions, engine.instructions)
+            m.d.comb += [other.all_retired[number].eq(queue.retired) for other in queues.values()]
+            m.d.comb += queue.retire.eq(engine.retire)
+            m.d.comb += self.activity.engines[number].eq(queue.status)
+        self._connect_bus(m, bus, engines)
+        self._add_scratchpads(m, bus, engines)
 
-        last = queues[End.engine].instructions
+        last = queues[machine.unit_of[End].engine].instructions
         ends = last.valid & last.ready & (last.payload.opcode == End.opcode)
         m.d.comb += [
-            queues[Engine.LOAD].retire.eq(_closes(bus.to_activation)),
-            queues[Engine.WEIGHTS].retire.eq(_closes(bus.to_weight) | _closes(bus.to_parameter)),
-            queues[Engine.COMPUTE].retire.eq(compute.retire),
-            queues[Engine.STORE].retire.eq(bus.stored | ends),
             self.finished.eq(ends | bus.failed & bus.drained),
             self.fault.eq(Mux(bus.failed, Fault.BUS_ERROR, dispatch.fault)),
             self.activity.dispatched.eq(fetch.instructions.ready),
-            self.activity.compute_step.eq(compute.stepping),
+            self.activity.compute_step.eq(engines[COMPUTE_ENGINE].stepping),
         ]
         self._count_bytes(m, bus)
         return m
 
-    def _add_scratchpads(self, m: Module, bus: Bus, compute: ComputeEngine) -> None:
+    def _connect_bus(self, m: Module, bus: Bus, engines: dict[str, Engine]) -> None:
+        completed = {
+            "load": _closes(bus.to_activation),
+            "weights": _closes(bus.to_weight) | _closes(bus.to_parameter),
+            "store": bus.stored,
+        }
+        for name, completes in completed.items():
+            connect(m, engines[name].bus.bursts, getattr(bus, name))
+            m.d.comb += engines[name].bus.completed.eq(completes)
+
+    def _add_scratchpads(self, m: Module, bus: Bus, engines: dict[str, Engine]) -> None:
         m.submodules.activations = activations = Activations(self._config)
         m.submodules.weight_memory = weights = RowMemory(Memory.WEIGHT, self._config)
         m.submodules.parameter_memory = parameters = RowMemory(Memory.PARAMETER, self._config)
         connect(m, bus.to_weight, weights.fill)
         connect(m, bus.to_parameter, parameters.fill)
         connect(m, bus.scratchpad, activations.store)
-        connect(m, compute.inputs, activations.inputs)
-        connect(m, compute.results, activations.results)
-        connect(m, compute.weights, weights.read)
-        connect(m, compute.parameters, parameters.read)
+        connect(m, engines[COMPUTE_ENGINE].weights, weights.read)
+        connect(m, engines[COMPUTE_ENGINE].parameters, parameters.read)
+        for name, engine in engines.items():
+            for port in (Port.INPUTS, Port.RESULTS):
+                if port in engine.ports:
+                    connect(m, getattr(engine, port), getattr(activations, port_name(name, port)))
         beat = bus.to_activation.payload
         m.d.comb += [
             activations.load.address.eq(beat.address),

@@ -6,29 +6,29 @@ from amaranth import Cat, Module, Value
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
-from tilewright.accel.isa import Engine
-from tilewright.accel.trace import Stall
-from tilewright.hw_rtl.design.core import ACTIVITY
-from tilewright.hw_rtl.registers import REGISTER_BITS, REGISTERS, engine_register, stall_register
+from tilewright.accel.config import Config
+from tilewright.accel.machine import machine_of
+from tilewright.accel.trace import FETCH_NAME
+from tilewright.hw_rtl.design.core import activity_signature
+from tilewright.hw_rtl.registers import REGISTER_BITS, engine_register, register_map, stall_register
 
-READINGS = wiring.Signature(
-    {
-        name: Out(REGISTER_BITS)
-        for name, register in REGISTERS.items()
-        if not register.writable and name != "status"
-    }
-)
+
+def readings_signature(config: Config) -> wiring.Signature:
+    registers = register_map(machine_of(config).engines).values()
+    counted = (r.name for r in registers if not r.writable and r.name != "status")
+    return wiring.Signature(dict.fromkeys(counted, Out(REGISTER_BITS)))
 
 
 class Counters(wiring.Component):
-    def __init__(self) -> None:
+    def __init__(self, config: Config) -> None:
+        self._engines = machine_of(config).engines
         super().__init__(
             {
-                "activity": In(ACTIVITY),
+                "activity": In(activity_signature(config)),
                 "clear": In(1),
                 "busy": In(1),
                 "finished": In(1),
-                "readings": Out(READINGS),
+                "readings": Out(readings_signature(config)),
             }
         )
 
@@ -40,13 +40,13 @@ class Counters(wiring.Component):
             "cycles": ~self.finished,
             "compute_steps": activity.compute_step,
         }
-        for engine, status in zip(Engine, activity.engines, strict=True):
+        for engine, status in zip(self._engines, activity.engines, strict=True):
             state = getattr(self.readings, engine_register(engine, "state"))
             m.d.comb += state.eq(Cat(status.queued, status.running, status.unmet))
             events[engine_register(engine, "retired")] = status.retire
             events[engine_register(engine, "busy")] = ~status.stall
-            for cause in Stall:
-                events[stall_register(engine, cause)] = status.stall & (status.cause == cause)
+            for number, cause in enumerate((*self._engines, FETCH_NAME)):
+                events[stall_register(engine, cause)] = status.stall & (status.cause == number)
 
         amounts = {"read_bytes": activity.read_bytes, "write_bytes": activity.write_bytes}
         for name in events | amounts:

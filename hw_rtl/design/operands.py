@@ -1,15 +1,15 @@
 """Instruction words as Amaranth sees them. Every layout is derived from the ISA table."""
 
+from collections.abc import Iterable
+
 from amaranth import Shape
 from amaranth.lib import data
 
-from tilewright.accel.codec import HEADER_BITS, bit_fields
+from tilewright.accel.codec import bit_fields, header_bits
 from tilewright.accel.config import Config
-from tilewright.accel.isa import INSTRUCTIONS, OPCODE_BITS, WAIT_BITS, Engine, Instruction
-
-
-def engine_instructions(engine: Engine) -> list[type[Instruction]]:
-    return [cls for cls in INSTRUCTIONS.values() if cls.engine == engine]
+from tilewright.accel.isa import OPCODE_BITS, WAIT_BITS, Instruction
+from tilewright.accel.machine import machine_of
+from tilewright.accel.units.base import Unit
 
 
 def operand_layout(cls: type[Instruction], config: Config) -> data.StructLayout:
@@ -18,12 +18,16 @@ def operand_layout(cls: type[Instruction], config: Config) -> data.StructLayout:
     )
 
 
-def word_layout(config: Config, engine: Engine | None = None) -> data.FlexibleLayout:
-    """The opcode, the waits, and each instruction's operands under its mnemonic. Given an engine,
-    it is only as long as that engine's instructions."""
-    classes = INSTRUCTIONS.values() if engine is None else engine_instructions(engine)
-    fields = {
-        "opcode": data.Field(OPCODE_BITS, 0),
-        "waits": data.Field(data.ArrayLayout(WAIT_BITS, len(Engine)), OPCODE_BITS),
-    } | {cls.mnemonic: data.Field(operand_layout(cls, config), HEADER_BITS) for cls in classes}
+def word_layout(config: Config, units: Iterable[Unit]) -> data.FlexibleLayout:
+    """The opcode, the waits, and each instruction's operands under its mnemonic. It is only as long
+    as these units' instructions."""
+    waits = data.ArrayLayout(WAIT_BITS, len(machine_of(config).engines))
+    fields = {"opcode": data.Field(OPCODE_BITS, 0), "waits": data.Field(waits, OPCODE_BITS)}
+    for unit in units:
+        for cls in unit.instructions:
+            fields[cls.mnemonic] = data.Field(operand_layout(cls, config), header_bits(config))
     return data.FlexibleLayout(max(field.offset + field.width for field in fields.values()), fields)
+
+
+def engine_word_layout(config: Config, engine: str) -> data.FlexibleLayout:
+    return word_layout(config, machine_of(config).units_on(engine))

@@ -11,7 +11,7 @@ from amaranth.utils import exact_log2
 
 from tilewright.accel.config import Config
 from tilewright.accel.memories import Memory, row_bytes, row_count
-from tilewright.hw_rtl.design.dma.layouts import read_beats
+from tilewright.hw_rtl.design.bus_layouts import read_beats
 
 
 def beat_bytes(memory: Memory, config: Config) -> int:

@@ -1,5 +1,6 @@
 """Small pieces of logic that many units use."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from amaranth import Const, Module, Mux, Shape, Signal, Value
@@ -28,6 +29,19 @@ def stages(m: Module, first: Any, last_stage: int, name: str) -> list[Any]:
         copies.append(Signal.like(first, name=f"{name}_{stage}"))
         m.d.sync += copies[-1].eq(copies[-2])
     return copies
+
+
+def delayed(m: Module, value: Value, cycles: int) -> Signal:
+    """What a value was this many cycles ago."""
+    return stages(m, named(m, Value.cast(value), "delayed"), cycles, "delayed")[-1]
+
+
+def first_of(conditions: Sequence[Value], values: Sequence[Any]) -> Any:
+    """The value at the first condition that holds. The last value needs none."""
+    chosen = values[-1]
+    for condition, value in reversed(list(zip(conditions, values[:-1], strict=False))):
+        chosen = Mux(condition, value, chosen)
+    return chosen
 
 
 def at_most(value: Value, limit: int) -> Value:

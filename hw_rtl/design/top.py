@@ -24,13 +24,13 @@ The DRAM that cycle counts assume
 
 The trace
     Cycle 0 is the first in which `trace_busy` is high. Bit `e` of `trace_start` and of
-    `trace_retire` is high in the cycle in which `Engine(e)` starts or retires an instruction; each
+    `trace_retire` is high in the cycle in which engine `e` starts or retires an instruction; each
     engine does both in program order. `end` starts and retires in one cycle, which is
     `total_cycles` and the last with `trace_busy` high. Bit `e` of `trace_stall` is high while the
     engine has nothing in flight and starts nothing, and bits `4e` to `4e + 3` of `trace_cause`
-    then hold the `Stall`. Such a cycle belongs to the next instruction that the engine starts;
-    those after its last one are in the stall registers, but in no `Trace`. A beat counts as
-    `2**size` bytes.
+    then hold the engine that it waits for, or the number of engines if its queue is empty. Such a
+    cycle belongs to the next instruction that the engine starts; those after its last one are in
+    the stall registers, but in no `Trace`. A beat counts as `2**size` bytes.
 """
 
 from typing import Any
@@ -40,7 +40,7 @@ from amaranth.lib import wiring
 from amaranth.lib.wiring import Out
 
 from tilewright.accel.config import Config
-from tilewright.accel.isa import Engine
+from tilewright.accel.machine import machine_of
 from tilewright.hw_rtl.design import axi
 from tilewright.hw_rtl.design.control import ControlPort
 from tilewright.hw_rtl.design.core import Core
@@ -51,10 +51,11 @@ CAUSE_BITS = 4
 
 class Accelerator(wiring.Component):
     """Ports: `m_axi_*` to DRAM, `s_axil_*` for the registers, `irq`, and `trace_*`, which may be
-    left open. It depends on `config.gemm`, `vector`, `sram` and `dram.bytes_per_cycle` alone."""
+    left open. Of a configuration, it depends only on what `Machine.fingerprint` covers."""
 
     def __init__(self, config: Config) -> None:
         self._config = config
+        engines = len(machine_of(config).engines)
         memory = axi.memory_master(config.dram.bytes_per_cycle)
         super().__init__(
             {f"m_axi_{name}": member for name, member in memory.members.items()}
@@ -62,17 +63,17 @@ class Accelerator(wiring.Component):
             | {
                 "irq": Out(1),
                 "trace_busy": Out(1),
-                "trace_start": Out(len(Engine)),
-                "trace_retire": Out(len(Engine)),
-                "trace_stall": Out(len(Engine)),
-                "trace_cause": Out(CAUSE_BITS * len(Engine)),
+                "trace_start": Out(engines),
+                "trace_retire": Out(engines),
+                "trace_stall": Out(engines),
+                "trace_cause": Out(CAUSE_BITS * engines),
             }
         )
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        m.submodules.control = control = ControlPort()
-        m.submodules.counters = counters = Counters()
+        m.submodules.control = control = ControlPort(self._config)
+        m.submodules.counters = counters = Counters(self._config)
         core = Core(self._config)
         m.submodules.core = ResetInserter(~control.busy)(core)
         self._expose(m, "m_axi", core.axi)

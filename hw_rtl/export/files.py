@@ -13,11 +13,13 @@ from tilewright.accel.config import Config
 from tilewright.accel.config_file import to_toml
 from tilewright.accel.errors import TilewrightError
 from tilewright.accel.isa import ISA_VERSION
+from tilewright.accel.machine import machine_of
 from tilewright.accel.timing import BURST_BEATS, OUTSTANDING_BURSTS
 from tilewright.hw_rtl import registers
 from tilewright.hw_rtl.bench.watchdog import patience_cycles
 from tilewright.hw_rtl.export.image import Image
-from tilewright.hw_rtl.netlist import TOP_MODULE, verilog_file
+from tilewright.hw_rtl.names import TOP_MODULE
+from tilewright.hw_rtl.netlist import verilog_file
 
 FORMAT_VERSION = 1
 _DESIGN_TEMPLATES = ("README.md", "registers.md", "tilewright.h", "tilewright.c")
@@ -120,12 +122,15 @@ def _context(config: Config, image: Image | None) -> dict[str, Any]:
         ]
         for prefix, signature in interfaces.items()
     }
+    machine = machine_of(config)
     programs = [decode(image.dram[step.entry :], config) for step in image.steps] if image else []
     return {
         "config": config,
         "image": image,
         "ports": ports,
         "map": registers,
+        "registers": registers.register_map(machine.engines),
+        "machine": machine,
         "patience_cycles": max((patience_cycles(p, config) for p in programs), default=0),
         "burst_beats": BURST_BEATS,
         "outstanding_bursts": OUTSTANDING_BURSTS,

@@ -1,13 +1,17 @@
 """Resources in microseconds, from weights that benchmarks/fit_area.py fits to Yosys."""
 
 import json
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
-from tilewright.accel.config import Config
+from tilewright.accel.config import Config, Units
+from tilewright.accel.machine import machine_of
+from tilewright.accel.units.base import Unit
 from tilewright.hw_rtl.synthesis.features import Features, unit_features
 from tilewright.hw_rtl.synthesis.parts import DEFAULT_PART, PARTS, Resources
+from tilewright.hw_rtl.synthesis.units import plug_in_label
+from tilewright.hw_rtl.synthesis.yosys import synthesize_plug_in
 
 FORMAT_VERSION = 1
 FAMILY = "ecp5"
@@ -16,7 +20,20 @@ WEIGHTS_FILE = Path(__file__).with_name("area_model.json")
 
 def estimate(config: Config) -> dict[str, Resources]:
     """What `synthesize` would find in each unit."""
-    return {unit: _weigh(features) for unit, features in unit_features(config).items()}
+    units = {unit: _weigh(features) for unit, features in unit_features(config).items()}
+    for unit in machine_of(config).plug_ins:
+        sizes = config.gemm.block_in, config.gemm.block_out, config.lanes
+        units[plug_in_label(unit)] = _measure(unit, *sizes)
+    return units
+
+
+@lru_cache(maxsize=256)
+def _measure(unit: Unit, block_in: int, block_out: int, lanes: int) -> Resources:
+    """Nothing is fitted to a plug-in unit, so it is synthesised, once for each width of its ports.
+    The other sizes only change the width of its addresses."""
+    sizes = {"gemm.block_in": block_in, "gemm.block_out": block_out, "vector.lanes": lanes}
+    config = Config(units=Units(), plug_ins=(unit,)).override(sizes)
+    return synthesize_plug_in(unit, config, FAMILY)
 
 
 def lut_equivalents(resources: Resources) -> int:

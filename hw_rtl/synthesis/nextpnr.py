@@ -10,7 +10,8 @@ from pathlib import Path
 from tilewright.accel.config import Config
 from tilewright.accel.errors import TilewrightError
 from tilewright.hw_rtl.cache import cached_file, fingerprint
-from tilewright.hw_rtl.netlist import TOP_MODULE, rtlil_file
+from tilewright.hw_rtl.names import TOP_MODULE
+from tilewright.hw_rtl.netlist import rtlil_file
 from tilewright.hw_rtl.synthesis.parts import Part
 from tilewright.hw_rtl.synthesis.units import modules, port_declarations
 from tilewright.hw_rtl.synthesis.yosys import (

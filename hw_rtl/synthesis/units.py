@@ -1,27 +1,26 @@
 """The design cut into units, each of which can be synthesised without the others."""
 
 import re
+from collections.abc import Mapping, Sequence
 
-from tilewright.hw_rtl.netlist import TOP_MODULE
+from tilewright.accel.config import Config
+from tilewright.accel.machine import machine_of
+from tilewright.accel.units.base import COMPUTE_ENGINE, Unit
+from tilewright.hw_rtl.names import TOP_MODULE, submodule_name
+
+_PIPELINE = f"core.{COMPUTE_ENGINE}_engine.array_unit"
 
 UNITS = {
-    "array": ("core.compute.array",),
-    "accumulators": ("core.compute.accumulators",),
-    "requantizer": ("core.compute.requantizer",),
-    "vector": ("core.compute.vector",),
-    "sequencer": ("core.compute", "core.compute.sequencer"),
+    "array": (f"{_PIPELINE}.array",),
+    "accumulators": (f"{_PIPELINE}.accumulators",),
+    "requantizer": (f"{_PIPELINE}.requantizer",),
+    "vector": (f"{_PIPELINE}.vector",),
+    "sequencer": (f"core.{COMPUTE_ENGINE}_engine", f"{_PIPELINE}.sequencer"),
     "activation_memory": ("core.activations",),
     "weight_memory": ("core.weight_memory",),
     "parameter_memory": ("core.parameter_memory",),
-    "dma": ("core.bus", "core.load", "core.weights", "core.store"),
-    "frontend": (
-        "core.fetch",
-        "core.dispatch",
-        "core.load_queue",
-        "core.weights_queue",
-        "core.compute_queue",
-        "core.store_queue",
-    ),
+    "dma": ("core.bus", "core.load_engine", "core.weights_engine", "core.store_engine"),
+    "frontend": ("core.fetch", "core.dispatch"),
     "control": ("", "core", "control", "counters"),
 }
 """The modules that head each unit. Any other module belongs to the nearest of these above it."""
@@ -31,9 +30,20 @@ UNIT_TOP = "unit"
 _MODULE = re.compile(r"^module \\(\S+)\n(.*?)^end\n", re.M | re.S)
 _PORT = re.compile(r"^ *wire .*\b(?:input|output) \d+ .*\n", re.M)
 _UNNAMED_PORT = re.compile(r"(?<=\\port\$)\d+")
-_OWNERS = {
-    f"{TOP_MODULE}.{path}".rstrip("."): unit for unit, paths in UNITS.items() for path in paths
-}
+
+
+def unit_heads(config: Config) -> dict[str, tuple[str, ...]]:
+    """`UNITS`, with the engines' queues and the plug-in units of one design."""
+    machine, heads = machine_of(config), dict(UNITS)
+    heads["frontend"] += tuple(f"core.{engine}_queue" for engine in machine.engines)
+    for unit in machine.plug_ins:
+        heads[plug_in_label(unit)] = (f"core.{unit.engine}_engine.{submodule_name(unit)}",)
+    return heads
+
+
+def plug_in_label(unit: Unit) -> str:
+    """Its name in a table of resources."""
+    return unit.key if unit.name in (*UNITS, "total") else unit.name
 
 
 def modules(rtlil: str) -> dict[str, str]:
@@ -45,19 +55,24 @@ def port_declarations(body: str) -> list[str]:
     return _PORT.findall(body)
 
 
-def unit_rtlil(bodies: dict[str, str], unit: str) -> str:
+def unit_rtlil(bodies: dict[str, str], unit: str, heads: Mapping[str, Sequence[str]]) -> str:
     """A netlist of one unit, in which the units that it instantiates are black boxes."""
-    text, heads = [], []
+    owners = {f"{TOP_MODULE}.{path}".rstrip("."): name for name in heads for path in heads[name]}
+
+    def owner(name: str) -> str | None:
+        return owners.get(name) or (owner(_parent(name)) if name else None)
+
+    text, tops = [], []
     for name, body in bodies.items():
-        if _owner(name) == unit:
-            attribute = "attribute \\keep_hierarchy 1\n" if name in _OWNERS else ""
+        if owner(name) == unit:
+            attribute = "attribute \\keep_hierarchy 1\n" if name in owners else ""
             text.append(f"{attribute}module \\{name}\n{body}end\n")
-            if name in _OWNERS and _owner(_parent(name)) != unit:
-                heads.append(f"  attribute \\keep 1\n  cell \\{name} \\{name}\n  end\n")
-        elif _owner(_parent(name)) == unit:
+            if name in owners and owner(_parent(name)) != unit:
+                tops.append(f"  attribute \\keep 1\n  cell \\{name} \\{name}\n  end\n")
+        elif owner(_parent(name)) == unit:
             ports = "".join(port_declarations(body))
             text.append(f"attribute \\blackbox 1\nmodule \\{name}\n{ports}end\n")
-    return _renumbered("".join([*text, f"module \\{UNIT_TOP}\n", *heads, "end\n"]))
+    return _renumbered("".join([*text, f"module \\{UNIT_TOP}\n", *tops, "end\n"]))
 
 
 def _renumbered(rtlil: str) -> str:
@@ -68,7 +83,3 @@ def _renumbered(rtlil: str) -> str:
 
 def _parent(name: str) -> str:
     return name.rpartition(".")[0]
-
-
-def _owner(name: str) -> str | None:
-    return _OWNERS.get(name) or (_owner(_parent(name)) if name else None)

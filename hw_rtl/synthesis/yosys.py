@@ -11,10 +11,11 @@ from pathlib import Path
 from typing import Any
 
 from tilewright.accel.config import Config
+from tilewright.accel.units.base import Unit
 from tilewright.hw_rtl.cache import cached_file, fingerprint
-from tilewright.hw_rtl.netlist import rtlil_file
+from tilewright.hw_rtl.netlist import plug_in_rtlil, rtlil_file
 from tilewright.hw_rtl.synthesis.parts import Resources, total
-from tilewright.hw_rtl.synthesis.units import UNIT_TOP, UNITS, modules, unit_rtlil
+from tilewright.hw_rtl.synthesis.units import UNIT_TOP, modules, unit_heads, unit_rtlil
 from tilewright.hw_rtl.tools import FULL_YOSYS, run_tool
 
 Progress = Callable[[str, int, int], None]
@@ -60,25 +61,40 @@ class Synthesis:
 
 
 def synthesize(
-    config: Config, family: str, units: Iterable[str] = UNITS, progress: Progress | None = None
+    config: Config,
+    family: str,
+    units: Iterable[str] | None = None,
+    progress: Progress | None = None,
 ) -> Synthesis:
     """Each unit is cached under its own netlist, so a change of design costs only the units that
     it touches."""
-    names, resources, latches = list(units), {}, 0
+    heads = unit_heads(config)
+    names, resources, latches = list(heads if units is None else units), {}, 0
     report = progress or (lambda *_: None)
     report("Elaborating", 0, len(names))
     bodies = modules(rtlil_file(config).read_text(encoding="utf-8"))
     with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_PROCESSES)) as pool:
-        results = pool.map(lambda unit: _cell_counts(unit_rtlil(bodies, unit), family), names)
+        netlists = (unit_rtlil(bodies, unit, heads) for unit in names)
+        results = pool.map(lambda netlist: _cell_counts(netlist, family), netlists)
         for done, unit in enumerate(names):
             report(f"Synthesising {unit}", done, len(names))
             inferred, mapped = next(results)
             latches += sum(count for cell, count in inferred.items() if "latch" in cell)
-            resources[unit] = total(
-                Resources(*(count * share for share in _CELL_COSTS.get(cell, Resources())))
-                for cell, count in mapped.items()
-            )
+            resources[unit] = _resources(mapped)
     return Synthesis(yosys_version(), resources, latches)
+
+
+def synthesize_plug_in(unit: Unit, config: Config, family: str) -> Resources:
+    """One unit, without elaborating the design around it."""
+    netlist = unit_rtlil(modules(plug_in_rtlil(unit, config)), unit.name, {unit.name: [""]})
+    return _resources(_cell_counts(netlist, family)[-1])
+
+
+def _resources(cells: dict[str, int]) -> Resources:
+    return total(
+        Resources(*(count * share for share in _CELL_COSTS.get(cell, Resources())))
+        for cell, count in cells.items()
+    )
 
 
 def run_yosys(script: Iterable[str], folder: Path) -> None:

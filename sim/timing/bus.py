@@ -1,20 +1,15 @@
 """The arbiter and the DRAM behind it."""
 
+import math
 from collections import deque
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from operator import length_hint
 
 import simpy
 
 from tilewright.accel.timing import OUTSTANDING_BURSTS
-from tilewright.sim.timing.bursts import Bursts
+from tilewright.accel.units.base import Bursts
 from tilewright.sim.timing.timeline import Process, Timeline
-
-
-@dataclass
-class _Request:
-    ready_cycle: int
-    beats: deque[int]
 
 
 class Client:
@@ -28,70 +23,66 @@ class Client:
         """When the request's last burst won the arbiter."""
         self.done = Timeline(env)
         """`done_latency` cycles after its last beat."""
-        self.requests: deque[_Request] = deque()
+        self.requests: deque[tuple[int, Iterator[int]]] = deque()
+        """The cycle from which each asks for the bus, and the beats of its remaining bursts."""
         self.total_bytes = 0
+
+    def request(self, bursts: Bursts, ready_cycle: int) -> None:
+        """Call it as soon as `ready_cycle` is known: the arbiter looks no further than these."""
+        self.requests.append((ready_cycle, iter(bursts.beats)))
+        self.total_bytes += sum(bursts.beats) * bursts.beat_bytes
 
 
 class Bus:
-    """Grants one burst at a time into an address register, from which the DRAM takes it."""
+    """Grants one burst at a time into an address register, from which the DRAM takes it.
+
+    Only the end of a request tells the other processes anything new, and whatever they then ask
+    for comes later than that. So the bus needs an event for each request, not for each burst.
+    """
 
     def __init__(self, env: simpy.Environment, latency: int, by_priority: Iterable[Client]) -> None:
         self._env = env
         self._latency = latency
         self._clients = tuple(by_priority)
-        self._wake = env.event()
         self._register_free_cycle = 0
         self._last_beats = deque([-1] * OUTSTANDING_BURSTS, maxlen=OUTSTANDING_BURSTS)
-        env.process(self._arbitrate())
 
-    def request(self, client: Client, bursts: Bursts, ready_cycle: int) -> None:
-        """Call it in the cycle before `ready_cycle`: the arbiter relies on that much notice."""
-        client.requests.append(_Request(ready_cycle, deque(bursts.beats)))
-        client.total_bytes += bursts.total_bytes
-        if not self._wake.triggered:
-            self._wake.succeed()
-
-    def _arbitrate(self) -> Process[None]:
+    def arbitrate(self) -> Process:
         env = self._env
         while True:
-            asking = [(c.requests[0].ready_cycle, c) for c in self._clients if c.requests]
-            if not asking:
-                self._wake = env.event()
-                yield self._wake
-                continue
-            grant = max(self._register_free_cycle, min(ready for ready, _ in asking))
-            # No process runs before the next event, so every rival up to then is already known.
-            horizon = env.peek()
-            if grant > horizon:
-                yield env.timeout(grant - env.now)
-                continue
-            for ready, client in asking:
-                if ready <= grant:
-                    self._serve(client, grant, horizon)
-                    break
-                horizon = min(horizon, ready - 1)
+            if env.peek() == env.now:
+                yield env.timeout(max(self._register_free_cycle - env.now, 1))
+            # The first client to be ready wins. It keeps the bus until one above it is ready.
+            winner, grant, preempted = None, math.inf, math.inf
+            for client in self._clients:
+                if client.requests and client.requests[0][0] < grant:
+                    winner, grant, preempted = client, client.requests[0][0], grant
+                    if grant <= self._register_free_cycle:
+                        grant = self._register_free_cycle
+                        break
+            if winner is None:
+                return
+            self._serve(winner, int(grant), preempted)
 
-    def _serve(self, client: Client, grant: int, horizon: float) -> None:
-        """Grant bursts of one request from cycle `grant` until `horizon`, without any event."""
-        beats, last_beats = client.requests[0].beats, self._last_beats
+    def _serve(self, client: Client, grant: int, preempted: float) -> None:
+        """Grant bursts of one request, from cycle `grant` until before `preempted`."""
+        remaining, last_beats = client.requests[0][1], self._last_beats
         latency, data_latency = self._latency, client.data_latency
-        last_beat = last_beats[-1]
+        last_beat, accepted = last_beats[-1], grant
         # This loop runs once per burst, and comparisons cost a third of what `max` does.
-        while True:
-            oldest = last_beats[0]
+        for beats in remaining:
+            grant, oldest = accepted, last_beats[0]
             accepted = (grant if grant > oldest else oldest) + 1
-            first_beat = accepted + latency
-            if first_beat <= last_beat:
-                first_beat = last_beat + 1
-            if first_beat < grant + data_latency:
-                first_beat = grant + data_latency
-            last_beat = first_beat + beats.popleft() - 1
+            if last_beat < accepted + latency:
+                last_beat = accepted + latency - 1
+            if data_latency and last_beat < grant + data_latency:
+                last_beat = grant + data_latency - 1
+            last_beat += beats
             last_beats.append(last_beat)
-            if not beats or accepted > horizon:
+            if accepted >= preempted:
                 break
-            grant = accepted
         self._register_free_cycle = accepted
-        if not beats:
+        if not length_hint(remaining):
             client.requests.popleft()
             client.granted.record(grant)
             client.done.record(last_beat + client.done_latency)

@@ -1,20 +1,23 @@
-"""Fetch and the four engines, as one SimPy process each."""
+"""Dispatch, each engine of the machine and the bus, as one SimPy process each."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 import simpy
+from numpy.typing import NDArray
 
 from tilewright.accel import timing
-from tilewright.accel.codec import IllegalInstruction, instruction_bytes
+from tilewright.accel.codec import instruction_bytes
 from tilewright.accel.config import Config
 from tilewright.accel.errors import TilewrightError
-from tilewright.accel.isa import End, Engine, Instruction, RowLoad, Transfer
-from tilewright.accel.trace import Stall, Trace
-from tilewright.sim.timing.bursts import Bursts, split_into_bursts
+from tilewright.accel.isa import End, IllegalInstruction, Instruction, padded_waits
+from tilewright.accel.machine import machine_of
+from tilewright.accel.trace import FETCH, Trace
+from tilewright.accel.units.base import Bursts, BusUnit
 from tilewright.sim.timing.bus import Bus, Client
 from tilewright.sim.timing.timeline import Process, Timeline
+
+Integers = NDArray[np.int64]
 
 
 def time_program(program: Sequence[Instruction], config: Config, entry: int) -> Trace:
@@ -27,113 +30,113 @@ def time_program(program: Sequence[Instruction], config: Config, entry: int) -> 
     return _Model(program, config).run()
 
 
-class _Queued(NamedTuple):
-    position: int
-    op: Instruction
-    awaited: tuple[int, ...]
-    """Per engine, the index among its instructions that must retire first; negative for none."""
-
-
-def _sort_into_queues(program: Sequence[Instruction]) -> list[list[_Queued]]:
-    queues: list[list[_Queued]] = [[] for _ in Engine]
-    for position, op in enumerate(program):
-        waits = (1,) * len(queues) if isinstance(op, End) else op.waits
-        awaited = tuple(len(q) - d if d else -1 for q, d in zip(queues, waits, strict=True))
-        queues[op.engine].append(_Queued(position, op, awaited))
-    return queues
-
-
 class _Model:
     def __init__(self, program: Sequence[Instruction], config: Config) -> None:
         self._program, self._config = program, config
+        self._machine = machine = machine_of(config)
+        self._engine_at = [machine.engine_of[type(op)] for op in program]
         self._env = env = simpy.Environment()
         self._fetch = Client(env, timing.DISPATCH_LATENCY)
         self._clients = {
-            Engine.LOAD: Client(env, timing.LOAD_RETIRE_LATENCY),
-            Engine.STORE: Client(env, timing.STORE_RETIRE_LATENCY, timing.STORE_DATA_LATENCY),
-            Engine.WEIGHTS: Client(env, timing.LOAD_RETIRE_LATENCY),
+            unit.engine: Client(env, unit.retire_latency, unit.data_latency)
+            for unit in machine.units
+            if isinstance(unit, BusUnit)
         }
-        self._bus = Bus(env, config.dram.latency, [self._fetch, *self._clients.values()])
         self._dispatched = Timeline(env)
-        self._started = [Timeline(env) for _ in Engine]
+        self._started = [Timeline(env) for _ in machine.engines]
         self._retired = [
             self._clients[engine].done if engine in self._clients else Timeline(env)
-            for engine in Engine
+            for engine in machine.engines
         ]
 
     def run(self) -> Trace:
-        queues = _sort_into_queues(self._program)
-        self._env.process(self._dispatch())
-        for engine in Engine:
-            self._env.process(self._execute(engine, queues[engine]))
-        self._env.run()
+        env, engines = self._env, range(len(self._machine.engines))
+        is_on = np.array(self._engine_at)[:, None] == engines
+        queues = [np.flatnonzero(is_on[:, engine]) for engine in engines]
+        awaited = self._awaited(is_on)
+        by_priority = [self._fetch, *(self._clients[name] for name in timing.BUS_PRIORITY)]
+        env.process(self._dispatch())
+        for engine, queue in enumerate(queues):
+            env.process(self._execute(engine, queue.tolist(), awaited[queue].tolist()))
+        env.process(Bus(env, self._config.dram.latency, by_priority).arbitrate())
+        env.run()
 
-        start, retire = np.zeros((2, len(self._program)), np.int64)
-        stalls = np.zeros((len(self._program), len(Stall)), np.int64)
-        for engine, queue in zip(Engine, queues, strict=True):
-            if queue:
-                positions = [queued.position for queued in queue]
-                start[positions] = self._started[engine].cycles
-                retire[positions] = self._retired[engine].cycles
-                stalls[positions] = self._stalls(engine, queue)
-        written = self._clients[Engine.STORE].total_bytes
-        moved = sum(client.total_bytes for client in (self._fetch, *self._clients.values()))
-        return Trace(start, retire, stalls, int(retire[-1]), moved - written, written)
+        start, retire, previous = np.zeros((3, len(self._program)), np.int64)
+        for engine, queue in enumerate(queues):
+            retired = self._retired[engine].cycles
+            start[queue], retire[queue] = self._started[engine].cycles, retired
+            previous[queue] = [-1, *retired][:-1]
+        writers = {
+            u.engine for u in self._machine.units if isinstance(u, BusUnit) and u.writes_dram
+        }
+        written = sum(self._clients[name].total_bytes for name in writers)
+        read = sum(client.total_bytes for client in by_priority) - written
+        return Trace(start, retire, self._stalls(previous, awaited), int(retire[-1]), read, written)
 
-    def _dispatch(self) -> Process[None]:
+    def _awaited(self, is_on: NDArray[np.bool_]) -> Integers:
+        """[instruction, engine]: which of that engine's must retire first; negative for none."""
+        engines = len(self._machine.engines)
+        waits = np.array([padded_waits(op, engines) for op in self._program], np.int64)
+        waits[-1] = 1  # `end` waits for everything.
+        earlier = is_on.cumsum(axis=0) - is_on
+        return np.where(waits > 0, earlier - waits, -1)
+
+    def _dispatch(self) -> Process:
         bus_bytes = self._config.dram.bytes_per_cycle
         count = instruction_bytes(self._config) // timing.FETCH_BURST_BYTES
         bursts = Bursts([timing.FETCH_BURST_BYTES // bus_bytes] * count, bus_bytes)
         for _ in range(timing.FETCH_AHEAD):
-            self._bus.request(self._fetch, bursts, ready_cycle=0)
-        cycle, queued = -1, [0] * len(Engine)
-        for position, op in enumerate(self._program):
+            self._fetch.request(bursts, ready_cycle=0)
+        fetched, last = self._fetch.done, len(self._program) - 1
+        cycle, queued = -1, [0] * len(self._started)
+        for position, engine in enumerate(self._engine_at):
             # `end` waits for the reads that ran past it, so that the bus is idle when it retires.
-            ends = isinstance(op, End)
-            arrived = yield from self._fetch.done.cycle_of(
-                position + ends * (timing.FETCH_AHEAD - 1)
-            )
-            vacated = yield from self._started[op.engine].cycle_of(
-                queued[op.engine] - timing.QUEUE_DEPTH
-            )
-            cycle = max(cycle + 1, arrived, vacated + 1)
-            queued[op.engine] += 1
+            needed = position + timing.FETCH_AHEAD - 1 if position == last else position
+            if needed >= len(fetched.cycles):
+                yield fetched.recorded(needed)
+            cycle = max(cycle + 1, fetched.cycles[needed])
+            # A full queue has room again once the instruction at its head has started.
+            started, head = self._started[engine], queued[engine] - timing.QUEUE_DEPTH
+            if head >= len(started.cycles):
+                yield started.recorded(head)
+            if head >= 0:
+                cycle = max(cycle, started.cycles[head] + 1)
+            queued[engine] += 1
             self._dispatched.record(cycle)
-            if not ends:
-                yield self._env.timeout(cycle - self._env.now)
-                self._bus.request(self._fetch, bursts, cycle + 1)
+            if position != last:
+                self._fetch.request(bursts, cycle + 1)
 
-    def _execute(self, engine: Engine, queue: list[_Queued]) -> Process[None]:
-        occupied = -1
-        for index, (position, op, awaited) in enumerate(queue):
-            held = max(occupied, (yield from self._dispatched.cycle_of(position)))
-            for retired, other in zip(self._retired, awaited, strict=True):
+    def _execute(self, engine: int, queue: list[int], awaited: list[list[int]]) -> Process:
+        dispatched, occupied = self._dispatched, -1
+        client = self._clients.get(self._machine.engines[engine])
+        for index, position in enumerate(queue):
+            if position >= len(dispatched.cycles):
+                yield dispatched.recorded(position)
+            held = max(occupied, dispatched.cycles[position])
+            for retired, other in zip(self._retired, awaited[index], strict=True):
                 if other >= 0:
-                    held = max(held, (yield from retired.cycle_of(other)))
+                    if other >= len(retired.cycles):
+                        yield retired.recorded(other)
+                    held = max(held, retired.cycles[other])
             start = held + 1
             self._started[engine].record(start)
-            yield self._env.timeout(start - self._env.now)
-            if isinstance(op, Transfer | RowLoad):
-                client = self._clients[engine]
-                self._bus.request(client, split_into_bursts(op, self._config), start + 1)
+
+            op = self._program[position]
+            unit = self._machine.unit_of[type(op)]
+            if client and isinstance(unit, BusUnit) and not isinstance(op, End):
+                client.request(unit.bursts(op, self._config), start + 1)
                 # The next transfer may start while this one's data is still in flight.
-                occupied = yield from client.granted.cycle_of(index)
+                yield client.granted.recorded(index)
+                occupied = client.granted.cycles[index]
             else:
-                cycles = 1 if isinstance(op, End) else timing.compute_cycles(op, self._config)
-                occupied = start + cycles - 1
+                occupied = start + unit.checked_cycles(op, self._config) - 1
                 self._retired[engine].record(occupied)
 
-    def _stalls(self, engine: Engine, queue: list[_Queued]) -> list[list[int]]:
-        """Share out the gap before each instruction: first to fetch, then to each wait in turn."""
-        rows = []
-        for (position, _, awaited), accounted in zip(
-            queue, [-1, *self._retired[engine].cycles], strict=False
-        ):
-            row = [0] * len(Stall)
-            holds = [(int(Stall.FETCH), self._dispatched.cycles[position])]
-            holds += [(e, self._retired[e].cycles[i]) for e, i in enumerate(awaited) if i >= 0]
-            for cause, until in holds:
-                if until > accounted:
-                    row[cause], accounted = until - accounted, until
-            rows.append(row)
-        return rows
+    def _stalls(self, previous: Integers, awaited: Integers) -> Integers:
+        """Share out the gap since the `previous` retirement on each instruction's engine: first to
+        fetch, then to each wait in turn."""
+        holds = [previous, np.array(self._dispatched.cycles, np.int64)]
+        for retired, indices in zip(self._retired, awaited.T, strict=True):
+            holds.append(np.array([*retired.cycles, -1])[np.maximum(indices, -1)])
+        fetch_first = np.diff(np.maximum.accumulate(holds), axis=0).T
+        return np.roll(fetch_first, FETCH, axis=1)

@@ -1,19 +1,18 @@
 """How the model's processes tell each other about time."""
 
 from collections.abc import Generator
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias
 
 import simpy
 
-_T = TypeVar("_T")
-Process: TypeAlias = Generator[simpy.Event, Any, _T]
+Process: TypeAlias = Generator[simpy.Event, Any, None]
 
 
 class Timeline:
     """The cycles at which one kind of thing happens, in order, such as an engine's retirements.
 
-    A cycle is recorded as soon as it is certain, which may be ahead of the clock. Most look-ups
-    therefore cost no event.
+    A cycle is recorded as soon as it is certain, which may be far ahead of the clock. Most entries
+    are therefore known by the time that a process asks, and cost no event.
     """
 
     def __init__(self, env: simpy.Environment) -> None:
@@ -22,15 +21,12 @@ class Timeline:
         self._waiting: dict[int, simpy.Event] = {}
 
     def record(self, cycle: int) -> None:
-        waiting = self._waiting.pop(len(self.cycles), None)
+        if len(self.cycles) in self._waiting:
+            self._waiting.pop(len(self.cycles)).succeed()
         self.cycles.append(cycle)
-        if waiting is not None:
-            waiting.succeed()
 
-    def cycle_of(self, index: int) -> Process[int]:
-        """Wait until an entry is known. Entries before the first happened before cycle 0."""
-        if index < 0:
-            return -1
-        if index >= len(self.cycles):
-            yield self._waiting.setdefault(index, self._env.event())
-        return self.cycles[index]
+    def recorded(self, index: int) -> simpy.Event:
+        """Fires when an entry that `cycles` does not yet have is known."""
+        if index not in self._waiting:
+            self._waiting[index] = simpy.Event(self._env)
+        return self._waiting[index]

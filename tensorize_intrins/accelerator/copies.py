@@ -25,14 +25,16 @@ class _Loop(NamedTuple):
     stride: int
 
 
-def intrinsics(config: Config) -> list[Intrinsic]:
-    return [
-        _transfer(config, Load, "int8"),
-        _transfer(config, Store, "int8"),
-        _transfer(config, Store, "int32"),
-        _row_load(config, LoadWeights, "int8"),
-        _row_load(config, LoadParameters, "int32"),
-    ]
+def load_intrinsics(config: Config) -> list[Intrinsic]:
+    return [_transfer(config, Load, "int8")]
+
+
+def store_intrinsics(config: Config) -> list[Intrinsic]:
+    return [_transfer(config, Store, "int8"), _transfer(config, Store, "int32")]
+
+
+def weights_intrinsics(config: Config) -> list[Intrinsic]:
+    return [_row_load(config, LoadWeights, "int8"), _row_load(config, LoadParameters, "int32")]
 
 
 def _copy(

@@ -29,11 +29,8 @@ from tilewright.tensorize_intrins.accelerator.common import (
 )
 
 
-def intrinsics(config: Config) -> list[Intrinsic]:
-    side, _, channels = Limits.of(config)
-    shape = (side, side, channels)
-    inputs = [te.placeholder(shape, "int8", name) for name in ("input", "other")]
-    table = te.placeholder((timing.TABLE_ENTRIES,), "int8", "table")
+def elementwise_intrinsics(config: Config) -> list[Intrinsic]:
+    inputs = [_image(name, config) for name in ("input", "other")]
 
     def sides(y: Var, x: Var, c: Var) -> list[Expr]:
         return [centered(t[y, x, c], int8_scalar(f"{t.name}_zero", "int32")) for t in inputs]
@@ -49,32 +46,52 @@ def intrinsics(config: Config) -> list[Intrinsic]:
         left, right = sides(y, x, c)
         return requantized(left * right, *scale_scalars())
 
-    def lookup(y: Var, x: Var, c: Var) -> Expr:
-        return table[inputs[0][y, x, c].astype("int32") + 128]
-
-    def declare(
-        name: str, element: Callable[[Var, Var, Var], Expr], second: str, how: Instructions
-    ) -> Intrinsic:
-        return Intrinsic(
-            name,
-            te.compute(shape, element),
-            how,
-            dict.fromkeys(("input", second, "output"), ON_CHIP),
-            {"y": Flexible(), "x": Flexible(), "c": Flexible(config.lanes)},
-        )
-
-    binary = Instructions(
+    how = Instructions(
         _emit_binary, lambda t, _: timing.vector_steps(config, t["y"] * t["x"], t["c"], 2)
     )
-    unary = Instructions(
+    return [
+        _declare("vector_add", add, "other", how, config),
+        _declare("vector_multiply", multiply, "other", how, config),
+    ]
+
+
+def lookup_intrinsics(config: Config) -> list[Intrinsic]:
+    source = _image("input", config)
+    table = te.placeholder((timing.TABLE_ENTRIES,), "int8", "table")
+
+    def lookup(y: Var, x: Var, c: Var) -> Expr:
+        return table[source[y, x, c].astype("int32") + 128]
+
+    how = Instructions(
         _emit_lookup,
         lambda t, _: timing.TABLE_ENTRIES + timing.vector_steps(config, t["y"] * t["x"], t["c"], 1),
     )
-    return [
-        declare("vector_add", add, "other", binary),
-        declare("vector_multiply", multiply, "other", binary),
-        declare("vector_lookup", lookup, "table", unary),
-    ]
+    return [_declare("vector_lookup", lookup, "table", how, config)]
+
+
+def _shape(config: Config) -> tuple[int, int, int]:
+    side, _, channels = Limits.of(config)
+    return side, side, channels
+
+
+def _image(name: str, config: Config) -> te.Tensor:
+    return te.placeholder(_shape(config), "int8", name)
+
+
+def _declare(
+    name: str,
+    element: Callable[[Var, Var, Var], Expr],
+    second: str,
+    how: Instructions,
+    config: Config,
+) -> Intrinsic:
+    return Intrinsic(
+        name,
+        te.compute(_shape(config), element),
+        how,
+        dict.fromkeys(("input", second, "output"), ON_CHIP),
+        {"y": Flexible(), "x": Flexible(), "c": Flexible(config.lanes)},
+    )
 
 
 def _emit_binary(call: PlacedCall) -> Iterator[Instruction]:

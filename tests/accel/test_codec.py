@@ -3,14 +3,23 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tilewright.accel.codec import (
-    IllegalInstruction,
     bit_fields,
     decode,
     encode,
     instruction_bytes,
 )
 from tilewright.accel.config import Config
-from tilewright.accel.isa import INSTRUCTIONS, End, Gemm, Load, LoadWeights, Pool, PoolOp, Rounding
+from tilewright.accel.isa import (
+    INSTRUCTIONS,
+    End,
+    Gemm,
+    IllegalInstruction,
+    Load,
+    LoadWeights,
+    Pool,
+    PoolOp,
+    Rounding,
+)
 
 TINY = Config.load("tiny")
 HUGE = Config().override({"sram.activation_kib": 4096, "sram.weight_kib": 4096})
@@ -23,29 +32,28 @@ def word(instruction):
 
 # These words are written out from the field widths, since a shared table shares its bugs.
 def test_end_holds_its_opcode_and_waits():
-    assert encode([End(waits=(0x12, 0x34, 0x56, 0x78))], TINY) == b"\x21\x41\x63\x85\x07" + bytes(
-        59
-    )
+    end = End(waits=(0x12, 0x34, 0x56, 0x78))
+    assert encode([end], TINY) == b"\x01\x12\x34\x56\x78" + bytes(59)
 
 
 def test_load_weights_has_this_encoding():
     instruction = LoadWeights(dram=0x89ABCDEF, rows=3, row=0x1FF, waits=(0, 0, 1, 0))
-    assert word(instruction) == 0xFF8_00003_89ABCDEF_00_01_00_00_4
+    assert word(instruction) == 0xFF8_00003_89ABCDEF_00_01_00_00_04
 
 
 def test_load_has_this_encoding():
     instruction = Load(dram=7, address=0x7FFF, length=9, rows=2, planes=3, plane_stride=5)
     assert (
-        word(instruction) == 2 | 7 << 36 | 0x7FFF << 68 | 9 << 83 | 2 << 106 | 3 << 122 | 5 << 217
+        word(instruction) == 2 | 7 << 40 | 0x7FFF << 72 | 9 << 87 | 2 << 110 | 3 << 126 | 5 << 221
     )
 
 
 def test_pool_has_this_encoding_with_signed_fields_in_twos_complement():
     instruction = Pool(input_zero=-2, rounding=Rounding.EVEN, op=PoolOp.MAX, shift=63)
-    shape = 1 << 36 | 1 << 48 | 1 << 60
-    requantization = 0xFE << 170 | 2 << 178 | 0x80 << 188 | 0x7F << 196
-    window = 1 << 204 | 1 << 212 | 1 << 288 | 1 << 305
-    own = 1 << 333 | 1 << 334 | 63 << 365
+    shape = 1 << 40 | 1 << 52 | 1 << 64
+    requantization = 0xFE << 174 | 2 << 182 | 0x80 << 192 | 0x7F << 200
+    window = 1 << 208 | 1 << 216 | 1 << 292 | 1 << 309
+    own = 1 << 337 | 1 << 338 | 63 << 369
     assert word(instruction) == 8 | shape | requantization | window | own
 
 
@@ -90,5 +98,5 @@ def test_any_bytes_are_refused_or_decode_to_the_bits_that_they_hold(random):
     except IllegalInstruction as error:
         assert str(error).startswith("instruction 0")
         return
-    used_bits = 36 + sum(field.width for field in bit_fields(type(first), TINY))
+    used_bits = 40 + sum(field.width for field in bit_fields(type(first), TINY))
     assert word(first) == int.from_bytes(code, "little") % (1 << used_bits)

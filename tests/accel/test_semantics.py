@@ -7,11 +7,10 @@ import pytest
 from support.loop_machine import LoopMachine
 from support.programs import random_program
 from tilewright.accel.assembly import parse, to_text
-from tilewright.accel.codec import IllegalInstruction
 from tilewright.accel.config import Config
-from tilewright.accel.isa import INSTRUCTIONS, Requantizing, Result
+from tilewright.accel.isa import INSTRUCTIONS, IllegalInstruction, Requantizing, Result
+from tilewright.accel.machine import machine_of
 from tilewright.accel.memories import Memory
-from tilewright.accel.semantics import accesses
 from tilewright.sim.function import execute_program
 
 TINY = Config.load("tiny")
@@ -26,7 +25,7 @@ def assert_agrees_with_loops(program, config, dram):
     oracle = LoopMachine(config, dram)
     for op in program:
         oracle.run(op)
-        declared = accesses(op, config)
+        declared = machine_of(config).accesses(op)
         for memory, address, writes in oracle.touched:
             assert any(
                 a.memory == memory and a.start <= address < a.stop and a.writes >= writes
@@ -84,7 +83,7 @@ def test_long_sums_are_exact_and_wrap_at_32_bits(taps):
 )
 def test_fields_that_contradict_each_other_are_refused(text, message):
     with pytest.raises(IllegalInstruction, match=message):
-        accesses(parse(text)[0], TINY)
+        machine_of(TINY).accesses(parse(text)[0])
 
 
 def test_random_programs_vary_every_field_and_seldom_saturate():

@@ -81,7 +81,9 @@ def test_a_fingerprint_follows_contents_and_facts(tmp_path):
 
 @pytest.mark.parametrize(("key", "value"), Config().to_dict().items())
 def test_only_keys_that_shape_the_hardware_need_a_rebuild(key, value):
-    shapes = key.startswith(("gemm.", "vector.", "sram.")) or key == "dram.bytes_per_cycle"
+    shapes = (
+        key.startswith(("gemm.", "vector.", "units.", "sram.")) or key == "dram.bytes_per_cycle"
+    )
     changed = Config().override({key: value // 2 if isinstance(value, int) else value + 1})
     assert (design_key(changed) != design_key(Config())) == shapes
 

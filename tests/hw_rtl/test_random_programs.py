@@ -8,11 +8,11 @@ import pytest
 from support.programs import random_program, run_program, with_program
 from tilewright.accel.config import Config
 from tilewright.accel.isa import End, Engine, Gemm, Load, LoadParameters, LoadWeights, Pool, Store
-from tilewright.accel.semantics import Machine, execute
-from tilewright.accel.timing import steps
-from tilewright.accel.trace import Stall
+from tilewright.accel.machine import machine_of
+from tilewright.accel.trace import FETCH
 from tilewright.hw_rtl.bench import Bench, RtlFault, first_difference
 from tilewright.hw_rtl.registers import Fault, engine_register, stall_register
+from tilewright.sim.function import execute_program
 from tilewright.sim.timing import time_program
 
 TINY = Config.load("tiny")
@@ -42,10 +42,9 @@ DESIGNS = [
 
 
 def expected_dram(program, config, dram):
-    machine = Machine(config, dram.copy())
-    for op in program:
-        execute(op, machine)
-    return machine.memories["dram"]
+    expected = dram.copy()
+    execute_program(program, config, expected)
+    return expected
 
 
 def assert_same_trace(model, rtl):
@@ -102,16 +101,17 @@ def test_the_counters_account_for_every_cycle_of_every_engine():
     run = run_program(TINY, dram, entry)
     counters, trace = run.counters, run.trace
     assert counters["cycles"] == trace.total_cycles
+    unit_of, engines = machine_of(TINY).unit_of, machine_of(TINY).engines
     computes = [op for op in program if op.engine == Engine.COMPUTE]
-    assert counters["compute_steps"] == sum(steps(op, TINY) for op in computes)
-    for engine in Engine:
+    assert counters["compute_steps"] == sum(unit_of[type(op)].steps(op, TINY) for op in computes)
+    for engine, name in enumerate(engines):
         own = [index for index, op in enumerate(program) if op.engine == engine]
-        stalls = [counters[stall_register(engine, cause)] for cause in Stall]
+        stalls = [counters[stall_register(name, cause)] for cause in (*engines, "fetch")]
         traced = trace.stalls[own].sum(axis=0)
-        traced[Stall.FETCH] += trace.total_cycles - trace.retire[own[-1]]
+        traced[FETCH] += trace.total_cycles - trace.retire[own[-1]]
         assert stalls == traced.tolist()
-        assert counters[engine_register(engine, "retired")] == len(own)
-        assert counters[engine_register(engine, "busy")] + sum(stalls) == trace.total_cycles + 1
+        assert counters[engine_register(name, "retired")] == len(own)
+        assert counters[engine_register(name, "busy")] + sum(stalls) == trace.total_cycles + 1
 
 
 @pytest.mark.parametrize("stray", [Load, Store, LoadWeights])

@@ -9,7 +9,6 @@ from tilewright.accel.config import Config
 from tilewright.accel.errors import TilewrightError
 from tilewright.accel.isa import End, Engine, Gemm, Load, LoadWeights, Result, Store
 from tilewright.accel.timing import COMPUTE_LATENCY, FETCH_AHEAD, QUEUE_DEPTH
-from tilewright.accel.trace import Stall
 from tilewright.sim.timing import time_program
 
 DEFAULT = Config.load("default")
@@ -35,14 +34,14 @@ def test_compute_instructions_follow_each_other_after_their_steps_and_a_drain(re
 def test_a_wait_holds_an_instruction_until_the_cycle_after_the_retirement():
     trace = timed(Load(length=4000), Load(length=4000), Gemm(waits=(2, 0, 0, 0)))
     assert trace.start[2] == trace.retire[0] + 1 < trace.retire[1]
-    assert trace.stalls[2].argmax() == Stall.LOAD
+    assert trace.stalls[2].argmax() == Engine.LOAD
 
 
 def test_a_full_queue_holds_up_the_other_engines():
     slow = [Gemm(height=100, width=10)] * (QUEUE_DEPTH + 2)
     trace = timed(*slow, Load())
     assert trace.start[len(slow)] > trace.start[1]
-    assert trace.stalls[len(slow)].argmax() == Stall.FETCH
+    assert trace.stalls[len(slow)].argmax() == len(Engine)
 
 
 @pytest.mark.parametrize("op", [LoadWeights(rows=8), Load(length=2048), Store(length=2048)])

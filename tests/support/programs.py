@@ -7,8 +7,8 @@ import numpy as np
 from support.program_tasks import TASKS, NoRoom, Task
 from tilewright.accel.codec import encode
 from tilewright.accel.isa import MAX_WAIT, End, Engine
+from tilewright.accel.machine import machine_of
 from tilewright.accel.memories import Memory, bank_bytes
-from tilewright.accel.semantics import accesses
 from tilewright.hw_rtl.bench import Bench
 
 LIVE_TASKS = 3
@@ -57,7 +57,7 @@ def with_program(program, config, data):
 
 def synchronise(program, config):
     """The program with exactly the waits that it needs, found by comparing every pair."""
-    touched = [accesses(op, config) for op in program]
+    touched = [machine_of(config).accesses(op) for op in program]
     retired_before, result = [], []
     for index, op in enumerate(program):
         on_engine = {e: [i for i in range(index) if program[i].engine == e] for e in Engine}

@@ -99,7 +99,26 @@ class Hardware:
 
 
 @dataclass(frozen=True)
-class Loading:
+class Plugins:
+    plugin: Annotated[
+        list[Path] | None,
+        Option(
+            "--plugin",
+            metavar="FILE.py",
+            help="Run first, to register your own units, operators, intrinsics or pipelines. "
+            "Repeatable.",
+        ),
+    ] = dataclasses.field(default=None, compare=False)
+
+    def __post_init__(self) -> None:
+        for path in self.plugin or ():
+            if not path.is_file() or path.suffix != ".py":
+                raise TilewrightError(f"--plugin takes a Python file, and {path} is not one")
+            runpy.run_path(str(path), run_name=path.stem)
+
+
+@dataclass(frozen=True)
+class Loading(Plugins):
     """How a model is read and compiled, whatever the design."""
 
     shape: Annotated[
@@ -131,20 +150,6 @@ class Loading:
         str | None,
         Option("--pipeline", metavar="NAME", help="default, zero, or one that a plugin registers."),
     ] = None
-    plugin: Annotated[
-        list[Path] | None,
-        Option(
-            "--plugin",
-            metavar="FILE.py",
-            help="Run first, to register your own operators, intrinsics or pipelines. Repeatable.",
-        ),
-    ] = None
-
-    def __post_init__(self) -> None:
-        for path in self.plugin or ():
-            if not path.is_file() or path.suffix != ".py":
-                raise TilewrightError(f"--plugin takes a Python file, and {path} is not one")
-            runpy.run_path(str(path), run_name=path.stem)
 
     @property
     def files(self) -> list[Path | str | None]:

@@ -39,7 +39,7 @@ class Workers:
 
     def __init__(
         self, stack: contextlib.ExitStack, count: int | None, scheduler: str | None,
-        preload: Sequence[PathLike],
+        preload: Sequence[PathLike], units: tuple[bytes, ...] = (),
     ) -> None:  # fmt: skip
         if missing := [os.fspath(path) for path in preload if not os.path.isfile(path)]:
             raise TilewrightError(f"preload takes a list of files, and {missing[0]} is not one")
@@ -50,6 +50,7 @@ class Workers:
         self._stack, self._count, self._preload = stack, count or CPU_COUNT, preload
         self._client: Any = None if scheduler is None else _connect(stack, scheduler)
         self._models: Any = None
+        self._units = units
 
     def evaluate(
         self, workloads: Sequence[Workload], designs: Iterable[tuple[int, Mapping[str, Any]]]
@@ -60,7 +61,8 @@ class Workers:
             if running is None:
                 self._prepare(workloads)
                 running = distributed.as_completed(loop=self._client.loop)
-            future = self._client.submit(evaluate, self._models, keys, RELEASE, pure=False)
+            arguments = self._models, keys, RELEASE, self._units
+            future = self._client.submit(evaluate, *arguments, pure=False)
             numbers[future] = design
             running.add(future)
             while len(numbers) >= _TASKS_PER_THREAD * self._threads():

@@ -18,6 +18,7 @@ from tilewright.accel.errors import TilewrightError
 from tilewright.compiler.graph.ir import Graph
 from tilewright.compiler.serialize import graph_from_bytes, graph_to_bytes
 from tilewright.compiler.tensorize.registry import INTRINSICS
+from tilewright.explore.plug_ins import adopt
 from tilewright.files import PathLike
 from tilewright.modules.compilation import compile
 from tilewright.modules.module import Module
@@ -96,14 +97,24 @@ class Workload:
         return compile(graph, config, pipeline=self.pipeline, intrinsics=self.intrinsics)
 
 
-def evaluate(workloads: Sequence[Workload], keys: Mapping[str, Any], release: str) -> str:
-    """The `Outcome` of the design with these configuration keys, as JSON."""
+def evaluate(
+    workloads: Sequence[Workload],
+    keys: Mapping[str, Any],
+    release: str,
+    units: tuple[bytes, ...] = (),
+) -> str:
+    """The `Outcome` of the design with these configuration keys and packed units, as JSON."""
     if release != RELEASE:
         raise TilewrightError(
             f"a worker has Tilewright {RELEASE} and this machine has {release}. "
             "Install the same release on both."
         )
-    config, costs = Config().override(keys), {}
+    with _ONE_AT_A_TIME:
+        adopt(units)
+        try:
+            config, costs = Config.from_dict(keys), {}
+        except TilewrightError as error:
+            raise TilewrightError(f"a worker cannot build a design: {error}") from None
     for workload in workloads:
         try:
             with _ONE_AT_A_TIME:

@@ -60,7 +60,7 @@ class Exploration(BaseModel):
         return sorted(self.front, key=lambda p: p.objectives[0] * p.objectives[1])[:count]
 
     def config(self, point: Point) -> Config:
-        return Config().override(self.base_config | point.overrides)
+        return Config.from_dict(self.base_config | point.overrides)
 
 
 def mark_front(points: Iterable[Point]) -> None:

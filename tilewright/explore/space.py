@@ -8,9 +8,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from tilewright.accel.config import Config
+from tilewright.accel.config import Config, unknown_key
 from tilewright.accel.config_file import flatten, read_toml
 from tilewright.accel.errors import TilewrightError, did_you_mean
+from tilewright.accel.plug_ins import KEY_PREFIX
 from tilewright.compiler.checks import checked
 from tilewright.files import PathLike
 from tilewright.hw_rtl.synthesis.area_model import FAMILY
@@ -69,8 +70,10 @@ class Space:
                 raise TilewrightError(f"key '{key}' belongs under a line that reads [space]")
             if key != entry and key in known:
                 values[key] = _choices(key, given)
+            elif key != entry:
+                raise unknown_key(key, known)
             elif entry not in _LIMIT_KEYS:
-                choices = known if key != entry else [*(f"space.{k}" for k in known), *_LIMIT_KEYS]
+                choices = [*(f"space.{k}" for k in known), *_LIMIT_KEYS]
                 raise TilewrightError(f"unknown key '{key}'.{did_you_mean(key, choices)}")
         if not values:
             raise TilewrightError(f"there is nothing to vary. Write [space], then {_EXAMPLE}")
@@ -112,6 +115,9 @@ def _choices(key: str, given: Any) -> tuple[int | float, ...]:
     listed = given if isinstance(given, list | tuple | range) else [given]
     if not listed:
         raise TilewrightError(f"{key} has no values. List some, as in {_EXAMPLE}")
+    if key.startswith(KEY_PREFIX):
+        # A design's values are numbers, so a unit is left out at 0 and built at 1.
+        listed = [int(Config().override({key: value}).to_dict()[key]) for value in listed]
     return tuple(sorted({_number(key, value) for value in listed}))
 
 

@@ -16,6 +16,7 @@ from tilewright.accel.config import Config
 from tilewright.accel.errors import TilewrightError, TilewrightWarning
 from tilewright.compiler.records.database import is_from_surroundings
 from tilewright.explore.evaluation import RELEASE, Outcome, Workload
+from tilewright.explore.plug_ins import unit_digest
 from tilewright.explore.space import Space
 
 FORMAT_VERSION = 1
@@ -56,11 +57,13 @@ def open_study(
 ) -> Iterator[Study]:
     """Start a study, or resume one if it was about the same models and designs."""
     path = folder / FILE_NAME
+    left_aside = {*space.values, *(unit.key for unit in base.plug_ins)}
     subject: dict[str, Any] = {
         "release": RELEASE,
         "models": {workload.digest: workload.name for workload in workloads},
         "space": {key: list(values) for key, values in space.values.items()},
-        "base": {key: value for key, value in base.to_dict().items() if key not in space.values},
+        "base": {key: value for key, value in base.to_dict().items() if key not in left_aside},
+        "units": _unit_digests(space, base),
     }
     with contextlib.ExitStack() as stack:
         try:
@@ -105,6 +108,16 @@ def open_study(
             raise TilewrightError(f"cannot write {path}: {error}. {_KEPT}") from None
 
 
+def _unit_digests(space: Space, base: Config) -> dict[str, str]:
+    """Of the plug-in units that any design has, each alone on the base configuration."""
+    keys, digests = base.to_dict(), {}
+    without = base.override({unit.key: False for unit in base.plug_ins})
+    for unit in base.plug_ins:
+        if any(space.values.get(unit.key, [keys[unit.key]])):
+            digests[unit.name] = unit_digest(unit, without.override({unit.key: True}))
+    return digests
+
+
 def _stored_subject(
     connection: sqlite3.Connection, subject: dict[str, Any], path: Path
 ) -> dict[str, Any]:
@@ -131,6 +144,12 @@ def _difference(then: dict[str, Any], now: dict[str, Any]) -> str | None:
         return f"is of other models ({', '.join(then['models'].values())}): {added[0]} {cause}"
     if absent := [name for digest, name in then["models"].items() if digest not in now["models"]]:
         return f"is of other models: it also has {absent[0]}"
+    units = then.get("units", {})
+    for name in sorted(units.keys() | now["units"].keys()):
+        if name not in units or name not in now["units"]:
+            return f"was made {'with' if name in units else 'without'} the unit '{name}'"
+        if units[name] != now["units"][name]:
+            return f"was made before the unit '{name}' was changed"
     # A key that was added after the study began has, as its default, what was built until then.
     defaults = {key: value for key, value in Config().to_dict().items() if key in now["base"]}
     then = then | {"base": defaults | then["base"]}

@@ -16,6 +16,7 @@ from tilewright.compiler.pipeline import Pipeline
 from tilewright.compiler.target import Progress
 from tilewright.explore.evaluation import Outcome, Workload
 from tilewright.explore.outputs import write_designs
+from tilewright.explore.plug_ins import packed
 from tilewright.explore.points import Exploration, Point, mark_front
 from tilewright.explore.space import Space, sram_kib
 from tilewright.explore.study import open_study
@@ -52,6 +53,7 @@ def explore(
     `config` gives the keys that the space leaves alone. The folder `study` gets each point as it
     finishes and a TOML file for each Pareto design; points that it already has are not repeated.
     Each local worker first runs the Python files in `preload`, to register the user's own code.
+    Registered units reach every worker without that.
     """
     space = space if isinstance(space, Space) else Space.load(space)
     base = load_config(config)
@@ -61,7 +63,7 @@ def explore(
 
     report = progress or (lambda *_: None)
     with contextlib.ExitStack() as stack:
-        pool = Workers(stack, workers, scheduler, preload)
+        pool = Workers(stack, workers, scheduler, preload, packed(base.plug_ins))
         workloads = _load(models, compile_options, report)
         folder = make_folder(study)
         stored = stack.enter_context(open_study(folder, workloads, space, base))

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilewright.accel.errors import TilewrightError
+from tilewright.accel.machine import machine_of
 from tilewright.accel.memories import Memory
-from tilewright.accel.semantics import accesses
 from tilewright.compiler.graph.ir import Value
 from tilewright.compiler.graph.random_inputs import random_sample
 from tilewright.compiler.loops.expr import Buffer
@@ -64,7 +64,7 @@ def _exchanges(program: Program) -> Iterator[tuple[list[_Tensor], list[_Tensor]]
         stored = [
             access
             for instruction in step.instructions
-            for access in accesses(instruction, program.config)
+            for access in machine_of(program.config).accesses(instruction)
             if access.memory is Memory.DRAM and access.writes
         ]
         taken[step] = [

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -39,6 +40,8 @@ class Verification(NamedTuple):
     layers: list[Comparison]
     differences: list[str]
     """Where the RTL's bits first depart from the simulator's."""
+    wrong_timings: list[str]
+    """For each segment, the first instruction to take other cycles than its unit says."""
 
     @property
     def total(self) -> Comparison:
@@ -49,11 +52,12 @@ class Verification(NamedTuple):
     @property
     def problems(self) -> list[str]:
         limits = [(x, LAYER_TOLERANCE) for x in self.layers if x.rtl_cycles > LONG_LAYER_CYCLES]
-        return self.differences + [
+        wrong_cycles = self.wrong_timings or [
             f"{row.name}: the simulator's cycles are {row.error:+.1%} from the RTL's"
             for row, limit in [*limits, (self.total, TOTAL_TOLERANCE)]
             if abs(row.error) > limit
         ]
+        return self.differences + wrong_cycles
 
 
 def verify(
@@ -93,7 +97,17 @@ def verify(
     return Verification(
         [Comparison(x.name, a, b, bits.get(x, True)) for x, a, b in rows if x.device == "accel"],
         differences,
+        list(_wrong_timings(module, rtl.traces)),
     )
+
+
+def _wrong_timings(module: Module, measured: list[Trace]) -> Iterator[str]:
+    from tilewright.hw_rtl.bench import first_wrong_timing
+
+    for segment, trace in zip(module.program.segments, measured, strict=False):
+        if wrong := first_wrong_timing(segment.instructions, module.config, trace):
+            position, text = wrong
+            yield next(f"{layer.name}: {text}" for layer, own in segment.layers if position in own)
 
 
 def _locate(

@@ -12,8 +12,8 @@ from tilewright.accel.codec import decode, encode, instruction_bytes
 from tilewright.accel.config import Config
 from tilewright.accel.errors import TilewrightError
 from tilewright.accel.isa import Instruction
+from tilewright.accel.machine import machine_of
 from tilewright.accel.memories import Memory, capacity_bytes
-from tilewright.accel.semantics import accesses
 from tilewright.accel.timing import FETCH_AHEAD, PAGE_BYTES, ceil_div
 from tilewright.compiler.accelerator.codegen.synchronize import synchronize
 from tilewright.compiler.checks import checked
@@ -48,14 +48,14 @@ class Assembly:
     config: Config
 
     def __str__(self) -> str:
-        return assembly.listing(self.instructions)
+        return assembly.listing(self.instructions, self.config)
 
     def run(self, contents: Mapping[int, ArrayLike], *, device: str = "sim") -> Run:
         """Run on "sim" or "rtl", with arrays at these DRAM addresses and zeros elsewhere."""
         if device not in ("sim", "rtl"):
             raise TilewrightError(f"a program runs on the device sim or rtl, not '{device}'")
         config, placed = self.config, _placed(contents)
-        touched = (a for op in self.instructions for a in accesses(op, config))
+        touched = (a for op in self.instructions for a in machine_of(config).accesses(op))
         ends = [a.stop for a in touched if a.memory == Memory.DRAM]
         ends += (address + data.size for address, data in placed)
         entry = ceil_div(max(ends, default=0), PAGE_BYTES) * PAGE_BYTES
@@ -85,7 +85,7 @@ def assemble(
     """Parse, encode and hazard-check a program. With `derive_waits`, the waits in the text are
     replaced by those that the compiler would place."""
     config = load_config(config)
-    program = decode(encode(assembly.parse(text), config), config)
+    program = decode(encode(assembly.parse(text, config), config), config)
     if derive_waits:
         program = synchronize(program, config)
     hazards.check(program, config)

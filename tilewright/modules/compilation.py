@@ -121,7 +121,7 @@ def load(path: PathLike, *, threads: int = 1) -> Module:
 
 def load_config(config: Config | PathLike | None) -> Config:
     if isinstance(config, Config):
-        return config
+        return config.with_registered_units()
     return Config.load("default" if config is None else config)
 
 

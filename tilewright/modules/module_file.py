@@ -89,7 +89,7 @@ def _parse(data: bytes) -> Source:
         header = _Header.model_validate_json(rest[:header_bytes])
     except ValidationError:
         raise damaged from None
-    graph, config = graph_from_bytes(rest[header_bytes:]), Config.load().override(header.config)
+    config, graph = Config.from_dict(header.config), graph_from_bytes(rest[header_bytes:])
     device = check_device(header.device)
     return Source(
         replace(graph.with_aliases(header.aliases), origins=header.origins),

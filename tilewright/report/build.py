@@ -8,9 +8,11 @@ from typing import Any
 
 from tilewright.accel.config import Config
 from tilewright.accel.errors import TilewrightError
-from tilewright.accel.isa import Compute, RowLoad, Transfer
+from tilewright.accel.isa import End
+from tilewright.accel.machine import machine_of
 from tilewright.accel.timing import ceil_div
 from tilewright.accel.trace import Trace
+from tilewright.accel.units.base import BusUnit
 from tilewright.compiler.graph.ir import Graph
 from tilewright.compiler.host.work import host_work
 from tilewright.compiler.program import HostCall, Program, Segment
@@ -24,9 +26,8 @@ from tilewright.report.analysis.causes import (
 )
 from tilewright.report.analysis.energy import estimate_energy
 from tilewright.report.analysis.host import host_layer, launch_seconds
-from tilewright.report.analysis.traffic import bus_use, traffic_of
-from tilewright.report.analysis.work import work_of
-from tilewright.report.model import Breakdown, Details, EnergyEstimate, LayerReport
+from tilewright.report.analysis.traffic import traffic_of
+from tilewright.report.model import FORMAT_VERSION, Breakdown, Details, EnergyEstimate, LayerReport
 from tilewright.report.report import Report
 
 _QUANTIZE_NOTE = (
@@ -64,6 +65,7 @@ def build_report(
     seconds = cycles / config.clock_mhz / 1e6
     host_seconds = math.fsum(layer.host_seconds_estimate for layer in layers)
     starting_seconds = math.fsum(launches.values())
+    breakdown = Breakdown(**_added(layer.breakdown for layer in layers))
     causes = _added(layer.causes.items() for layer in layers)
     whole = with_host(causes, (host_seconds + starting_seconds) * config.clock_mhz * 1e6)
     needs_quantizing = device in ("sim", "rtl") and _has_float_products(program, graph)
@@ -75,6 +77,7 @@ def build_report(
         return details_of(program, traces)
 
     return Report(
+        format_version=FORMAT_VERSION if breakdown.model_extra else 1,
         model=graph.name,
         file=file,
         device=device,
@@ -88,7 +91,7 @@ def build_report(
         launches=len(launches),
         launch_seconds_estimate=starting_seconds,
         bottleneck=bottleneck_of(whole) if cycles else "host",
-        breakdown=Breakdown(**_added(layer.breakdown for layer in layers)),
+        breakdown=breakdown,
         causes=causes,
         dram_read_bytes=sum(trace.dram_read_bytes for trace in traces),
         dram_write_bytes=sum(trace.dram_write_bytes for trace in traces),
@@ -102,9 +105,14 @@ def build_report(
 def _accelerator_layers(
     segment: Segment, trace: Trace, config: Config
 ) -> Iterator[tuple[LayerReport, EnergyEstimate]]:
-    code = list(enumerate(segment.instructions))
-    work = {at: work_of(op, config) for at, op in code if isinstance(op, Compute)}
-    bus = {at: bus_use(op, config) for at, op in code if isinstance(op, Transfer | RowLoad)}
+    unit_of, work, bus = machine_of(config).unit_of, {}, {}
+    for position, op in enumerate(segment.instructions):
+        unit = unit_of[type(op)]
+        if not isinstance(unit, BusUnit):
+            work[position] = unit.work(op, config)
+        elif not isinstance(op, End):
+            beats, beat_bytes = unit.bursts(op, config)
+            bus[position] = sum(beats), beat_bytes
     windows = split_windows(segment, trace, work, bus, config)
     traffics = traffic_of(segment, work, bus, config)
     for (layer, positions), window, traffic in zip(segment.layers, windows, traffics, strict=True):

@@ -5,12 +5,17 @@ A new field needs a default, since saved reports lack it. A new `Cause` needs a 
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Generator
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PrivateAttr, model_validator
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""Version 2 adds a part and a cause for each plug-in unit. A report with none is of version 1."""
+
+UNIT_CATEGORY = re.compile(r"^units\.([a-z][a-z0-9_]*)\Z")
+"""A plug-in unit's part of a breakdown, and its cause, go by its configuration key."""
 
 Count = Annotated[int, Field(ge=0, lt=1 << 63)]
 Amount = Annotated[float, Field(ge=0, le=1e100)]
@@ -18,7 +23,7 @@ Share = Annotated[float, Field(ge=0, le=1)]
 Name = Annotated[str, AfterValidator(lambda text: text.encode(errors="replace").decode())]
 """Text that may come from a file's name, whose stray bytes JSON could not carry."""
 
-Cause = Literal[
+_BuiltInCause = Literal[
     "compute",
     "padding",
     "depthwise",
@@ -30,6 +35,7 @@ Cause = Literal[
     "weight_sram",
     "host",
 ]
+Cause = _BuiltInCause | Annotated[str, Field(pattern=UNIT_CATEGORY)]
 """What a cycle is owed to. `compute` is useful work; `host`, which covers its layers and the
 launches, is only ever a bottleneck."""
 
@@ -41,7 +47,10 @@ class _Record(BaseModel):
 
 
 class Breakdown(_Record):
-    """Cycles, by what the compute engine was doing."""
+    """Cycles, by what the compute engine was doing. Each plug-in unit adds a part."""
+
+    model_config = ConfigDict(extra="allow")
+    __pydantic_extra__: dict[str, Count] = Field(init=False)
 
     useful: Count = 0
     padding: Count = 0
@@ -52,6 +61,17 @@ class Breakdown(_Record):
     waiting_for_activations: Count = 0
     waiting_for_stores: Count = 0
     waiting_for_instructions: Count = 0
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_unknown_keys(cls, parts: Any) -> Any:
+        if not isinstance(parts, dict):
+            return parts
+        return {k: n for k, n in parts.items() if k in cls.model_fields or UNIT_CATEGORY.match(k)}
+
+    def __iter__(self) -> Generator[tuple[str, Any], None, None]:
+        """All the work, and then the waits."""
+        yield from sorted(super().__iter__(), key=lambda part: part[0].startswith("waiting"))
 
     @property
     def total(self) -> int:
@@ -188,7 +208,7 @@ class _Deferred:
 class ReportData(_Record):
     """A whole run. `Report` adds the ways to show and to load it."""
 
-    format_version: int = FORMAT_VERSION
+    format_version: int = 1
     model: Name
     file: Name = ""
     """The model's file with its folder, since many are called `model.tflite`."""

@@ -23,6 +23,7 @@ class Accumulators(wiring.Component):
     """`totals` holds a block of results from the cycle after it closes until the next one does."""
 
     def __init__(self, config: Config) -> None:
+        self._pools = config.units.pool
         self._rows, lanes = row_count(Memory.ACCUMULATOR, config), config.gemm.block_out
         super().__init__(
             {
@@ -57,7 +58,7 @@ class Accumulators(wiring.Component):
             after = Signal(SUM, name=f"after_{j}")
             # Only pooling takes a maximum, and its terms are narrow.
             larger = Mux(term[: OPERAND.width].as_signed() > before, term, before)
-            m.d.comb += after.eq(Mux(op.maximum, larger, before + term))
+            m.d.comb += after.eq(Mux(op.maximum & self._pools, larger, before + term))
             with m.If(step.valid):
                 m.d.sync += running.eq(after)
             with m.If(step.closes):

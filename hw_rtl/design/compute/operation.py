@@ -1,9 +1,9 @@
-"""Every compute instruction, decoded into one set of fields."""
+"""Every instruction of the compute pipeline, decoded into one set of fields."""
 
 import dataclasses
 from typing import Any
 
-from amaranth import Module, Mux, Shape, Value
+from amaranth import Const, Module, Mux, Shape, Value
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
@@ -13,19 +13,21 @@ from tilewright.accel.isa import (
     Depthwise,
     Elementwise,
     ElementwiseOp,
-    Engine,
     Gemm,
     Instruction,
+    Lookup,
     Pool,
     PoolOp,
     Result,
     Weighted,
     Windowed,
 )
+from tilewright.accel.machine import machine_of
 from tilewright.accel.timing import result_cycles
-from tilewright.hw_rtl.design.operands import engine_instructions, operand_layout, word_layout
+from tilewright.accel.units.pipeline import PipelineUnit
+from tilewright.hw_rtl.design.operands import operand_layout, word_layout
 
-_CLASSES = engine_instructions(Engine.COMPUTE)
+_CLASSES = (Gemm, Depthwise, Pool, Elementwise, Lookup)
 _RESCALE_FIELDS = ("multiplier", "shift", "output_zero", "low", "high")
 
 
@@ -48,6 +50,11 @@ def operation_layout(config: Config) -> data.StructLayout:
     return data.StructLayout(operands | {cls.mnemonic: 1 for cls in _CLASSES} | derived)
 
 
+def is_running(op: Any, cls: type[Instruction], config: Config) -> Value:
+    """Its flag; or a constant if its unit is left out, so that synthesis drops what it guards."""
+    return op[cls.mnemonic] if cls in machine_of(config).unit_of else Const(0)
+
+
 def _neutral_values(config: Config) -> dict[str, int]:
     """What a field holds for an instruction that lacks it: one tap, no padding, no rescaling."""
     defaults: dict[str, Any] = {
@@ -64,18 +71,16 @@ class Decoder(wiring.Component):
 
     def __init__(self, config: Config) -> None:
         self._config = config
+        self._units = [unit for unit in machine_of(config).units if isinstance(unit, PipelineUnit)]
         super().__init__(
-            {
-                "word": In(word_layout(config, Engine.COMPUTE)),
-                "op": Out(operation_layout(config)),
-            }
+            {"word": In(word_layout(config, self._units)), "op": Out(operation_layout(config))}
         )
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         neutral = _neutral_values(self._config)
         with m.Switch(self.word.opcode):
-            for cls in _CLASSES:
+            for cls in (cls for unit in self._units for cls in unit.instructions):
                 with m.Case(cls.opcode):
                     for name, value in (neutral | self._fields(cls, neutral)).items():
                         m.d.comb += self.op[name].eq(value)

@@ -3,16 +3,17 @@
 from enum import IntEnum
 from typing import Any
 
-from amaranth import Module, Mux, Shape, Signal, Value, signed
+from amaranth import Module, Mux, Signal, Value, signed
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
 from tilewright.accel.config import Config
-from tilewright.accel.isa import Result
+from tilewright.accel.isa import Elementwise, Lookup, Result
 from tilewright.accel.timing import TABLE_ENTRIES
 from tilewright.hw_rtl.design.activations import address_bits, vector_bytes
-from tilewright.hw_rtl.design.compute.operation import operation_layout
+from tilewright.hw_rtl.design.compute.operation import is_running, operation_layout
 from tilewright.hw_rtl.design.compute.step import step_layout
+from tilewright.hw_rtl.design.nest import Nest
 from tilewright.hw_rtl.design.signals import at_most, low_ones, named, registered
 
 
@@ -26,40 +27,6 @@ class _Loop(IntEnum):
     Y = 4
     BLOCK = 5
     SETUP = 6  # advances once, before the first step
-
-
-class _Nest:
-    """Builds values that are affine in the loop indices, from adders alone."""
-
-    def __init__(self, m: Module) -> None:
-        self._m = m
-        self.advances = Signal(len(_Loop))
-        """One-hot: the loop that advances in this cycle. Those inside it start again."""
-
-    def walk(
-        self,
-        name: str,
-        shape: Shape,
-        first: Value | int,
-        strides: dict[_Loop, Value | int],
-        advances: Value | None = None,
-    ) -> Signal:
-        """`first + sum(index * stride)`. Each strided loop keeps the value it last advanced to."""
-        m, advances = self._m, self.advances if advances is None else advances
-        loops = sorted(strides)
-        kept = [Signal(shape, name=f"{name}_{n.name.lower()}", reset_less=True) for n in loops]
-        for depth, loop in enumerate(loops):
-            is_outermost = depth + 1 == len(loops)
-            outer, restart = (
-                (len(_Loop), first) if is_outermost else (loops[depth + 1], kept[depth + 1])
-            )
-            with m.If(advances[loop]):
-                advanced = kept[depth] + strides[loop]
-                m.d.sync += [register.eq(advanced) for register in kept[: depth + 1]]
-            if outer > loop + 1:
-                with m.If(advances[loop + 1 : outer].any()):
-                    m.d.sync += [register.eq(restart) for register in kept[: depth + 1]]
-        return kept[0]
 
 
 class Sequencer(wiring.Component):
@@ -81,7 +48,7 @@ class Sequencer(wiring.Component):
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         op, step, block_in = self.op, self.step, self._config.gemm.block_in
-        nest = _Nest(m)
+        nest = Nest(m, len(_Loop))
         depth_left = nest.walk("depth_left", op.depth.shape(), op.depth, {_Loop.K: -block_in})
         channels_left = nest.walk(
             "channels_left", op.channels.shape(), op.channels, {_Loop.BLOCK: -op.block}
@@ -119,7 +86,7 @@ class Sequencer(wiring.Component):
         ]
         self._address_rows(m, nest, fires & closes)
         wanted = Mux(op.gemm, at_most(depth_left, block_in), channels)
-        self._address_input(m, nest, wanted, second=op.elementwise & closes)
+        self._address_input(m, nest, wanted, is_running(op, Elementwise, self._config) & closes)
         with m.If(fills_table):
             m.d.sync += self.address.eq(op.table + entry)
         with m.If(~step.valid):
@@ -137,14 +104,15 @@ class Sequencer(wiring.Component):
         with m.Elif(turns_left != 0):
             m.d.sync += turns_left.eq(turns_left - 1)
         with m.If(self.setup):
-            m.d.sync += [self.stepping.eq(1), fills_table.eq(self.op.lookup)]
+            looks_up = is_running(self.op, Lookup, self._config)
+            m.d.sync += [self.stepping.eq(1), fills_table.eq(looks_up)]
         with m.Elif(fills_table):
             m.d.sync += [entry.eq(entry + 1), fills_table.eq(~entry.all())]
         with m.Elif(fires & final):
             m.d.sync += self.stepping.eq(0)
         return fires, fills_table, entry
 
-    def _address_rows(self, m: Module, nest: _Nest, closed: Value) -> None:
+    def _address_rows(self, m: Module, nest: Nest, closed: Value) -> None:
         op, step = self.op, self.step
         block_bytes = Mux(op.result == Result.INT32, 4 * self._config.gemm.block_out, op.block)
         walks: dict[str, tuple[Value, dict[_Loop, Value | int]]] = {
@@ -174,7 +142,7 @@ class Sequencer(wiring.Component):
             m.d.sync += accumulator.eq(Mux(self.setup, op.accumulator, accumulator + 1))
         m.d.sync += step.accumulator.eq(accumulator)
 
-    def _address_input(self, m: Module, nest: _Nest, wanted: Value, second: Value) -> None:
+    def _address_input(self, m: Module, nest: Nest, wanted: Value, second: Value) -> None:
         """Address `wanted` bytes, less any that are padding."""
         op, size, block_in = self.op, len(self.mask), self._config.gemm.block_in
         # Wide enough never to wrap, however far into the padding a window reaches.

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from amaranth import Module, Mux, Signal, Value, signed
+from amaranth import Const, Module, Mux, Signal, Value, signed
 from amaranth.lib import wiring
 from amaranth.lib.memory import Memory as Ram
 from amaranth.lib.wiring import In, Out
@@ -28,7 +28,7 @@ class VectorLanes(wiring.Component):
     """
 
     def __init__(self, config: Config) -> None:
-        self._lanes = config.lanes
+        self._config = config
         super().__init__(
             {
                 "op": In(operation_layout(config)),
@@ -40,6 +40,24 @@ class VectorLanes(wiring.Component):
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
+        op, units, lanes = self.op, self._config.units, self._config.lanes
+        taps = [registered(m, value, f"tap_{j}") for j, value in enumerate(self.inputs)]
+        previous = [registered(m, tap, f"previous_{j}") for j, tap in enumerate(taps)]
+        # Pooling passes its inputs on as they are, and it alone uses more columns than lanes.
+        passed = previous if units.pool else [Const(0)] * len(taps)
+        if units.lookup:
+            entries = self._look_up(m, taps[:lanes])
+            passed = _with_lanes(passed, op.lookup if units.pool else Const(1), entries)
+        results = [registered(m, value, f"passed_{j}") for j, value in enumerate(passed)]
+        if units.elementwise:
+            scaled = self._scale(m, taps[:lanes], previous)
+            results = _with_lanes(results, op.elementwise, scaled)
+        for j, (term, result) in enumerate(zip(self.terms, results, strict=True)):
+            m.d.comb += term.eq(registered(m, result, f"term_{j}", _TERM))
+        return m
+
+    def _scale(self, m: Module, taps: list[Signal], previous: list[Signal]) -> list[Value]:
+        """The elementwise unit: each lane's term, two cycles after its tap."""
         op = self.op
         second = registered(m, self.step.closes, "second")
         multiplier = Mux(self.step.closes, op.other_multiplier, op.input_multiplier)
@@ -47,24 +65,13 @@ class VectorLanes(wiring.Component):
         shift = Mux(op.multiply, _UNIT_SHIFT, Mux(second, op.other_shift, op.input_shift))
         shift = registered(m, shift, "shift")
         negate = registered(m, registered(m, second & op.subtract, "subtracts"), "negate")
-        fills_table, entry = Signal(), Signal(range(TABLE_ENTRIES))
-        m.d.sync += [fills_table.eq(self.step.fills_table), entry.eq(entry + fills_table)]
-
-        taps = [registered(m, value, f"tap_{j}") for j, value in enumerate(self.inputs)]
-        for j, (tap, term) in enumerate(zip(taps, self.terms, strict=True)):
-            previous = registered(m, tap, f"previous_{j}")
-            if j >= self._lanes:
-                result = registered(m, previous, f"passed_{j}")
-            else:
-                looked_up = self._look_up(m, j, tap, fills_table, entry, taps[0])
-                passed = registered(m, Mux(op.lookup, looked_up, previous), f"passed_{j}")
-                # Scaling by `previous << 11` undoes the headroom and the shift: a plain product.
-                as_factor = previous.shift_left(_UNIT_SHIFT - ADD_HEADROOM_BITS)
-                scaled = self._rescale(m, j, tap * Mux(op.multiply, as_factor, multiplier), shift)
-                signed_term = Mux(negate, ~scaled.floor, scaled.floor) + (scaled.up ^ negate)
-                result = Mux(op.elementwise, signed_term, passed)
-            m.d.comb += term.eq(registered(m, result, f"term_{j}", _TERM))
-        return m
+        terms = []
+        for j, tap in enumerate(taps):
+            # Scaling by `previous << 11` undoes the headroom and the shift: a plain product.
+            as_factor = previous[j].shift_left(_UNIT_SHIFT - ADD_HEADROOM_BITS)
+            scaled = self._rescale(m, j, tap * Mux(op.multiply, as_factor, multiplier), shift)
+            terms.append(Mux(negate, ~scaled.floor, scaled.floor) + (scaled.up ^ negate))
+        return terms
 
     def _rescale(self, m: Module, lane: int, product: Value, shift: Value) -> RoundingShift:
         m.submodules[f"rounding_{lane}"] = rounding = RoundingShift(_TERM.width)
@@ -77,16 +84,25 @@ class VectorLanes(wiring.Component):
         ]
         return rounding
 
-    def _look_up(
-        self, m: Module, lane: int, tap: Value, fills: Value, entry: Value, new_entry: Value
-    ) -> Value:
-        m.submodules[f"table_{lane}"] = table = Ram(shape=8, depth=TABLE_ENTRIES, init=[])
-        read, write = table.read_port(), table.write_port()
-        m.d.comb += [
-            write.en.eq(fills),
-            write.addr.eq(entry),
-            write.data.eq(new_entry),
-            read.en.eq(~fills),
-            read.addr.eq(tap + TABLE_ENTRIES // 2),
-        ]
-        return read.data.as_signed()
+    def _look_up(self, m: Module, taps: list[Signal]) -> list[Value]:
+        """The lookup unit: each lane's entry, a cycle after its tap."""
+        fills, entry, found = Signal(), Signal(range(TABLE_ENTRIES)), []
+        m.d.sync += [fills.eq(self.step.fills_table), entry.eq(entry + fills)]
+        for lane, tap in enumerate(taps):
+            m.submodules[f"table_{lane}"] = table = Ram(shape=8, depth=TABLE_ENTRIES, init=[])
+            read, write = table.read_port(), table.write_port()
+            m.d.comb += [
+                write.en.eq(fills),
+                write.addr.eq(entry),
+                write.data.eq(taps[0]),
+                read.en.eq(~fills),
+                read.addr.eq(tap + TABLE_ENTRIES // 2),
+            ]
+            found.append(read.data.as_signed())
+        return found
+
+
+def _with_lanes(columns: list[Value], chosen: Value, lanes: list[Value]) -> list[Value]:
+    """While `chosen`, the lanes' values stand in for those of the first columns."""
+    replaced = [Mux(chosen, lane, column) for lane, column in zip(lanes, columns, strict=False)]
+    return replaced + columns[len(lanes) :]

@@ -8,7 +8,7 @@ from amaranth.lib.wiring import In, Out
 
 from tilewright.accel.config import Config
 from tilewright.accel.timing import BURST_BEATS
-from tilewright.hw_rtl.design.dma.layouts import TAG_DEPTH, Target, beat_layout, tag_layout
+from tilewright.hw_rtl.design.bus_layouts import TAG_DEPTH, Target, beat_layout, tag_layout
 from tilewright.hw_rtl.design.signals import Fifo
 
 

@@ -8,21 +8,21 @@ from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
 from tilewright.accel.config import Config
-from tilewright.accel.timing import PAGE_BYTES
+from tilewright.accel.timing import BUS_PRIORITY, PAGE_BYTES
 from tilewright.hw_rtl.design import axi
 from tilewright.hw_rtl.design.activations import read_port
-from tilewright.hw_rtl.design.dma.beats import BeatWalker
-from tilewright.hw_rtl.design.dma.layouts import (
+from tilewright.hw_rtl.design.bus_layouts import (
     TAG_DEPTH,
     Target,
     beat_layout,
     burst_layout,
     read_beats,
 )
+from tilewright.hw_rtl.design.dma.beats import BeatWalker
 from tilewright.hw_rtl.design.dma.writer import Writer
 from tilewright.hw_rtl.design.signals import Fifo
 
-_BY_PRIORITY = ("fetch", "load", "store", "weights")
+_BY_PRIORITY = ("fetch", *BUS_PRIORITY)
 _INCREMENTING = 0b01
 _MODIFIABLE_NON_BUFFERABLE = 0b0010
 """A store's response must mean that DRAM has the data: a later load may depend on it."""

@@ -11,7 +11,7 @@ from amaranth.utils import exact_log2
 from tilewright.accel.config import Config
 from tilewright.accel.isa import Load
 from tilewright.accel.timing import BURST_BEATS, PAGE_BYTES
-from tilewright.hw_rtl.design.dma.layouts import Target, burst_layout, on_chip_bits
+from tilewright.hw_rtl.design.bus_layouts import Target, burst_layout, on_chip_bits
 from tilewright.hw_rtl.design.operands import operand_layout
 
 

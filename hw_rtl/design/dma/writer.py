@@ -8,8 +8,8 @@ from amaranth.lib.wiring import In, Out
 
 from tilewright.accel.config import Config
 from tilewright.hw_rtl.design.activations import READ_LATENCY, read_port
+from tilewright.hw_rtl.design.bus_layouts import tag_layout
 from tilewright.hw_rtl.design.dma.beats import BeatWalker
-from tilewright.hw_rtl.design.dma.layouts import tag_layout
 from tilewright.hw_rtl.design.signals import Fifo, signed_bytes, stages
 
 _BUFFER_BEATS = 8

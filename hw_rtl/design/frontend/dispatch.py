@@ -8,7 +8,8 @@ from amaranth.lib.wiring import In, Out
 
 from tilewright.accel.codec import bit_fields
 from tilewright.accel.config import Config
-from tilewright.accel.isa import INSTRUCTIONS, End, Engine, Instruction
+from tilewright.accel.isa import End, Instruction
+from tilewright.accel.machine import machine_of
 from tilewright.hw_rtl.design.frontend.fetch import fetched_layout
 from tilewright.hw_rtl.design.frontend.queue import COUNT, entry_layout
 from tilewright.hw_rtl.registers import FAULT_BITS, Fault
@@ -19,9 +20,10 @@ class Dispatch(wiring.Component):
     set. Everything before it therefore completes, and nothing after it starts."""
 
     def __init__(self, config: Config) -> None:
-        self._config = config
+        self._config, self._machine = config, machine_of(config)
+        entries = {engine: entry_layout(config, engine) for engine in self._machine.engines}
         super().__init__(
-            {e.name.lower(): Out(stream.Signature(entry_layout(config, e))) for e in Engine}
+            {f"to_{engine}": Out(stream.Signature(entry)) for engine, entry in entries.items()}
             | {
                 "fetched": In(stream.Signature(fetched_layout(config))),
                 "fetch_settled": In(1),
@@ -32,21 +34,23 @@ class Dispatch(wiring.Component):
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         word, bus_error = self.fetched.payload.word, self.fetched.payload.bus_error
-        legal, owner = Signal(), Signal(range(len(Engine)))
+        machine = self._machine
+        legal, owner = Signal(), Signal(range(len(machine.engines)))
         with m.Switch(word.opcode):
-            for opcode, cls in INSTRUCTIONS.items():
+            for opcode, cls in machine.opcodes.items():
                 with m.Case(opcode):
-                    m.d.comb += [legal.eq(self._in_range(cls, word)), owner.eq(cls.engine)]
+                    m.d.comb += legal.eq(self._in_range(cls, word))
+                    m.d.comb += owner.eq(machine.engine_of[cls])
         ends, ended = Signal(), Signal()
         m.d.comb += ends.eq(bus_error | ~legal | (word.opcode == End.opcode))
 
-        queues = [getattr(self, engine.name.lower()) for engine in Engine]
-        for engine, queue in zip(Engine, queues, strict=True):
+        queues = [getattr(self, f"to_{engine}") for engine in machine.engines]
+        for engine, queue in enumerate(queues):
             m.d.comb += [
                 queue.payload.word.eq(word),
                 queue.valid.eq(self.fetched.valid & ~ends & (owner == engine)),
             ]
-            count = Signal(COUNT, name=f"{engine.name.lower()}_count")
+            count = Signal(COUNT, name=f"{machine.engines[engine]}_count")
             with m.If(queue.valid & queue.ready):
                 m.d.sync += count.eq(count + 1)
                 m.d.comb += self.fetched.ready.eq(~ends)
@@ -55,7 +59,7 @@ class Dispatch(wiring.Component):
             m.d.comb += [other.payload.targets[engine].eq(target) for other in queues]
 
         # The last instruction stays in the fetch buffer, which fills up behind it and falls quiet.
-        last_queue = queues[End.engine]
+        last_queue = queues[machine.engine_of[End]]
         with m.If(self.fetch_settled & ends & ~ended):
             m.d.comb += [last_queue.valid.eq(1), last_queue.payload.word.opcode.eq(End.opcode)]
             decoded = Mux(legal, Fault.NONE, Fault.ILLEGAL_INSTRUCTION)
@@ -68,7 +72,8 @@ class Dispatch(wiring.Component):
         for field in bit_fields(cls, self._config):
             value = word[cls.mnemonic][field.name]
             if field.kind.minimum is not None:
-                tests.append(value.any() if field.low == 1 else value >= field.low)
+                is_count = field.low == 1 and not field.kind.signed
+                tests.append(value.any() if is_count else value >= field.low)
             if field.kind.enum is not None:
                 tests.append(value <= field.high)
         return Cat(tests).all()

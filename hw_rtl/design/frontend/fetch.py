@@ -9,15 +9,18 @@ from amaranth.utils import exact_log2
 
 from tilewright.accel.codec import instruction_bytes
 from tilewright.accel.config import Config
+from tilewright.accel.machine import machine_of
 from tilewright.accel.timing import FETCH_AHEAD, FETCH_BURST_BYTES
 from tilewright.hw_rtl.design.axi import DRAM_ADDRESS_BITS
-from tilewright.hw_rtl.design.dma.layouts import Target, burst_layout, read_beats
+from tilewright.hw_rtl.design.bus_layouts import Target, burst_layout, read_beats
 from tilewright.hw_rtl.design.operands import word_layout
 from tilewright.hw_rtl.design.signals import Fifo
 
 
 def fetched_layout(config: Config) -> data.StructLayout:
-    return data.StructLayout({"word": word_layout(config), "bus_error": 1})
+    return data.StructLayout(
+        {"word": word_layout(config, machine_of(config).units), "bus_error": 1}
+    )
 
 
 class Fetch(wiring.Component):

@@ -7,46 +7,50 @@ from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from tilewright.accel.config import Config
-from tilewright.accel.isa import Engine
+from tilewright.accel.machine import machine_of
 from tilewright.accel.timing import QUEUE_DEPTH
-from tilewright.accel.trace import Stall
-from tilewright.hw_rtl.design.dma.layouts import TAG_DEPTH
-from tilewright.hw_rtl.design.operands import word_layout
+from tilewright.hw_rtl.design.bus_layouts import TAG_DEPTH
+from tilewright.hw_rtl.design.operands import engine_word_layout
 from tilewright.hw_rtl.design.signals import Fifo
 
 COUNT = signed(28)
 """Counts instructions without wrapping: DRAM holds at most 2**26. A target may be negative."""
 
-ENGINE_STATUS = data.StructLayout(
-    {
-        "queued": 1,
-        "running": 1,
-        "unmet": len(Engine),
-        "start": 1,
-        "retire": 1,
-        "stall": 1,
-        "cause": range(len(Stall)),
-    }
-)
+
+def status_layout(config: Config) -> data.StructLayout:
+    """What an engine does in one cycle. A stall's `cause` is an engine, or after those, fetch."""
+    engines = len(machine_of(config).engines)
+    return data.StructLayout(
+        {
+            "queued": 1,
+            "running": 1,
+            "unmet": engines,
+            "start": 1,
+            "retire": 1,
+            "stall": 1,
+            "cause": range(engines + 1),
+        }
+    )
 
 
-def entry_layout(config: Config, engine: Engine) -> data.StructLayout:
+def entry_layout(config: Config, engine: str) -> data.StructLayout:
     """An instruction, and how many instructions each engine must have retired before it starts."""
-    targets = data.ArrayLayout(COUNT, len(Engine))
-    return data.StructLayout({"word": word_layout(config, engine), "targets": targets})
+    targets = data.ArrayLayout(COUNT, len(machine_of(config).engines))
+    return data.StructLayout({"word": engine_word_layout(config, engine), "targets": targets})
 
 
 class EngineQueue(wiring.Component):
-    def __init__(self, config: Config, engine: Engine) -> None:
+    def __init__(self, config: Config, engine: str) -> None:
+        self._engines = len(machine_of(config).engines)
         self._entry = entry_layout(config, engine)
         super().__init__(
             {
                 "entries": In(stream.Signature(self._entry)),
-                "instructions": Out(stream.Signature(word_layout(config, engine))),
+                "instructions": Out(stream.Signature(engine_word_layout(config, engine))),
                 "retire": In(1),
                 "retired": Out(COUNT),
-                "all_retired": In(data.ArrayLayout(COUNT, len(Engine))),
-                "status": Out(ENGINE_STATUS),
+                "all_retired": In(data.ArrayLayout(COUNT, self._engines)),
+                "status": Out(status_layout(config)),
             }
         )
 
@@ -55,9 +59,9 @@ class EngineQueue(wiring.Component):
         m.submodules.fifo = fifo = Fifo(self._entry, QUEUE_DEPTH)
         wiring.connect(m, wiring.flipped(self.entries), fifo.push)
         head, issue = fifo.pop, self.instructions
-        unmet, start = Signal(len(Engine)), Signal()
+        unmet, start = Signal(self._engines), Signal()
         in_flight = Signal(range(2 * TAG_DEPTH))
-        behind = Cat(self.all_retired[e] < head.payload.targets[e] for e in Engine)
+        behind = Cat(self.all_retired[e] < head.payload.targets[e] for e in range(self._engines))
         m.d.comb += [
             unmet.eq(Mux(head.valid, behind, 0)),
             issue.valid.eq(head.valid & ~unmet.any()),
@@ -77,9 +81,9 @@ class EngineQueue(wiring.Component):
             status.start.eq(start),
             status.retire.eq(self.retire),
             status.stall.eq(~in_flight.any() & ~start),
-            status.cause.eq(Stall.FETCH),
+            status.cause.eq(self._engines),
         ]
-        for engine in reversed(Engine):
+        for engine in reversed(range(self._engines)):
             with m.If(unmet[engine]):
-                m.d.comb += status.cause.eq(Stall(engine))
+                m.d.comb += status.cause.eq(engine)
         return m

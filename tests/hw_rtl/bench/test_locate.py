@@ -5,9 +5,9 @@ from support.programs import with_program
 from tilewright.accel.assembly import parse
 from tilewright.accel.config import Config
 from tilewright.accel.isa import Lookup, Store
+from tilewright.accel.machine import Machine
 from tilewright.accel.memories import Memory
-from tilewright.accel.semantics import execute
-from tilewright.hw_rtl.bench import first_difference, locate
+from tilewright.hw_rtl.bench import first_difference
 
 TINY = Config.load("tiny")
 PROGRAM = """load length=256
@@ -33,12 +33,14 @@ def test_a_planted_difference_is_traced_to_its_instruction(cls, which, memory, f
     index = [i for i, op in enumerate(program) if isinstance(op, cls)][which]
     address, untouched = getattr(program[index], field), dram.copy()
 
-    def execute_wrongly(op, machine):
-        execute(op, machine)
-        if op == program[index]:
-            machine.memories[memory][address] ^= 1
+    execute = Machine.execute
 
-    monkeypatch.setattr(locate, "execute", execute_wrongly)
+    def execute_wrongly(machine, op, state):
+        execute(machine, op, state)
+        if op == program[index]:
+            state.memories[memory][address] ^= 1
+
+    monkeypatch.setattr(Machine, "execute", execute_wrongly)
     found = first_difference(TINY, dram, entry)
     assert (found.index, found.memory, found.address) == (index, memory, address)
     assert found.actual == found.expected ^ 1

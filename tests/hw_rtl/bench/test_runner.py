@@ -43,7 +43,7 @@ def test_the_trace_agrees_with_the_counters():
     assert (run.trace.start <= run.trace.retire).all()
     for engine in Engine:
         own = sum(op.engine == engine for op in program)
-        assert run.counters[engine_register(engine, "retired")] == own
+        assert run.counters[engine_register(engine.name.lower(), "retired")] == own
 
 
 def test_a_program_after_another_runs_as_if_after_a_reset():

@@ -1,4 +1,4 @@
-from support.circuits import simulate
+from support.circuits import SMALL, simulate
 from tilewright.hw_rtl.design.control import ControlPort
 from tilewright.hw_rtl.registers import FAULT_SHIFT, REGISTERS, Control, Fault, Status
 
@@ -40,7 +40,7 @@ async def finish(ctx, unit, fault):
 
 
 def test_addresses_honour_strobes_and_alignment_and_hold_while_busy():
-    unit = ControlPort()
+    unit = ControlPort(SMALL)
 
     async def testbench(ctx):
         await write(ctx, unit, "dram_base", 0x1234_5678)
@@ -55,7 +55,7 @@ def test_addresses_honour_strobes_and_alignment_and_hold_while_busy():
 
 
 def test_the_interrupt_is_high_while_enabled_and_done():
-    unit = ControlPort()
+    unit = ControlPort(SMALL)
 
     async def testbench(ctx):
         await write(ctx, unit, "control", Control.START)
@@ -72,7 +72,7 @@ def test_the_interrupt_is_high_while_enabled_and_done():
 
 
 def test_an_error_blocks_the_next_start_until_it_is_cleared():
-    unit = ControlPort()
+    unit = ControlPort(SMALL)
 
     async def testbench(ctx):
         await write(ctx, unit, "control", Control.START)

@@ -4,22 +4,22 @@ import pytest
 
 from support.circuits import SMALL, simulate, word_of
 from tilewright.accel.isa import Load, LoadParameters
+from tilewright.hw_rtl.design.bus_layouts import Target
 from tilewright.hw_rtl.design.dma.beats import BeatWalker
 from tilewright.hw_rtl.design.dma.bus import Bus
-from tilewright.hw_rtl.design.dma.engines import TransferEngine
-from tilewright.hw_rtl.design.dma.layouts import Target
+from tilewright.hw_rtl.design.engine import Engine
 
 
 def bursts_of(op, config=SMALL):
-    unit, found = TransferEngine(config, op.engine), []
+    unit, found = Engine(config, op.engine.name.lower()), []
 
     async def testbench(ctx):
         ctx.set(unit.instructions.payload.as_value(), word_of(op, config))
         ctx.set(unit.instructions.valid, 1)
-        ctx.set(unit.bursts.ready, 1)
+        ctx.set(unit.bus.bursts.ready, 1)
         await ctx.tick()
-        while ctx.get(unit.bursts.valid):
-            found.append(ctx.get(unit.bursts.payload))
+        while ctx.get(unit.bus.bursts.valid):
+            found.append(ctx.get(unit.bus.bursts.payload))
             await ctx.tick()
 
     simulate(unit, testbench)

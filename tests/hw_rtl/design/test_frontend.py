@@ -2,9 +2,8 @@ import pytest
 
 from support.circuits import SMALL, simulate, word_of
 from tilewright.accel.codec import bit_fields
-from tilewright.accel.isa import INSTRUCTIONS, End, Engine, Gemm, Load
+from tilewright.accel.isa import INSTRUCTIONS, OPCODE_BITS, End, Engine, Gemm, Load
 from tilewright.accel.timing import FETCH_AHEAD
-from tilewright.accel.trace import Stall
 from tilewright.hw_rtl.design.frontend.dispatch import Dispatch
 from tilewright.hw_rtl.design.frontend.fetch import Fetch
 from tilewright.hw_rtl.design.frontend.queue import EngineQueue
@@ -12,7 +11,7 @@ from tilewright.hw_rtl.registers import Fault
 
 
 def illegal_words():
-    yield from (opcode for opcode in range(16) if opcode not in INSTRUCTIONS)
+    yield from (opcode for opcode in range(1 << OPCODE_BITS) if opcode not in INSTRUCTIONS)
     for cls in INSTRUCTIONS.values():
         for field in bit_fields(cls, SMALL):
             ones = (1 << field.width) - 1
@@ -48,8 +47,8 @@ def test_every_illegal_opcode_enum_and_count_becomes_an_end_with_a_fault():
             ctx.set(unit.fetched.payload.word.as_value(), word)
             await ctx.tick()
             assert ctx.get(unit.fault) == Fault.ILLEGAL_INSTRUCTION, hex(word)
-            assert ctx.get(unit.store.valid) and not ctx.get(unit.compute.valid)
-            assert ctx.get(unit.store.payload.word.opcode) == End.opcode
+            assert ctx.get(unit.to_store.valid) and not ctx.get(unit.to_compute.valid)
+            assert ctx.get(unit.to_store.payload.word.opcode) == End.opcode
             ctx.set(unit.fetched.payload.word.as_value(), word_of(End()))
             await ctx.tick()
             assert ctx.get(unit.fault) == Fault.NONE
@@ -63,28 +62,28 @@ def test_a_wait_distance_becomes_a_count_of_retirements(distance, target):
 
     async def testbench(ctx):
         ctx.set(unit.fetched.valid, 1)
-        ctx.set(unit.load.ready, 1)
+        ctx.set(unit.to_load.ready, 1)
         ctx.set(unit.fetched.payload.word.as_value(), word_of(Load()))
         await ctx.tick().repeat(3)
         ctx.set(unit.fetched.payload.word.as_value(), word_of(Gemm(waits=(distance, 0, 0, 0))))
-        assert ctx.get(unit.compute.valid)
-        assert ctx.get(unit.compute.payload.targets[Engine.LOAD]) == target
+        assert ctx.get(unit.to_compute.valid)
+        assert ctx.get(unit.to_compute.payload.targets[Engine.LOAD]) == target
 
     simulate(unit, testbench)
 
 
 @pytest.mark.parametrize("awaited", Engine)
 def test_an_instruction_stays_queued_until_its_wait_is_met(awaited):
-    unit = EngineQueue(SMALL, Engine.COMPUTE)
+    unit = EngineQueue(SMALL, "compute")
 
     async def testbench(ctx):
-        assert ctx.get(unit.status.stall) and ctx.get(unit.status.cause) == Stall.FETCH
+        assert ctx.get(unit.status.stall) and ctx.get(unit.status.cause) == len(Engine)
         ctx.set(unit.entries.payload.targets[awaited], 5)
         ctx.set(unit.entries.valid, 1)
         await ctx.tick()
         for retired, met in ((0, False), (4, False), (5, True), (1 << 26, True)):
             ctx.set(unit.all_retired[awaited], retired)
             assert ctx.get(unit.instructions.valid) == met
-            assert met or ctx.get(unit.status.cause) == Stall(awaited)
+            assert met or ctx.get(unit.status.cause) == awaited
 
     simulate(unit, testbench)

@@ -33,10 +33,10 @@ def test_a_vector_at_any_alignment_is_one_access_even_across_banks():
             write(ctx, unit.load, EDGE - 23 + at, content[at : at + 3])
             await ctx.tick()
         for at in range(len(content) - 8):
-            offer(ctx, unit.inputs, EDGE - 23 + at, 8)
+            offer(ctx, unit.compute_inputs, EDGE - 23 + at, 8)
             await ctx.tick()
             if (earlier := at + 1 - READ_LATENCY) >= 0:
-                assert data_of(ctx, unit.inputs) == content[earlier : earlier + 8]
+                assert data_of(ctx, unit.compute_inputs) == content[earlier : earlier + 8]
 
     simulate(unit, testbench)
 
@@ -49,12 +49,15 @@ def test_unwanted_bytes_of_a_beat_do_not_take_the_neighbouring_banks_port(transf
 
     async def testbench(ctx):
         write(ctx, unit.load, *transfer)
-        write(ctx, unit.results, *compute)
+        write(ctx, unit.compute_results, *compute)
         await ctx.tick()
-        for port, (address, _, first) in ((unit.store, transfer), (unit.inputs, compute)):
+        for port, (address, _, first) in ((unit.store, transfer), (unit.compute_inputs, compute)):
             offer(ctx, port, address, 2, first)
         await ctx.tick().repeat(READ_LATENCY)
-        assert (data_of(ctx, unit.store), data_of(ctx, unit.inputs)) == (transfer[1], compute[1])
+        assert (data_of(ctx, unit.store), data_of(ctx, unit.compute_inputs)) == (
+            transfer[1],
+            compute[1],
+        )
 
     simulate(unit, testbench)
 

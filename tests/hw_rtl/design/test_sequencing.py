@@ -5,9 +5,11 @@ from itertools import product
 from support.circuits import SMALL, decoded, simulate, word_of
 from tilewright.accel.codec import field_limit
 from tilewright.accel.isa import Depthwise, Elementwise, Gemm, Lookup, Pool, Result
-from tilewright.accel.timing import compute_cycles, steps
-from tilewright.hw_rtl.design.compute.engine import ComputeEngine
+from tilewright.accel.machine import machine_of
 from tilewright.hw_rtl.design.compute.sequencer import Sequencer
+from tilewright.hw_rtl.design.engine import Engine
+
+UNIT_OF = machine_of(SMALL).unit_of
 
 
 def bytes_read(op):
@@ -16,7 +18,7 @@ def bytes_read(op):
     async def testbench(ctx):
         ctx.set(unit.op, fields)
         ctx.set(unit.setup, 1)
-        for _ in range(steps(op, SMALL) + 4):
+        for _ in range(UNIT_OF[type(op)].steps(op, SMALL) + 4):
             await ctx.tick()
             ctx.set(unit.setup, 0)
             address, mask = ctx.get(unit.address), ctx.get(unit.mask)
@@ -45,7 +47,7 @@ def test_a_sliding_window_reads_each_column_once():
 
 
 def test_the_engine_takes_the_cycles_that_the_timing_contract_states():
-    unit = ComputeEngine(SMALL)
+    unit = Engine(SMALL, "compute")
     program = [
         *(Gemm(width=2, depth=depth, result=r) for r in Result for depth in (1, 40)),
         Depthwise(height=2, width=3, channels=9, kernel_height=2, kernel_width=2),
@@ -62,6 +64,7 @@ def test_the_engine_takes_the_cycles_that_the_timing_contract_states():
             while not (cycles and ctx.get(unit.instructions.ready)):
                 await ctx.tick()
                 cycles, fed = cycles + 1, fed + ctx.get(unit.stepping)
-            assert (cycles, fed) == (compute_cycles(op, SMALL), steps(op, SMALL)), op
+            stated = UNIT_OF[type(op)]
+            assert (cycles, fed) == (stated.cycles(op, SMALL), stated.steps(op, SMALL)), op
 
     simulate(unit, testbench)

@@ -3,7 +3,7 @@ from amaranth import Module, Signal
 from amaranth.back import rtlil
 
 from tilewright import Config
-from tilewright.hw_rtl.netlist import TOP_MODULE
+from tilewright.hw_rtl.names import TOP_MODULE
 from tilewright.hw_rtl.synthesis import nextpnr
 from tilewright.hw_rtl.synthesis.parts import PARTS
 

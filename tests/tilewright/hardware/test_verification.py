@@ -6,7 +6,7 @@ import numpy as np
 
 import tilewright as tw
 from support.networks import Network
-from tilewright.accel.semantics import results
+from tilewright.accel.units import pipeline
 from tilewright.hardware.verification import verify
 from tilewright.runtime import devices
 
@@ -19,8 +19,8 @@ def test_agreement_exits_with_0(cli):
 
 
 def test_a_wrong_bit_is_traced_to_its_instruction_and_address(cli, monkeypatch):
-    rescale = results.rescale
-    monkeypatch.setattr(results, "rescale", lambda *arguments: rescale(*arguments) + 1)
+    rescale = pipeline.rescale
+    monkeypatch.setattr(pipeline, "rescale", lambda *arguments: rescale(*arguments) + 1)
     status, out, _ = cli(*ARGUMENTS)
     assert status == 1 and "DIFFER" in out
     assert "after instruction" in out and "activation byte" in out and ": gemm " in out

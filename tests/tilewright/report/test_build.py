@@ -7,15 +7,15 @@ import tilewright as tw
 from support.networks import Network, cramped_config, random_network
 from support.reports import awkward_report, convolutions, report_of
 from tilewright.accel.isa import Engine
-from tilewright.accel.trace import Stall
+from tilewright.accel.trace import FETCH
 from tilewright.compiler.graph.builder import GraphBuilder
 from tilewright.compiler.ops.nn import MatMul
 
 WIDE = {"gemm.block_in": 32, "gemm.block_out": 32, "vector.lanes": 32}
 WAITS = {
-    Stall.WEIGHTS: "waiting_for_weights",
-    Stall.LOAD: "waiting_for_activations",
-    Stall.FETCH: "waiting_for_instructions",
+    Engine.WEIGHTS: "waiting_for_weights",
+    Engine.LOAD: "waiting_for_activations",
+    FETCH: "waiting_for_instructions",
 }
 
 

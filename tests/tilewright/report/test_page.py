@@ -5,7 +5,7 @@ import pytest
 import tilewright as tw
 from support.browser import collisions, hover, opened, point_at, written
 from support.reports import awkward_report, convolutions, report_of, with_host_layers
-from tilewright.accel.trace import Stall
+from tilewright.accel.isa import Engine
 
 
 def cycles_shown(page):
@@ -88,7 +88,7 @@ def test_hovering_on_the_timeline_names_the_layer_or_the_stall(tmp_path, mixed):
         (segment, *_), (trace, *_) = module.program.segments, module.traces
         first = next(n for n, op in enumerate(segment.instructions) if op.mnemonic == "gemm")
         gap = hover(page, "timeline", spans[0][0] + trace.start[first] / 2, COMPUTE_LANE)
-        assert f"{trace.stalls[first, Stall.LOAD]:,} cycles waiting for activations" in gap
+        assert f"{trace.stalls[first, Engine.LOAD]:,} cycles waiting for activations" in gap
         bar = hover(page, "timeline", spans[0][0] + trace.retire[first] - 3 * pixel, COMPUTE_LANE)
         assert f"gemm: {trace.retire[first] - trace.start[first] + 1:,} cycles" in bar
 

@@ -42,7 +42,7 @@ def test_a_saved_report_gives_the_same_output_again(tmp_path, cli):
         (b"[" * 100_000, "is not a report: it is not JSON"),
         (b"[1]", "it has no format_version"),
         (b'{"format_version": 1, "points": []}', "it has no layers"),
-        (b'{"format_version": 2}', "format_version 2 and this release reads up to 1. Upgrade"),
+        (b'{"format_version": 3}', "format_version 3 and this release reads up to 2. Upgrade"),
         (b'{"format_version": 1, "layers": []}', "is a damaged report: model: field required"),
     ],
     ids=range(8),

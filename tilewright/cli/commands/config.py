@@ -5,12 +5,13 @@ from typing import Annotated
 from typer import Argument
 
 from tilewright.accel.errors import TilewrightError
-from tilewright.cli.options import Hardware, with_option_groups
+from tilewright.cli.options import Hardware, Plugins, with_option_groups
 
 
 @with_option_groups
 def config(
     hardware: Hardware,
+    plugins: Plugins,
     preset: Annotated[
         str | None, Argument(metavar="[PRESET]", help="tiny, default, large or a TOML file.")
     ] = None,

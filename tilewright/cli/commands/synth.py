@@ -9,7 +9,7 @@ from typer import Option
 
 from tilewright.accel.errors import TilewrightError
 from tilewright.cli.console import console, progress_bar
-from tilewright.cli.options import Hardware, output_file, with_option_groups
+from tilewright.cli.options import Hardware, Plugins, output_file, with_option_groups
 from tilewright.files import check_outputs, write_text
 from tilewright.hw_rtl.synthesis.parts import DEFAULT_PART, PARTS, RESOURCE_NAMES, Part, find_part
 
@@ -23,6 +23,7 @@ FORMAT_VERSION = 1
 @with_option_groups
 def synth(
     hardware: Hardware,
+    plugins: Plugins,
     part_name: Annotated[
         str, Option("--part", metavar="PART", help=f"One of {', '.join(PARTS)}.")
     ] = DEFAULT_PART,
@@ -36,7 +37,7 @@ def synth(
     from tilewright.hw_rtl.synthesis.yosys import synthesize
 
     config, part = hardware.load(), find_part(part_name)
-    check_outputs([json_file], [hardware.config])
+    check_outputs([json_file], [hardware.config, *(plugins.plugin or ())])
     if fmax:
         check_routable(part)
     with progress_bar() as progress:

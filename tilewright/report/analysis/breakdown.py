@@ -1,9 +1,11 @@
-"""Each layer's window of time, split by what the compute engine did in it.
+"""Each layer's window of time, split by what the units on chip did in it.
 
-Times here are the ends of cycles: an instruction covers `start - 1` to `retire`.
+Where engines overlap, a cycle counts once, for the first of them that is busy. Times here are the
+ends of cycles: an instruction covers `start - 1` to `retire`.
 """
 
-from collections.abc import Mapping
+import bisect
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -11,26 +13,30 @@ from numpy.typing import NDArray
 
 from tilewright.accel.codec import instruction_bytes
 from tilewright.accel.config import Config
-from tilewright.accel.isa import Depthwise, Engine
-from tilewright.accel.trace import Stall, Trace
+from tilewright.accel.machine import Machine, machine_of
+from tilewright.accel.timing import BUS_PRIORITY
+from tilewright.accel.trace import FETCH, FETCH_NAME, Trace
+from tilewright.accel.units.base import Work
 from tilewright.compiler.program import Segment
-from tilewright.report.analysis.work import Work
 from tilewright.report.model import Breakdown
 
 Floats = NDArray[np.float64]
 
-_PARTS = tuple(Breakdown.model_fields)
-_USEFUL, _PADDING, _DEPTHWISE, _VECTOR, _PIPELINE, _WEIGHTS, _ACTIVATIONS, _STORES, _FETCH = range(
-    len(_PARTS)
-)
-# In the order in which an engine sits through them.
 _WAITS = {
-    Stall.FETCH: _FETCH,
-    Stall.LOAD: _ACTIVATIONS,
-    Stall.WEIGHTS: _WEIGHTS,
-    Stall.COMPUTE: _PIPELINE,
-    Stall.STORE: _STORES,
+    FETCH_NAME: "waiting_for_instructions",
+    "load": "waiting_for_activations",
+    "weights": "waiting_for_weights",
+    "store": "waiting_for_stores",
 }
+"""By the cause of a stall. While a wait for any other engine lasts, that engine's work counts."""
+
+
+class _Stretch(NamedTuple):
+    """Time that counts for one instruction."""
+
+    begin: int
+    end: int
+    position: int
 
 
 class Window(NamedTuple):
@@ -49,55 +55,99 @@ def split_windows(
     """A layer's window runs from the previous layer's last retirement to its own."""
     last = np.maximum.reduceat(trace.retire, [positions.start for _, positions in segment.layers])
     edges = np.maximum.accumulate(np.append(0, last))
-    times, spans = _spans(segment, trace, work, config)
+    machine = machine_of(config)
+    parts = _parts(machine)
+    times, spans = _spans(segment, trace, work, machine)
     in_windows = np.diff(_accumulated(edges, times, spans), axis=0)
 
-    waited = spans[:, _WEIGHTS:].sum(axis=1)
+    waited = spans[:, [parts.index(part) for part in _WAITS.values()]].sum(axis=1)
     moved = np.diff(_beats_until(times, segment, trace, bus, config))
     busy = np.diff(_accumulated(edges, times, np.minimum(waited, moved)[:, None])[:, 0])
     windows = []
-    for parts, cycles, on_busy_bus in zip(in_windows, np.diff(edges), busy, strict=True):
-        whole = _whole_cycles(parts, int(cycles))
-        breakdown = Breakdown(**dict(zip(_PARTS, whole, strict=True)))
-        windows.append(Window(breakdown, min(round(on_busy_bus), sum(whole[_WEIGHTS:]))))
+    for shares, cycles, on_busy_bus in zip(in_windows, np.diff(edges), busy, strict=True):
+        whole = dict(zip(parts, _whole_cycles(shares, int(cycles)), strict=True))
+        waiting = sum(whole[part] for part in _WAITS.values())
+        windows.append(Window(Breakdown(**whole), min(round(on_busy_bus), waiting)))
     return windows
 
 
+def _parts(machine: Machine) -> list[str]:
+    """The waits come last, since the last part takes whatever rounding leaves."""
+    of_units = (unit.category for unit in machine.plug_ins)
+    parts = dict.fromkeys([*Breakdown.model_fields, *of_units])
+    return sorted(parts, key=lambda part: part in _WAITS.values())
+
+
 def _spans(
-    segment: Segment, trace: Trace, work: Mapping[int, Work], config: Config
+    segment: Segment, trace: Trace, work: Mapping[int, Work], machine: Machine
 ) -> tuple[Floats, Floats]:
-    """The compute engine's run as consecutive spans: their edges, and [span, part] in cycles."""
-    positions = list(work)
-    retire = trace.retire[positions]
-    begin, previous = trace.start[positions] - 1, np.append(-1, retire)[:-1]
-    waited = previous[:, None] + trace.stalls[positions][:, list(_WAITS)].cumsum(axis=1)
-    ends = np.column_stack([np.minimum(waited, begin[:, None]), retire])
-    times = np.concatenate([[-1.0], ends.ravel(), [trace.total_cycles]])
+    """The run as consecutive spans: their edges, and [span, part] in cycles. Each stretch of work
+    gives a span for each cause of a stall, in the order that an engine sits through them, and then
+    its own."""
+    stretches = np.array(_stretches(segment, trace, work, machine), np.int64).reshape(-1, 3)
+    begin, end, positions = stretches.T
+    stalls = np.roll(trace.stalls[positions], -FETCH, axis=1)
+    idle_since = trace.start[positions] - 1 - stalls.sum(axis=1)
+    previous = np.append(-1, end)[:-1]
+    waited = np.clip(idle_since[:, None] + stalls.cumsum(axis=1), previous[:, None], begin[:, None])
+    times = np.concatenate([[-1.0], np.column_stack([waited, end]).ravel(), [trace.total_cycles]])
     lengths = np.diff(times)
 
-    spans, period = np.zeros((len(lengths), len(_PARTS))), len(_WAITS) + 1
-    for index, part in enumerate(_WAITS.values()):
-        spans[index:-1:period, part] = lengths[index:-1:period]
+    parts, causes = _parts(machine), (FETCH_NAME, *machine.engines)
+    spans, period = np.zeros((len(lengths), len(parts))), len(causes) + 1
+    for index, cause in enumerate(causes):
+        spans[index:-1:period, parts.index(_WAITS.get(cause, "pipeline"))] = lengths[
+            index:-1:period
+        ]
     running = slice(period - 1, -1, period)
-    spans[running, :_PIPELINE] = _steps(segment, work, config)
-    spans[running, _PIPELINE] = lengths[running] - spans[running].sum(axis=1)
-    spans[-1, _STORES] = lengths[-1]
+    shown = (end - begin) / (trace.retire - trace.start + 1)[positions]
+    spans[running] = _steps(segment, work, machine)[positions] * shown[:, None]
+    spans[running, parts.index("pipeline")] = lengths[running] - spans[running].sum(axis=1)
+    spans[-1, parts.index("waiting_for_stores")] = lengths[-1]
     return times, spans
 
 
-def _steps(segment: Segment, work: Mapping[int, Work], config: Config) -> Floats:
-    """[compute instruction, part] for the parts that feed the pipeline."""
-    rows = []
+def _stretches(
+    segment: Segment, trace: Trace, work: Mapping[int, Work], machine: Machine
+) -> list[_Stretch]:
+    """When some unit is at work, in order and without overlaps."""
+    begins, ends = (trace.start - 1).tolist(), trace.retire.tolist()
+    taken: list[_Stretch] = []
+    for engine in machine.on_chip_engines:
+        own = [p for p in work if machine.unit_of[type(segment.instructions[p])].engine == engine]
+        added = [x for p in own for x in _uncovered(_Stretch(begins[p], ends[p], p), taken)]
+        taken = sorted(taken + added)
+    return taken
+
+
+def _uncovered(stretch: _Stretch, taken: list[_Stretch]) -> Iterator[_Stretch]:
+    begin, end, position = stretch
+    index = bisect.bisect_right(taken, begin, key=lambda other: other.end)
+    while index < len(taken) and taken[index].begin < end:
+        if begin < taken[index].begin:
+            yield _Stretch(begin, taken[index].begin, position)
+        begin, index = taken[index].end, index + 1
+    if begin < end:
+        yield _Stretch(begin, end, position)
+
+
+def _steps(segment: Segment, work: Mapping[int, Work], machine: Machine) -> Floats:
+    """[instruction, part]: the cycles that are not the filling of a pipeline."""
+    column = {part: index for index, part in enumerate(_parts(machine))}
+    steps = np.zeros((len(segment.instructions), len(column)))
     for layer, positions in segment.layers:
-        own = [(segment.instructions[p], work[p]) for p in positions if p in work]
+        own = {position: work[position] for position in positions if position in work}
         # What is computed twice, or on padded operands, is not among the model's MACs.
-        issued = max(sum(done.macs for _, done in own), layer.macs, 1)
-        for op, done in own:
-            useful = done.macs * layer.macs / issued / config.multipliers
-            unused = done.array_steps - useful
-            waste = (0, unused) if isinstance(op, Depthwise) else (unused, 0)
-            rows.append((useful, *waste, done.steps - done.array_steps))
-    return np.array(rows, np.float64).reshape(-1, _PIPELINE)
+        issued = max(sum(done.macs for done in own.values()), layer.macs, 1)
+        for position, done in own.items():
+            category = machine.unit_of[type(segment.instructions[position])].category
+            useful = min(
+                done.macs * layer.macs / issued / machine.config.multipliers, done.array_steps
+            )
+            steps[position, column["useful"]] = useful
+            steps[position, column[done.array_waste]] = done.array_steps - useful
+            steps[position, column[category]] = done.steps - done.array_steps
+    return steps
 
 
 def _beats_until(
@@ -112,8 +162,9 @@ def _beats_until(
     fetch_beats = instruction_bytes(config) // config.dram.bytes_per_cycle
     fetched = np.minimum.accumulate(trace.start[::-1])[::-1]
     total: Floats = fetch_beats * np.searchsorted(fetched - 1, times, side="right").astype(float)
-    for engine in (Engine.LOAD, Engine.WEIGHTS, Engine.STORE):
-        if own := [p for p in bus if segment.instructions[p].engine is engine]:
+    unit_of = machine_of(config).unit_of
+    for engine in BUS_PRIORITY:
+        if own := [p for p in bus if unit_of[type(segment.instructions[p])].engine == engine]:
             retire, beats = trace.retire[own], np.array([bus[p][0] for p in own])
             first = np.minimum(trace.start[own] + config.dram.latency, retire - beats)
             first = np.maximum(first, np.append(0, retire[:-1]))

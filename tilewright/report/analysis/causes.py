@@ -7,7 +7,7 @@ from tilewright.accel.isa import Gemm, Instruction
 from tilewright.accel.timing import ceil_div
 from tilewright.report.analysis.breakdown import Window
 from tilewright.report.analysis.traffic import Traffic
-from tilewright.report.model import Cause
+from tilewright.report.model import UNIT_CATEGORY, Cause
 from tilewright.report.units import bytes_text
 
 _NOTABLE_LOSS = 1 / 3
@@ -26,6 +26,7 @@ def causes_of(window: Window, traffic: Traffic) -> dict[Cause, int]:
         "padding": parts.padding,
         "depthwise": parts.depthwise,
         "vector": parts.vector,
+        **(parts.model_extra or {}),
         "pipeline": parts.pipeline,
         "bandwidth": busy - weight_sram - activation_sram,
         "activation_sram": activation_sram,
@@ -81,6 +82,8 @@ def explain(
                 f"{bytes_text(extra)} are spilled or read again, since the "
                 f"{config.sram.activation_kib} KiB activation scratchpad does not keep them"
             )
+        case str() if unit := UNIT_CATEGORY.match(cause):
+            return f"the {unit[1]} unit does the work, and the array waits"
     return ""
 
 

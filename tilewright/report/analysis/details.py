@@ -7,11 +7,12 @@ from numpy.typing import NDArray
 
 from tilewright.accel.assembly import to_text
 from tilewright.accel.config import Config
-from tilewright.accel.isa import Engine, Instruction
+from tilewright.accel.isa import Instruction
+from tilewright.accel.machine import machine_of
 from tilewright.accel.memories import SCRATCHPADS, Memory, capacity_bytes
-from tilewright.accel.semantics import Access, accesses
+from tilewright.accel.state import Access
 from tilewright.accel.timing import ceil_div
-from tilewright.accel.trace import Stall, Trace
+from tilewright.accel.trace import FETCH, FETCH_NAME, Trace
 from tilewright.compiler.program import Layer, Program
 from tilewright.report.model import Details, Listing, Occupancy, Timeline
 
@@ -25,24 +26,26 @@ def details_of(program: Program, traces: Sequence[Trace]) -> Details:
     numbers = {layer: number for number, layer in enumerate(program.layers)}
     step_cycles = max(ceil_div(sum(trace.total_cycles for trace in traces), _SAMPLES), 1)
     pads = {memory: _Liveness(memory, program.config, step_cycles) for memory in SCRATCHPADS}
-    engines = {engine: Timeline(layer=[], mnemonic=[], start=[], retire=[]) for engine in Engine}
+    machine = machine_of(program.config)
+    causes = (*machine.engines, FETCH_NAME)
+    engines = [Timeline(layer=[], mnemonic=[], start=[], retire=[]) for _ in machine.engines]
     code: dict[Layer, Sequence[Instruction]] = {}
     offset = 0
     for segment, trace in zip(program.segments, traces, strict=True):
         starts, retires = (trace.start + offset).tolist(), (trace.retire + offset).tolist()
         stalls = trace.stalls.tolist()
         for first in np.flatnonzero(trace.stalls.sum(axis=1) == trace.start):
-            stalls[first][Stall.FETCH] -= 1  # An engine's first wait counts from before cycle 0.
+            stalls[first][FETCH] -= 1  # An engine's first wait counts from before cycle 0.
         for layer, positions in segment.layers:
             code[layer] = segment.instructions[positions.start : positions.stop]
             for position, op in zip(positions, code[layer], strict=True):
-                timeline = engines[op.engine]
+                timeline = engines[machine.engine_of[type(op)]]
                 timeline.layer.append(numbers[layer])
                 timeline.mnemonic.append(op.mnemonic)
                 timeline.start.append(starts[position])
                 timeline.retire.append(retires[position])
-                timeline.stalls.append(_by_cause(stalls[position]))
-                for access in accesses(op, program.config):
+                timeline.stalls.append(_by_cause(causes, stalls[position]))
+                for access in machine.accesses(op):
                     if access.memory in pads:
                         pads[access.memory].touch(access, starts[position], retires[position])
         offset += trace.total_cycles
@@ -50,20 +53,22 @@ def details_of(program: Program, traces: Sequence[Trace]) -> Details:
     limit = min(_LISTED_INSTRUCTIONS, max(_LISTED_IN_ALL // max(len(code), 1), 1))
     return Details(
         listings=[
-            Listing(loop_nest=str(x.kernel), assembly=_assembly(code.get(x, ()), limit))
+            Listing(
+                loop_nest=str(x.kernel), assembly=_assembly(code.get(x, ()), limit, program.config)
+            )
             for x in numbers
         ],
-        engines={engine.name.lower(): timeline for engine, timeline in engines.items()},
+        engines=dict(zip(machine.engines, engines, strict=True)),
         occupancy={str(memory): pad.occupancy(offset) for memory, pad in pads.items()},
     )
 
 
-def _by_cause(stalls: Sequence[int]) -> dict[str, int]:
-    return {cause.name.lower(): stalls[cause] for cause in Stall if stalls[cause]}
+def _by_cause(causes: Sequence[str], stalls: Sequence[int]) -> dict[str, int]:
+    return {cause: cycles for cause, cycles in zip(causes, stalls, strict=True) if cycles}
 
 
-def _assembly(code: Sequence[Instruction], limit: int) -> str:
-    lines = [to_text(op) for op in code[:limit]]
+def _assembly(code: Sequence[Instruction], limit: int, config: Config) -> str:
+    lines = [to_text(op, config) for op in code[:limit]]
     if len(code) > limit:
         lines.append(f"# and {len(code) - limit:,} more; `tilewright inspect --asm` prints all")
     return "\n".join(lines)

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from tilewright.accel.config import Config
 from tilewright.accel.memories import capacity_bytes
+from tilewright.accel.units.base import Work
 from tilewright.report.analysis.traffic import Traffic
-from tilewright.report.analysis.work import Work
 from tilewright.report.model import EnergyEstimate
 
 _REFERENCE_SRAM_BYTES = 8 * 1024

@@ -5,16 +5,14 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-import numpy as np
-
 from tilewright.accel.codec import instruction_bytes
 from tilewright.accel.config import Config
 from tilewright.accel.isa import Load, RowLoad, Store, Transfer
-from tilewright.accel.memories import Memory, row_bytes
-from tilewright.accel.semantics import accesses
+from tilewright.accel.machine import machine_of
+from tilewright.accel.memories import Memory
 from tilewright.accel.timing import FETCH_AHEAD, TABLE_ENTRIES
+from tilewright.accel.units.base import Work
 from tilewright.compiler.program import Segment
-from tilewright.report.analysis.work import Work
 
 
 @dataclass
@@ -34,25 +32,12 @@ class Traffic:
         return self.dram_read + self.dram_write
 
 
-def bus_use(op: Transfer | RowLoad, config: Config) -> tuple[int, int]:
-    """The beats of a transfer and the bytes in each, wanted or not."""
-    bus = config.dram.bytes_per_cycle
-    if isinstance(op, RowLoad):
-        size = row_bytes(op.memory, config)
-        beat_bytes = math.gcd(size, bus)
-        return op.rows * size // beat_bytes, beat_bytes
-    if not op.dram_row_stride % bus and not op.dram_plane_stride % bus:
-        return op.planes * op.rows * ((op.dram % bus + op.length - 1) // bus + 1), bus
-    planes = op.dram + np.arange(op.planes) * op.dram_plane_stride
-    starts = np.add.outer(planes, np.arange(op.rows) * op.dram_row_stride)
-    return int(((starts % bus + op.length - 1) // bus + 1).sum()), bus
-
-
 def traffic_of(
     segment: Segment, work: Mapping[int, Work], bus: Mapping[int, tuple[int, int]], config: Config
 ) -> list[Traffic]:
-    """`work` and `bus` are by position in the segment."""
-    fetched = instruction_bytes(config)
+    """`work` and `bus` are by position in the segment. `bus` has a transfer's beats and the bytes
+    in each, wanted or not."""
+    machine, fetched = machine_of(config), instruction_bytes(config)
     layers: list[Traffic] = []
     written: list[tuple[range, Traffic]] = []
     read_back: dict[int, Traffic] = {}
@@ -80,7 +65,8 @@ def traffic_of(
             elif isinstance(op, Store):
                 traffic.dram_write += math.prod(bus[position])
                 traffic.sram_read[Memory.ACTIVATION] += _payload(op)
-                stores += [op.dram, accesses(op, config)[0].stop - 1]
+                _, in_dram = machine.accesses(op)
+                stores += [in_dram.start, in_dram.stop - 1]
 
         # Tiles that overlap read more than their tensors hold, even though no two are the same.
         held = sum(math.prod(b.shape) * b.item_bytes for b in layer.kernel.inputs if b.data is None)

@@ -87,8 +87,9 @@ def _stacks(
 ) -> list[Figure]:
     """A trace for each colour that some bar has. `across` and `along` name the two axes."""
     traces = []
-    for part in (*PARTS.values(), HOST, LAUNCH):
-        pieces = [bar[part] for bar in bars]
+    on_chip = (part for bar in bars for part in bar if part not in (HOST, LAUNCH))
+    for part in (*dict.fromkeys(on_chip), HOST, LAUNCH):
+        pieces = [bar.get(part, _Piece(0, "")) for bar in bars]
         if any(piece.seconds for piece in pieces):
             hovers = zip(layers, pieces, strict=True)
             traces.append(

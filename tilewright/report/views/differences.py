@@ -125,7 +125,8 @@ class Differences:
             a, b = value(self.a), value(self.b)
             return [label, text(a), text(b), *_changes(a, b, text)]
 
-        parts = zip(self.a.breakdown, self.b.breakdown, strict=True)
+        of_a, of_b = dict(self.a.breakdown), dict(self.b.breakdown)
+        parts = [(part, of_a.get(part, 0), of_b.get(part, 0)) for part in of_a | of_b]
         return [
             row("end to end", lambda r: r.end_to_end_seconds, seconds_text),
             row("  accelerator", lambda r: r.seconds, seconds_text),
@@ -134,7 +135,7 @@ class Differences:
             row("cycles", lambda r: r.total_cycles, _count_text),
             *(
                 [f"  {PARTS[part].label}", f"{a:,}", f"{b:,}", *_changes(a, b, _count_text)]
-                for (part, a), (_, b) in parts
+                for part, a, b in parts
                 if a or b
             ),
             row("utilisation (%)", lambda r: 100 * r.utilization, number_text),

@@ -65,10 +65,11 @@ def roofline(report: ReportData) -> Figure | None:
         "showlegend": False,
     }
     traces, longest = [roof], max(1, *(layer.cycles for layer in layers.values()))
-    for cause, words in CAUSES.items():
+    for cause in dict.fromkeys([*CAUSES, *(layer.bottleneck for layer in layers.values())]):
         if own := [n for n, layer in layers.items() if layer.bottleneck == cause]:
+            words = CAUSES[cause]
             marker = {
-                "color": _CAUSE_COLORS[cause],
+                "color": _CAUSE_COLORS.get(cause) or PARTS[cause].color,
                 "size": [6 + 14 * math.sqrt(layers[n].cycles / longest) for n in own],
                 "line": {"color": "white", "width": 1},
                 "opacity": 0.85,

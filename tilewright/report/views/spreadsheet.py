@@ -23,8 +23,10 @@ _COMPARISON_COLUMNS = (
 
 
 def report_csv(report: ReportData) -> str:
+    of_units = dict.fromkeys(report.breakdown.model_extra or (), 0)
     rows = (
         dict(layer)
+        | of_units
         | dict(layer.breakdown)
         | {
             "ops": " + ".join(layer.ops),
@@ -33,7 +35,7 @@ def report_csv(report: ReportData) -> str:
         }
         for layer in report.layers
     )
-    return csv_text(_LAYER_COLUMNS, rows)
+    return csv_text((*_LAYER_COLUMNS, *of_units), rows)
 
 
 def comparison_csv(comparison: Differences) -> str:

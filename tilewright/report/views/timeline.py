@@ -112,7 +112,7 @@ def _engine_spans(engine: Timeline, placed: Sequence[Placed]) -> Iterator[Span]:
         count = len(run.mnemonics)
         what = printable(run.mnemonics[0]) if count == 1 else f"{count} instructions"
         if idle := sum(run.stalls.values()):
-            causes = (f"{_cycles(n)} {STALLS.get(c, printable(c))}" for c, n in run.stalls.items())
+            causes = (f"{_cycles(n)} {_stall(cause)}" for cause, n in run.stalls.items())
             detail = "\n".join(
                 [f"Stalled before this {what}:" if count == 1 else "Stalled:", *causes]
             )
@@ -123,6 +123,10 @@ def _engine_spans(engine: Timeline, placed: Sequence[Placed]) -> Iterator[Span]:
         detail = f"{what}: {_cycles(run.retire - run.start + 1)}"
         yield Span(begin, end, run.layer, _shade(run.layer), what, detail)
         free = end
+
+
+def _stall(cause: str) -> str:
+    return STALLS.get(cause, f"waiting for the {printable(cause)} engine")
 
 
 def _runs(engine: Timeline) -> list[_Run]:

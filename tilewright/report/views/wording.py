@@ -1,11 +1,12 @@
 """The words and colours that every view shares."""
 
 import re
-from collections.abc import Sequence
-from typing import NamedTuple
+import zlib
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeVar
 
 from tilewright.accel.timing import ceil_div
-from tilewright.report.model import Cause, LayerReport, ReportData, WhatIf
+from tilewright.report.model import UNIT_CATEGORY, Cause, LayerReport, ReportData, WhatIf
 from tilewright.report.units import bytes_text, count_text, joules_text, percent_text, seconds_text
 
 ENERGY_NOTE = (
@@ -19,8 +20,29 @@ class Part(NamedTuple):
     color: str
 
 
+_UNIT_COLORS = ("#5aa13c", "#12707f", "#7a9a1e", "#5b4bb0", "#3cb4c8", "#1e7a45")
+_T = TypeVar("_T")
+
+
+class _WithUnits(dict[str, _T]):
+    """A table that also has an entry for any plug-in unit, which is made from the unit's name."""
+
+    def __init__(self, of_unit: Callable[[str], _T], entries: dict[str, _T]) -> None:
+        super().__init__(entries)
+        self._of_unit = of_unit
+
+    def __missing__(self, category: str) -> _T:
+        if not (unit := UNIT_CATEGORY.match(category)):
+            raise KeyError(category)
+        return self._of_unit(unit[1])
+
+
+def _unit_part(name: str) -> Part:
+    return Part(f"{name} unit", _UNIT_COLORS[zlib.crc32(name.encode()) % len(_UNIT_COLORS)])
+
+
 # Cool colours for a busy engine and warm ones for a waiting one.
-PARTS = {
+_BUILT_IN_PARTS = {
     "useful": Part("useful work", "#1f5fa8"),
     "padding": Part("padding waste", "#8dbbe6"),
     "depthwise": Part("depthwise under-use", "#9a8fd0"),
@@ -31,6 +53,7 @@ PARTS = {
     "waiting_for_stores": Part("waiting for stores", "#f2c94c"),
     "waiting_for_instructions": Part("waiting for instructions", "#7a4b3a"),
 }
+PARTS = _WithUnits(_unit_part, _BUILT_IN_PARTS)
 HOST = Part("host layers", "#4a5462")
 LAUNCH = Part("launches", "#c2569e")
 
@@ -49,7 +72,11 @@ class Words(NamedTuple):
     remedy: str
 
 
-CAUSES: dict[Cause, Words] = {
+def _unit_words(name: str) -> Words:
+    return Words(f"{name} unit", f"the {name} unit", "make its instructions take fewer cycles")
+
+
+_BUILT_IN_CAUSES: dict[Cause, Words] = {
     "compute": Words("compute", "the array itself", "raise gemm.block_in or gemm.block_out"),
     "padding": Words(
         "padding",
@@ -83,6 +110,7 @@ CAUSES: dict[Cause, Words] = {
     ),
     "host": Words("host", "the host", "see why they are there, or raise host.clock_mhz"),
 }
+CAUSES = _WithUnits(_unit_words, _BUILT_IN_CAUSES)
 
 _DEVICES = {"sim": "the simulator", "rtl": "the RTL"}
 _UNCOUNTED_LAUNCHES = (

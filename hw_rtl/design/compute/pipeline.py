@@ -1,61 +1,43 @@
-"""The compute engine: it wires the stages together and runs one instruction at a time."""
+"""The compute pipeline: it wires the stages together and runs one instruction at a time."""
 
 from typing import Any
 
 from amaranth import Module, Mux, Signal, Value
-from amaranth.lib import stream, wiring
-from amaranth.lib.wiring import In, Out
+from amaranth.lib import wiring
 
-from tilewright.accel.config import Config
-from tilewright.accel.isa import Engine
-from tilewright.accel.memories import Memory
-from tilewright.hw_rtl.design.activations import read_port, vector_bytes, write_port
+from tilewright.accel.isa import Elementwise
 from tilewright.hw_rtl.design.compute.accumulators import PREFETCH_STAGES, Accumulators
 from tilewright.hw_rtl.design.compute.array import MultiplierArray
-from tilewright.hw_rtl.design.compute.operation import Decoder
+from tilewright.hw_rtl.design.compute.operation import Decoder, is_running
 from tilewright.hw_rtl.design.compute.requantizer import Requantizer
 from tilewright.hw_rtl.design.compute.sequencer import Sequencer
 from tilewright.hw_rtl.design.compute.step import ACCUMULATE_STAGE, INPUT_STAGE
 from tilewright.hw_rtl.design.compute.vector import VectorLanes
-from tilewright.hw_rtl.design.operands import word_layout
-from tilewright.hw_rtl.design.row_memory import row_port
 from tilewright.hw_rtl.design.signals import named, signed_bytes, stages
+from tilewright.hw_rtl.design.unit import UnitComponent
 
 
-class ComputeEngine(wiring.Component):
-    """Nothing in the pipeline stalls, and it drains between instructions, so every stage reads
-    the one register of operands. An instruction takes `accel.timing.compute_cycles`."""
+class Pipeline(UnitComponent):
+    """The array, pool, elementwise and lookup units, of which it builds those that the design has.
 
-    def __init__(self, config: Config) -> None:
-        self._config = config
-        super().__init__(
-            {
-                "instructions": In(stream.Signature(word_layout(config, Engine.COMPUTE))),
-                "inputs": Out(read_port(config, vector_bytes(config))),
-                "weights": Out(row_port(Memory.WEIGHT, config)),
-                "parameters": Out(row_port(Memory.PARAMETER, config)),
-                "results": Out(write_port(config, config.lanes)),
-                "stepping": Out(1),
-                "retire": Out(1),
-            }
-        )
+    Nothing in it stalls, and it drains between instructions, so every stage reads the one register
+    of operands.
+    """
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        config = self._config
+        config = self.config
         m.submodules.sequencer = sequencer = Sequencer(config)
         m.submodules.array = array = MultiplierArray(config)
-        m.submodules.vector = vector = VectorLanes(config)
         m.submodules.accumulators = accumulators = Accumulators(config)
         m.submodules.requantizer = requantizer = Requantizer(config)
         op = self._hold_instruction(m, sequencer.setup)
-        m.d.comb += [unit.op.eq(op) for unit in (sequencer, vector, accumulators, requantizer)]
+        m.d.comb += [unit.op.eq(op) for unit in (sequencer, accumulators, requantizer)]
         steps = stages(m, sequencer.step, ACCUMULATE_STAGE, "step")
 
         arriving, before = steps[INPUT_STAGE], steps[INPUT_STAGE - 1]
-        centred = self._centre(
-            m, Mux(op.elementwise & arriving.closes, op.other_zero, op.input_zero)
-        )
+        second = is_running(op, Elementwise, config) & arriving.closes
+        centred = self._centre(m, Mux(second, op.other_zero, op.input_zero))
         tap_bits = len(array.taps)
         m.d.sync += array.taps.eq(op.kernel_height[:tap_bits] * op.kernel_width[:tap_bits])
         m.d.comb += [
@@ -69,31 +51,31 @@ class ComputeEngine(wiring.Component):
             array.slide.eq(arriving.valid & op.depthwise),
             array.tile.eq(self.weights.data),
             array.weight_zero.eq(op.weight_zero),
-            vector.step.eq(arriving),
             accumulators.coming.eq(steps[ACCUMULATE_STAGE - PREFETCH_STAGES]),
             accumulators.step.eq(steps[ACCUMULATE_STAGE]),
             requantizer.step.eq(steps[ACCUMULATE_STAGE]),
             self.retire.eq(requantizer.retire),
         ]
-        for unit in (array, vector):
-            m.d.comb += [port.eq(centred[lane]) for lane, port in enumerate(unit.inputs)]
-        for j in range(config.gemm.block_out):
-            m.d.comb += accumulators.terms[j].eq(Mux(op.weighted, array.sums[j], vector.terms[j]))
+        m.d.comb += [port.eq(centred[lane]) for lane, port in enumerate(array.inputs)]
+        terms = array.sums
+        if config.units.pool or config.units.elementwise or config.units.lookup:
+            m.submodules.vector = vector = VectorLanes(config)
+            m.d.comb += [vector.op.eq(op), vector.step.eq(arriving)]
+            m.d.comb += [port.eq(centred[lane]) for lane, port in enumerate(vector.inputs)]
+            terms = [Mux(op.weighted, *pair) for pair in zip(terms, vector.terms, strict=True)]
+        for j, term in enumerate(terms):
+            m.d.comb += accumulators.terms[j].eq(term)
             m.d.comb += requantizer.totals[j].eq(accumulators.totals[j])
         wiring.connect(m, requantizer.parameters, wiring.flipped(self.parameters))
         wiring.connect(m, requantizer.results, wiring.flipped(self.results))
         return m
 
     def _hold_instruction(self, m: Module, setup: Signal) -> Any:
-        m.submodules.decoder = decoder = Decoder(self._config)
-        op, running = Signal.like(decoder.op, name="op"), Signal()
-        start = self.instructions.valid & ~running
-        m.d.comb += [
-            decoder.word.eq(self.instructions.payload),
-            self.instructions.ready.eq(~running),
-        ]
-        m.d.sync += [setup.eq(start), running.eq(start | running & ~self.retire)]
-        with m.If(start):
+        m.submodules.decoder = decoder = Decoder(self.config)
+        op = Signal.like(decoder.op, name="op")
+        m.d.comb += decoder.word.eq(self.word)
+        m.d.sync += setup.eq(self.start)
+        with m.If(self.start):
             m.d.sync += op.eq(decoder.op)
         return op
 

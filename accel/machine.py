@@ -1,0 +1,107 @@
+"""A machine: a configuration, the units that it builds, and all that follows from those."""
+
+import dataclasses
+import hashlib
+from collections.abc import Sequence
+from functools import cached_property, lru_cache
+from typing import TypeVar
+
+from tilewright.accel.config import Config
+from tilewright.accel.isa import ISA_VERSION, Engine, IllegalInstruction, Instruction
+from tilewright.accel.plug_ins import HOW_TO_REGISTER
+from tilewright.accel.state import Access, State
+from tilewright.accel.units.array import ArrayUnit
+from tilewright.accel.units.base import BusUnit, Unit
+from tilewright.accel.units.pool import PoolUnit
+from tilewright.accel.units.transfers import LoadUnit, StoreUnit, WeightsUnit
+from tilewright.accel.units.vector import ElementwiseUnit, LookupUnit
+
+BUILT_IN_UNITS: tuple[Unit, ...] = (
+    LoadUnit(),
+    WeightsUnit(),
+    StoreUnit(),
+    ArrayUnit(),
+    PoolUnit(),
+    ElementwiseUnit(),
+    LookupUnit(),
+)
+FIRST_ENGINES = tuple(engine.name.lower() for engine in Engine)
+"""Every machine has these, under these numbers. Any others come after them."""
+
+MAX_ENGINES = 8
+"""Each adds a wait to every instruction. With this many, the presets' still fit in 64 bytes."""
+
+_T = TypeVar("_T")
+
+
+class Machine:
+    """Get one from `machine_of`."""
+
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        switches, known = dict(config.units), (*BUILT_IN_UNITS, *config.plug_ins)
+        self.left_out = tuple(unit for unit in known if not switches.get(unit.name, True))
+        self.units: tuple[Unit, ...] = tuple(unit for unit in known if unit not in self.left_out)
+        self.plug_ins = tuple(unit for unit in self.units if unit not in BUILT_IN_UNITS)
+        self.engines = tuple(dict.fromkeys([*FIRST_ENGINES, *(u.engine for u in self.units)]))
+        """Their names. An engine's number is its place here, and in an instruction's waits."""
+
+        owners = {cls: unit for unit in self.units for cls in unit.instructions}
+        self.opcodes = {cls.opcode: cls for cls in sorted(owners, key=lambda cls: cls.opcode)}
+        self.unit_of = _ByInstruction(owners, self.left_out)
+        numbers = {cls: self.engines.index(unit.engine) for cls, unit in owners.items()}
+        self.engine_of = _ByInstruction(numbers, self.left_out)
+
+    def units_on(self, engine: str) -> list[Unit]:
+        return [unit for unit in self.units if unit.engine == engine]
+
+    @cached_property
+    def on_chip_engines(self) -> tuple[str, ...]:
+        """Those that compute, as opposed to those that move data to or from DRAM."""
+        on_bus = {unit.engine for unit in self.units if isinstance(unit, BusUnit)}
+        return tuple(engine for engine in self.engines if engine not in on_bus)
+
+    def accesses(self, op: Instruction) -> Sequence[Access]:
+        return self.unit_of[type(op)].accesses(op, self.config)
+
+    def execute(self, op: Instruction, state: State) -> None:
+        self.unit_of[type(op)].execute(op, state)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Equal for two machines that have the same sizes, units and encoding."""
+        config = self.config
+        sizes = config.gemm, config.lanes, config.sram, config.dram.bytes_per_cycle
+        units = [
+            (unit.name, unit.engine, [*map(str, unit.ports)], [*map(self._form, unit.instructions)])
+            for unit in self.units
+        ]
+        return hashlib.sha256(repr((ISA_VERSION, sizes, units)).encode()).hexdigest()[:24]
+
+    def _form(self, cls: type[Instruction]) -> tuple[object, ...]:
+        kinds = {f.name: f.metadata["kind"] for f in dataclasses.fields(cls) if f.metadata}
+        fields = [(name, kind.limits(self.config)) for name, kind in kinds.items()]
+        return cls.mnemonic, cls.opcode, fields
+
+
+@lru_cache(maxsize=64)
+def machine_of(config: Config) -> Machine:
+    """A `Config` holds its plug-in units, so whatever is cached by one is cached by those too."""
+    return Machine(config)
+
+
+class _ByInstruction(dict[type[Instruction], _T]):
+    """A table by class of instruction, which says why it lacks one."""
+
+    def __init__(self, entries: dict[type[Instruction], _T], left_out: tuple[Unit, ...]) -> None:
+        super().__init__(entries)
+        self._left_out = left_out
+
+    def __missing__(self, cls: type[Instruction]) -> _T:
+        name = getattr(cls, "mnemonic", cls.__name__)
+        for unit in self._left_out:
+            if cls in unit.instructions:
+                raise IllegalInstruction(
+                    f"'{name}' needs a unit that this design leaves out; set {unit.key}=true"
+                )
+        raise IllegalInstruction(f"no unit of this design runs '{name}'. {HOW_TO_REGISTER}")

@@ -1,0 +1,1 @@
+"""The interface of a unit, and the built-in units."""

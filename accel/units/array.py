@@ -1,0 +1,101 @@
+"""The multiplier array, which runs gemm and depthwise."""
+
+import numpy as np
+
+from tilewright.accel.config import Config
+from tilewright.accel.isa import Depthwise, Gemm, IllegalInstruction, Result, Windowed
+from tilewright.accel.memories import Memory
+from tilewright.accel.state import Access, State
+from tilewright.accel.timing import ceil_div, sliding_steps, window_steps
+from tilewright.accel.units.base import Port, Work
+from tilewright.accel.units.windowed import (
+    WindowedUnit,
+    channel_blocks,
+    finish,
+    gather_taps,
+    row_access,
+    window_work,
+)
+
+
+class ArrayUnit(WindowedUnit):
+    name = "array"
+    instructions = (Gemm, Depthwise)
+    ports = (Port.INPUTS, Port.RESULTS, Port.WEIGHTS, Port.PARAMETERS)
+
+    def accesses(self, op: Windowed, config: Config) -> list[Access]:
+        assert isinstance(op, Gemm | Depthwise)
+        found, blocks = super().accesses(op, config), channel_blocks(op, config)
+        tiles = (blocks - 1) * op.weights_block_stride + 1
+        if isinstance(op, Gemm):
+            tiles += (op.kernel_height - 1) * op.weights_ky_stride
+            tiles += (op.kernel_width - 1) * op.weights_kx_stride
+            tiles += (op.depth - 1) // config.gemm.block_in
+        else:
+            _check_window(op, config)
+        found.append(row_access(Memory.WEIGHT, op.weights, tiles, config))
+        if op.result == Result.INT8:
+            found.append(row_access(Memory.PARAMETER, op.parameters, blocks, config))
+        return found
+
+    def execute(self, op: Gemm | Depthwise, state: State) -> None:
+        if isinstance(op, Gemm):
+            _multiply(op, state)
+        else:
+            _convolve_each_channel(op, state)
+
+    def steps(self, op: Gemm | Depthwise, config: Config) -> int:
+        taps = op.kernel_height * op.kernel_width
+        if isinstance(op, Gemm):
+            reads = taps * ceil_div(op.depth, config.gemm.block_in)
+            return int(window_steps(config, op.result, op.height * op.width, op.channels, reads))
+        extents, new_taps = (op.height, op.width, op.channels), op.kernel_height * op.advance
+        return int(sliding_steps(config, op.result, *extents, taps, new_taps))
+
+    def work(self, op: Gemm | Depthwise, config: Config) -> Work:
+        lines = channel_blocks(op, config) * op.height
+        taps = op.kernel_height * op.kernel_width
+        macs = op.height * op.width * op.channels * taps
+        if isinstance(op, Gemm):
+            vectors = tiles = lines * op.width * taps * ceil_div(op.depth, config.gemm.block_in)
+            vector_bytes, macs, waste = config.gemm.block_in, macs * op.depth, "padding"
+        else:
+            vectors = lines * (taps + (op.width - 1) * op.kernel_height * op.advance)
+            tiles, vector_bytes, waste = lines * op.width, config.gemm.block_out, "depthwise"
+        work = window_work(op, config, self.steps(op, config), vectors * vector_bytes, tiles)
+        return work._replace(macs=macs, array_steps=vectors, array_waste=waste)
+
+
+def _check_window(op: Depthwise, config: Config) -> None:
+    taps = op.kernel_height * op.kernel_width
+    if taps > config.gemm.block_in:
+        raise IllegalInstruction(f"the window has {taps} taps and holds {config.gemm.block_in}")
+    slides = op.advance < op.kernel_width and op.x_stride == op.advance * op.kx_stride
+    if op.advance != op.kernel_width and not slides:
+        raise IllegalInstruction(f"the strides do not slide the window by advance = {op.advance}")
+
+
+def _multiply(op: Gemm, state: State) -> None:
+    config = state.config
+    block_out, tile = config.gemm.block_out, config.multipliers
+    taps = (op.kernel_height, op.kernel_width)
+    shape = (*taps, op.depth, channel_blocks(op, config), block_out)
+    tile_steps = (op.weights_ky_stride, op.weights_kx_stride)
+    strides = (*(s * tile for s in tile_steps), block_out, op.weights_block_stride * tile, 1)
+    weights = state.view(Memory.WEIGHT, op.weights * tile, shape, strides)
+    terms = op.kernel_height * op.kernel_width * op.depth
+    # BLAS is far faster than integer matmul, and exact while every sum fits the mantissa.
+    exact = np.float32 if terms * 255 * 255 < 1 << 24 else np.float64
+    matrix = np.subtract(weights, op.weight_zero, dtype=exact, order="C").reshape(terms, -1)
+    sums = gather_taps(op, state).reshape(-1, terms).astype(exact) @ matrix[:, : op.channels]
+    finish(op, state, sums.astype(np.int64).reshape(op.height, op.width, -1))
+
+
+def _convolve_each_channel(op: Depthwise, state: State) -> None:
+    config = state.config
+    block_out, tile = config.gemm.block_out, config.multipliers
+    shape = (op.kernel_height, op.kernel_width, channel_blocks(op, config), block_out)
+    strides = (block_out, op.kernel_height * block_out, op.weights_block_stride * tile, 1)
+    tiles = state.view(Memory.WEIGHT, op.weights * tile, shape, strides)
+    weights = tiles.reshape(*shape[:2], -1)[..., : op.channels].astype(np.int32) - op.weight_zero
+    finish(op, state, np.einsum("yxijc,ijc->yxc", gather_taps(op, state).astype(np.int32), weights))

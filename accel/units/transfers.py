@@ -1,0 +1,121 @@
+"""The units that load and store."""
+
+import math
+from functools import lru_cache
+
+from tilewright.accel import timing
+from tilewright.accel.config import Config
+from tilewright.accel.isa import (
+    End,
+    IllegalInstruction,
+    Load,
+    LoadParameters,
+    LoadWeights,
+    Store,
+    Transfer,
+)
+from tilewright.accel.memories import Memory, row_bytes
+from tilewright.accel.state import Access, State, reads, writes
+from tilewright.accel.timing import BURST_BEATS, PAGE_BYTES
+from tilewright.accel.units.base import Bursts, BusUnit
+
+
+class _Copier(BusUnit):
+    """Its accesses are a source and then a destination, of one shape."""
+
+    def execute(self, op: Transfer | LoadWeights | LoadParameters | End, state: State) -> None:
+        if not isinstance(op, End):
+            source, destination = self.accesses(op, state.config)
+            state.array(destination)[...] = state.array(source)
+
+
+class LoadUnit(_Copier):
+    name = engine = "load"
+    instructions = (Load,)
+    retire_latency = timing.LOAD_RETIRE_LATENCY
+
+    def accesses(self, op: Load, config: Config) -> list[Access]:
+        in_dram = (op.planes, op.dram_plane_stride), (op.rows, op.dram_row_stride)
+        on_chip = (op.planes, op.plane_stride), (op.rows, op.row_stride)
+        return [
+            reads(op.dram, op.length, *in_dram, memory=Memory.DRAM),
+            writes(op.address, op.length, *on_chip),
+        ]
+
+    def bursts(self, op: Load, config: Config) -> Bursts:
+        return _transfer_bursts(op, config)
+
+
+class StoreUnit(_Copier):
+    """It also runs `end`, which moves nothing and takes one cycle."""
+
+    name = engine = "store"
+    instructions = (Store, End)
+    writes_dram = True
+    retire_latency = timing.STORE_RETIRE_LATENCY
+    data_latency = timing.STORE_DATA_LATENCY
+
+    def accesses(self, op: Store | End, config: Config) -> list[Access]:
+        if isinstance(op, End):
+            return []
+        in_dram = (op.planes, op.dram_plane_stride), (op.rows, op.dram_row_stride)
+        on_chip = (op.planes, op.plane_stride), (op.rows, op.row_stride)
+        return [
+            reads(op.address, op.length, *on_chip),
+            writes(op.dram, op.length, *in_dram, memory=Memory.DRAM),
+        ]
+
+    def cycles(self, op: End, config: Config) -> int:
+        return 1
+
+    def bursts(self, op: Store, config: Config) -> Bursts:
+        return _transfer_bursts(op, config)
+
+
+class WeightsUnit(_Copier):
+    name = engine = "weights"
+    instructions = (LoadWeights, LoadParameters)
+    retire_latency = timing.LOAD_RETIRE_LATENCY
+
+    def accesses(self, op: LoadWeights | LoadParameters, config: Config) -> list[Access]:
+        size = row_bytes(op.memory, config)
+        beat_bytes = math.gcd(size, config.dram.bytes_per_cycle)
+        if op.dram % beat_bytes:
+            raise IllegalInstruction(f"dram = {op.dram} is not a multiple of {beat_bytes}")
+        return [
+            reads(op.dram, op.rows * size, memory=Memory.DRAM),
+            writes(op.row * size, op.rows * size, memory=op.memory),
+        ]
+
+    def bursts(self, op: LoadWeights | LoadParameters, config: Config) -> Bursts:
+        size = row_bytes(op.memory, config)
+        beat_bytes = math.gcd(size, config.dram.bytes_per_cycle)
+        return Bursts(
+            list(_split_run(op.dram % PAGE_BYTES, op.rows * size, beat_bytes)), beat_bytes
+        )
+
+
+def _transfer_bursts(op: Transfer, config: Config) -> Bursts:
+    bus_bytes, length, row_stride = config.dram.bytes_per_cycle, op.length, op.dram_row_stride
+    beats: list[int] = []
+    for plane in range(op.planes):
+        first = op.dram + plane * op.dram_plane_stride
+        for row in range(op.rows):
+            beats += _split_run((first + row * row_stride) % PAGE_BYTES, length, bus_bytes)
+    return Bursts(beats, bus_bytes)
+
+
+@lru_cache(maxsize=4096)
+def _split_run(page_offset: int, length: int, beat_bytes: int) -> tuple[int, ...]:
+    """The beats in each burst of one run. No burst crosses into another page."""
+    beat, stop = page_offset // beat_bytes, (page_offset + length - 1) // beat_bytes + 1
+    page_beats = PAGE_BYTES // beat_bytes
+    beats: list[int] = []
+    while beat < stop:
+        in_page = min(stop - beat, page_beats - beat % page_beats)
+        whole, rest = divmod(in_page, BURST_BEATS)
+        beats += [BURST_BEATS] * whole
+        if rest:
+            beats.append(rest)
+        beat += in_page
+    return tuple(beats)

@@ -1,0 +1,10 @@
+"""The names of modules, which the design and the tools that read its netlist must agree on."""
+
+from tilewright.accel.units.base import Unit
+
+TOP_MODULE = "tilewright"
+
+
+def submodule_name(unit: Unit) -> str:
+    """Inside its engine. Units that share a component go by the first of them."""
+    return f"{unit.name}_unit"
