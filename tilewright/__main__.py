@@ -5,9 +5,12 @@ import os
 import signal
 import sys
 
+from tilewright.collector import collecting_rarely
+
 _INTERRUPTED = 130
 
 
+@collecting_rarely()
 def start() -> None:
     interrupted = False
 
@@ -20,9 +23,6 @@ def start() -> None:
     signal.signal(signal.SIGTERM, stop)
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:  # A background job's is not.
         signal.signal(signal.SIGINT, stop)
-    # Imports and compiling make many objects and little garbage, so the collector's usual pace,
-    # and its last pass on the way out, would be much of a short run.
-    gc.set_threshold(200_000)
     # Otherwise pydantic reads every installed package's metadata, to look for its plugins.
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
     try:
@@ -35,7 +35,7 @@ def start() -> None:
             raise
         sys.exit(_INTERRUPTED)
     finally:
-        gc.freeze()
+        gc.freeze()  # The collector's last pass, on the way out, would be much of a short run.
 
 
 if __name__ == "__main__":

@@ -16,7 +16,7 @@ from tilewright.accel.isa import ADD_HEADROOM_BITS
 from tilewright.compiler.graph import limits
 from tilewright.compiler.graph.builder import GraphBuilder
 from tilewright.compiler.graph.ir import Graph, Value
-from tilewright.compiler.ops.arithmetic import Requantization
+from tilewright.compiler.ops.arithmetic import Requantization, nearest_multipliers
 from tilewright.compiler.ops.movement import Reshape
 from tilewright.compiler.ops.quantized import (
     QuantizedAdd,
@@ -114,12 +114,13 @@ class SeededNetwork:
                 f"'{name}' passes the limits of {_MAX_CHANNELS:,} channels in a layer and "
                 f"{limits.MAX_GENERATED_BYTES >> 30} GiB of seeded weights in all"
             )
-        weights = np.maximum(self._random.integers(-128, 128, shape, np.int8), -127)
+        weights = self._random.integers(-128, 128, shape, np.int8)
+        weights += weights == -128  # Weights are symmetric.
         rows = weights.reshape(shape[0], -1)
         bias = np.rint(-x.mean * rows.sum(axis=1, dtype=np.int32))
         norms = np.sqrt(np.einsum("ck,ck->c", rows, rows, dtype=np.float32))
         gains = _OUTPUT_SPREAD / (x.spread * np.maximum(norms, 1))
-        multipliers, shifts = np.array([to_fixed_point(gain) for gain in gains.tolist()]).T
+        multipliers, shifts = nearest_multipliers(gains)
         records = {"bias": bias, "multiplier": multipliers, "shift": shifts}
         return [
             self._builder.constant(weights, f"{name}/weights"),

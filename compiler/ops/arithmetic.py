@@ -3,6 +3,9 @@
 from dataclasses import dataclass
 from numbers import Real
 
+import numpy as np
+from numpy.typing import NDArray
+
 from tilewright.accel.errors import TilewrightError
 from tilewright.accel.fixed_point import MAX_SHIFT, to_fixed_point
 from tilewright.accel.isa import Rounding
@@ -25,6 +28,20 @@ def rescale(value: Expr, multiplier: ExprLike, shift: ExprLike, rounding: Roundi
 
 def saturate(value: Expr, low: ExprLike, high: ExprLike) -> Expr:
     return te.clamp(value, low, high).astype("int8")
+
+
+def nearest_multipliers(scales: NDArray[np.floating]) -> NDArray[np.int32]:
+    """Two rows: the multiplier and the shift that `to_fixed_point` gives each finite scale."""
+    if not np.isfinite(scales).all():
+        raise TilewrightError("a scale is not finite")
+    fractions, exponents = np.frexp(scales.astype(np.float64))
+    multipliers = np.floor(fractions * (1 << 31) + 0.5).astype(np.int64)
+    rounded_up = multipliers == 1 << 31
+    multipliers, exponents = multipliers >> rounded_up, exponents + rounded_up
+    records = np.array([multipliers, 31 - exponents], np.int32)
+    records[:, exponents < -31] = [[0], [31]]
+    records[:, exponents > 30] = [[(1 << 31) - 1], [1]]
+    return records
 
 
 @dataclass(frozen=True)

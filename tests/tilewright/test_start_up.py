@@ -1,11 +1,14 @@
 """What `tilewright run` leaves out when nobody asks for values."""
 
+import gc
 import json
 import subprocess
 import sys
 
 import numpy as np
 
+import tilewright as tw
+from support.kernels import refused
 from support.shared import shared
 from tilewright.runtime.executor import Executor
 
@@ -44,3 +47,11 @@ def test_values_are_computed_only_on_request_and_change_no_figure(cli, tmp_path,
     without, with_values = (json.loads(path.read_text()) for path in reports)
     assert "random sample" in with_values["notes"].pop()
     assert without == with_values
+
+
+def test_compiling_leaves_the_collectors_pace_as_it_was():
+    before = gc.get_threshold()
+    tw.compile("matmul:8x8x8").report()
+    with refused("there is no such file"):
+        tw.compile("missing.tflite")
+    assert gc.get_threshold() == before

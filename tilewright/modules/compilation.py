@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from tilewright.accel.config import Config
 from tilewright.accel.errors import TilewrightError
+from tilewright.collector import collecting_rarely
 from tilewright.compiler.checks import checked
 from tilewright.compiler.driver import Dump, accelerator_target, compile_graph, host_target
 from tilewright.compiler.frontends import load_graph, refuse_signature
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
 
 
 @checked
+@collecting_rarely()
 def compile(
     model: PathLike | Graph,
     config: Config | PathLike | None = None,
@@ -113,6 +115,7 @@ def from_torch(
 
 
 @checked
+@collecting_rarely()
 def load(path: PathLike, *, threads: int = 1) -> Module:
     """Open a module that `Module.save` wrote."""
     source = module_file.read(path)._replace(file=_file_name(path))

@@ -14,6 +14,7 @@ from tilewright.accel.config import Config
 from tilewright.accel.errors import TilewrightError
 from tilewright.accel.isa import ISA_VERSION
 from tilewright.accel.trace import Trace
+from tilewright.collector import collecting_rarely
 from tilewright.compiler.checks import checked
 from tilewright.compiler.graph.random_inputs import random_sample
 from tilewright.compiler.loops.stmt import Kernel
@@ -175,6 +176,7 @@ class Module:
             f"The module, saved with {why}, was rebuilt from its graph; its cycles may differ.",
         )
 
+    @collecting_rarely()
     def _simulated_report(self, device: str, *notes: str) -> Report:
         key = (device, *notes)
         if key not in self._reports:

@@ -85,6 +85,13 @@ class Conversion:
     batch: int = 1
     single: Conversion | None = None  # with a batch, the same walk for one sample
     values: dict[FileTensor, Value] = field(default_factory=dict)
+    quantizations: dict[FileTensor, Quantization] = field(default_factory=dict)
+
+    def quantization(self, tensor: FileTensor) -> Quantization:
+        """Checked once, however many operators ask."""
+        if tensor not in self.quantizations:
+            self.quantizations[tensor] = tensor_quantization(tensor)
+        return self.quantizations[tensor]
 
     def value(self, tensor: FileTensor) -> Value:
         if tensor not in self.values:
@@ -183,11 +190,11 @@ class Layer:
         return self.input().dtype == "int8"
 
     def quantization(self, index: int = 0) -> Quantization:
-        return tensor_quantization(self.tensor(index))
+        return self.conversion.quantization(self.tensor(index))
 
     @property
     def output_quantization(self) -> Quantization:
-        return tensor_quantization(self.output)
+        return self.conversion.quantization(self.output)
 
     def requantization(self, rounding: Rounding = Rounding.DOUBLE) -> Requantization:
         """The output's zero point and the fused activation."""

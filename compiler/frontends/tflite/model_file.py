@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import numpy as np
@@ -198,33 +198,39 @@ def _operator(table: Any, kind: str, tensors: dict[int, FileTensor], data: bytes
 
 
 def _tensors(model: Any, tables: list[Any], data: bytes) -> dict[int, FileTensor]:
-    tensors = [_tensor(model, table, index, data) for index, table in enumerate(tables)]
+    buffer_count = max(model.BuffersLength(), 1)
     # Files from before `has_rank` have it on no tensor. In those, an empty shape is a scalar's.
-    if not any(table.HasRank() for table in tables):
-        tensors = [replace(tensor, has_rank=True) for tensor in tensors]
-    return dict(enumerate(tensors))
+    marks_ranks = any(table.HasRank() for table in tables)
+    tensors = {}
+    for index, table in enumerate(tables):
+        if (number := table.Buffer()) >= buffer_count:
+            raise ValueError("no such buffer")
+        buffer = model.Buffers(number) if number else None
+        tensors[index] = _tensor(table, buffer, index, data, marks_ranks)
+    return tensors
 
 
-def _tensor(model: Any, table: Any, index: int, data: bytes) -> FileTensor:
-    dtype = _TYPES.get(table.Type(), f"type {table.Type()}").lower()
+def _tensor(table: Any, buffer: Any, index: int, data: bytes, marks_ranks: bool) -> FileTensor:
+    type_number = table.Type()
+    dtype = _TYPES.get(type_number, f"type {type_number}").lower()
     extents = _vector(table.ShapeAsNumpy())
-    if len(extents) > limits.MAX_RANK or table.Buffer() >= max(model.BuffersLength(), 1):
+    if len(extents) > limits.MAX_RANK:
         raise ValueError("not a tensor")
     shape, is_sparse = tuple(extents.tolist()), table.Sparsity() is not None
     contents = None
-    if table.Buffer() and dtype in READABLE_DTYPES and not is_sparse:
-        contents = _contents(_reviewed(model.Buffers(table.Buffer())), data, shape, dtype)
+    if buffer is not None and dtype in READABLE_DTYPES and not is_sparse:
+        contents = _contents(_reviewed(buffer), data, shape, dtype)
     if contents is None and 0 in shape and dtype in READABLE_DTYPES:
         contents = np.zeros(shape, "int8" if dtype == "int4" else dtype)
     scales, zero_points, channel_axis = np.zeros(0, np.float32), np.zeros(0, np.int64), 0
     details = None
-    if (quantization := table.Quantization()) and "int" in dtype:
+    if "int" in dtype and (quantization := table.Quantization()):
         details = _QUANTIZATION_DETAILS.get(_reviewed(quantization).DetailsType(), "unknown")
         scales = _vector(quantization.ScaleAsNumpy(), np.float32)
         zero_points = _vector(quantization.ZeroPointAsNumpy())
         channel_axis = quantization.QuantizedDimension()
-    if table.ShapeSignatureLength() == len(shape):
-        extents = np.minimum(extents, _vector(table.ShapeSignatureAsNumpy()))
+    if len(signature := _vector(table.ShapeSignatureAsNumpy())) == len(shape):
+        extents = np.minimum(extents, signature)
     return FileTensor(
         name=_text(table.Name()) or f"tensor_{index}",
         shape=shape,
@@ -237,8 +243,8 @@ def _tensor(model: Any, table: Any, index: int, data: bytes) -> FileTensor:
         is_variable=table.IsVariable(),
         is_external=integer_field(table, _EXTERNAL_BUFFER_FIELD) != 0,
         quantization_details=details,
-        dynamic_axes=tuple(np.flatnonzero(extents == -1).tolist()),
-        has_rank=bool(shape) or table.HasRank(),
+        dynamic_axes=tuple(axis for axis, extent in enumerate(extents.tolist()) if extent == -1),
+        has_rank=bool(shape) or not marks_ranks or table.HasRank(),
     )
 
 

@@ -3,15 +3,10 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from tilewright.accel.fixed_point import rescale, to_fixed_point
+from tilewright.accel.fixed_point import rescale
 from tilewright.accel.isa import Rounding
 from tilewright.compiler.loops.functions import FUNCTIONS
-from tilewright.compiler.ops.arithmetic import Requantization
-
-
-def nearest_multipliers(scales: NDArray[np.float64]) -> NDArray[np.int32]:
-    """Two rows: the multiplier of each scale, and its shift."""
-    return np.array([to_fixed_point(scale) for scale in scales.tolist()], np.int32).T
+from tilewright.compiler.ops.arithmetic import Requantization, nearest_multipliers
 
 
 def exact_multipliers(

@@ -16,10 +16,11 @@ from tilewright.compiler.frontends.tflite.converters.weights import (
     quantized_weights,
 )
 from tilewright.compiler.frontends.tflite.layer import Layer, channel_quantization, converts
-from tilewright.compiler.frontends.tflite.multipliers import exact_multipliers, nearest_multipliers
+from tilewright.compiler.frontends.tflite.multipliers import exact_multipliers
 from tilewright.compiler.graph import limits
 from tilewright.compiler.graph.ir import Value
 from tilewright.compiler.loops import te
+from tilewright.compiler.ops.arithmetic import nearest_multipliers
 from tilewright.compiler.ops.elementwise import Unary
 from tilewright.compiler.ops.nn import Conv2D, MatMul
 from tilewright.compiler.ops.quantized import QuantizedConv2D, QuantizedMatMul
