@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import secrets
 import shutil
 import stat
 from collections.abc import Iterable, Iterator
@@ -80,7 +79,7 @@ def draft_of(path: PathLike) -> Iterator[Path]:
         yield Path(path)
         return
     target = Path(os.path.realpath(path))
-    draft = target.with_name(f".tilewright-{secrets.token_hex(4)}.part")
+    draft = target.with_name(f".tilewright-{os.urandom(4).hex()}.part")
     try:
         with _explained(path):
             draft.touch(exist_ok=False)

@@ -8,8 +8,7 @@ from tilewright.compiler.graph.fused import Fused
 from tilewright.compiler.graph.ir import Node
 from tilewright.compiler.graph.operator import OpKind
 from tilewright.compiler.host.cost import operation_count
-from tilewright.compiler.host.schedules import streamlined
-from tilewright.compiler.host.schedules.pieces import split_pieces
+from tilewright.compiler.host.pieces import split_pieces, streamlined
 from tilewright.compiler.loops.expr import Buffer, reads, variables
 from tilewright.compiler.loops.stmt import Block, Kernel, statements
 from tilewright.compiler.schedule.accesses import iterations

@@ -21,7 +21,7 @@ finally:
     print(json.dumps(list(sys.modules)), file=sys.stderr)
 """
 _ONLY_FOR_VALUES = {"llvmlite", "tilewright.runtime.executor", "tilewright.tensorize_intrins.cpu"}
-_FOR_OTHER_WORK = {"amaranth", "jinja2", "onnx", "plotly", "PIL", "sqlite3", "torch"}
+_FOR_OTHER_WORK = {"amaranth", "jinja2", "onnx", "plotly", "PIL", "sqlite3", "tflite", "torch"}
 
 
 def imported_by(*arguments):

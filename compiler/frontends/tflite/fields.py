@@ -1,4 +1,5 @@
-"""Fields of a flatbuffer table by their number, for those that the `tflite` package cannot give.
+"""Fields of a flatbuffer table by their number, for those that the `tflite` package cannot give,
+or gives only by importing all of itself.
 
 A table's fields are numbered in the schema's order, and new ones are only ever added at the end.
 """
@@ -9,6 +10,7 @@ import numpy as np
 from flatbuffers.number_types import Int32Flags, SOffsetTFlags, Uint8Flags, VOffsetTFlags
 
 from tilewright.accel.errors import TilewrightError
+from tilewright.compiler.frontends.tflite.schema import schema_class
 
 # A vtable starts with its own size and its table's, then has the offset of each field.
 _VTABLE_HEADER_ENTRIES = 2
@@ -22,6 +24,30 @@ def integer_field(table: Any, number: int) -> int:
 def bytes_field(table: Any, number: int) -> Any:
     """A vector of bytes that the table is known to have."""
     return table._tab.GetVectorAsNumpy(Uint8Flags, table._tab.Offset(_vtable_entry(number)))
+
+
+def inner_table(table: Any, number: int, name: str) -> Any:
+    """A field that is a table of the named kind, or None if it is absent."""
+    raw = table._tab
+    offset = raw.Offset(_vtable_entry(number))
+    return _table_at(raw, raw.Pos + offset, name) if offset else None
+
+
+def inner_tables(table: Any, number: int, name: str) -> list[Any]:
+    """A field that is a vector of tables of the named kind."""
+    raw, width = table._tab, SOffsetTFlags.bytewidth
+    if not (offset := raw.Offset(_vtable_entry(number))):
+        return []
+    start, count = raw.Vector(offset), raw.VectorLen(offset)
+    if count * width > len(raw.Bytes):
+        raise ValueError("more entries than the file can hold")
+    return [_table_at(raw, start + index * width, name) for index in range(count)]
+
+
+def _table_at(raw: Any, pointer: int, name: str) -> Any:
+    table = schema_class(name)()
+    table.Init(raw.Bytes, raw.Indirect(pointer))
+    return table
 
 
 def _vtable_entry(number: int) -> int:

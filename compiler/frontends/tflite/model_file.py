@@ -1,7 +1,7 @@
 """One subgraph of a TFLite flatbuffer as plain data, so that converters never touch the file."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -9,7 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilewright.accel.errors import TilewrightError
-from tilewright.compiler.frontends.tflite.fields import integer_field, refuse_newer_fields
+from tilewright.compiler.frontends.tflite.fields import (
+    inner_table,
+    inner_tables,
+    integer_field,
+    refuse_newer_fields,
+)
 from tilewright.compiler.frontends.tflite.options import builtin_options, custom_options
 from tilewright.compiler.frontends.tflite.schema import DAMAGE, enum_names, schema_class
 from tilewright.compiler.frontends.tflite.signatures import choose_signature
@@ -33,6 +38,12 @@ each of them on LiteRT. A file that sets a later one is refused."""
 _SCHEMA_VERSION = 3
 _BUILTIN_CODE_FIELD = 3
 _EXTERNAL_BUFFER_FIELD = 10
+_FIELD_THAT_HOLDS = {
+    **{"OperatorCode": 1, "SubGraph": 2, "Buffer": 4, "SignatureDef": 7},  # of a model
+    **{"Tensor": 0, "Operator": 3},  # of a subgraph
+    **{"QuantizationParameters": 4, "SparsityParameters": 6},  # of a tensor
+    "TensorMap": 0,  # of a signature, for its inputs
+}
 _MAX_NAME_CHARACTERS = 1000
 _CUSTOM = " (custom)"
 _T = TypeVar("_T")
@@ -116,36 +127,21 @@ def read_model(data: bytes, signature: str | None = None) -> ModelFile:
 
 
 def _read_model(data: bytes, signature: str | None) -> ModelFile:
-    def each(count: int, read: Callable[[int], _T]) -> list[_T]:
-        if count > len(data) // 4:
-            raise ValueError("more entries than the file can hold")
-        return [_reviewed(read(index)) for index in range(count)]
-
     model = _reviewed(schema_class("Model").GetRootAs(data, 0))
     if model.Version() not in (0, _SCHEMA_VERSION):  # Some tools leave it out.
         raise TilewrightError(
             f"it has schema version {model.Version()}, and Tilewright reads {_SCHEMA_VERSION}; "
             "export it again with a current converter"
         )
-    signatures = {
-        _text(entry.SignatureKey()): entry
-        for entry in each(model.SignatureDefsLength(), model.SignatureDefs)
-    }
+    signatures = {_text(entry.SignatureKey()): entry for entry in _each(model, "SignatureDef")}
     subgraph_index, named_inputs = 0, []
     if (chosen := choose_signature(signatures, signature)) is not None:
         entry = signatures[chosen]
-        subgraph_index, named_inputs = (
-            entry.SubgraphIndex(),
-            each(entry.InputsLength(), entry.Inputs),
-        )
-    if subgraph_index >= model.SubgraphsLength():
-        raise ValueError("no such subgraph")
-    graph = _reviewed(model.Subgraphs(subgraph_index))
-    kinds = [
-        _operator_kind(code) for code in each(model.OperatorCodesLength(), model.OperatorCodes)
-    ]
-    tensors = _tensors(model, each(graph.TensorsLength(), graph.Tensors), data)
-    operators = each(graph.OperatorsLength(), graph.Operators)
+        subgraph_index, named_inputs = (entry.SubgraphIndex(), _each(entry, "TensorMap"))
+    graph = _reviewed(_listed(model, "SubGraph")[subgraph_index])
+    kinds = [_operator_kind(code) for code in _each(model, "OperatorCode")]
+    tensors = _tensors(model, _each(graph, "Tensor"), data)
+    operators = _each(graph, "Operator")
     limits.check_node_count("the model", len(operators))
     return ModelFile(
         tuple(tensors[i] for i in _vector(graph.InputsAsNumpy()).tolist()),
@@ -158,6 +154,18 @@ def _read_model(data: bytes, signature: str | None) -> ModelFile:
             if named.TensorIndex() in tensors
         },
     )
+
+
+def _held(table: Any, name: str) -> Any:
+    return inner_table(table, _FIELD_THAT_HOLDS[name], name)
+
+
+def _listed(table: Any, name: str) -> list[Any]:
+    return inner_tables(table, _FIELD_THAT_HOLDS[name], name)
+
+
+def _each(table: Any, name: str) -> list[Any]:
+    return [_reviewed(entry) for entry in _listed(table, name)]
 
 
 def _reviewed(table: _T) -> _T:
@@ -198,14 +206,13 @@ def _operator(table: Any, kind: str, tensors: dict[int, FileTensor], data: bytes
 
 
 def _tensors(model: Any, tables: list[Any], data: bytes) -> dict[int, FileTensor]:
-    buffer_count = max(model.BuffersLength(), 1)
+    buffers = _listed(model, "Buffer")
     # Files from before `has_rank` have it on no tensor. In those, an empty shape is a scalar's.
     marks_ranks = any(table.HasRank() for table in tables)
     tensors = {}
     for index, table in enumerate(tables):
-        if (number := table.Buffer()) >= buffer_count:
-            raise ValueError("no such buffer")
-        buffer = model.Buffers(number) if number else None
+        number = table.Buffer()
+        buffer = buffers[number] if number else None
         tensors[index] = _tensor(table, buffer, index, data, marks_ranks)
     return tensors
 
@@ -216,7 +223,7 @@ def _tensor(table: Any, buffer: Any, index: int, data: bytes, marks_ranks: bool)
     extents = _vector(table.ShapeAsNumpy())
     if len(extents) > limits.MAX_RANK:
         raise ValueError("not a tensor")
-    shape, is_sparse = tuple(extents.tolist()), table.Sparsity() is not None
+    shape, is_sparse = tuple(extents.tolist()), _held(table, "SparsityParameters") is not None
     contents = None
     if buffer is not None and dtype in READABLE_DTYPES and not is_sparse:
         contents = _contents(_reviewed(buffer), data, shape, dtype)
@@ -224,7 +231,7 @@ def _tensor(table: Any, buffer: Any, index: int, data: bytes, marks_ranks: bool)
         contents = np.zeros(shape, "int8" if dtype == "int4" else dtype)
     scales, zero_points, channel_axis = np.zeros(0, np.float32), np.zeros(0, np.int64), 0
     details = None
-    if "int" in dtype and (quantization := table.Quantization()):
+    if "int" in dtype and (quantization := _held(table, "QuantizationParameters")):
         details = _QUANTIZATION_DETAILS.get(_reviewed(quantization).DetailsType(), "unknown")
         scales = _vector(quantization.ScaleAsNumpy(), np.float32)
         zero_points = _vector(quantization.ZeroPointAsNumpy())

@@ -1,8 +1,15 @@
-"""The tables and enumerations of TFLite's schema, from the `tflite` package."""
+"""The tables and enumerations of TFLite's schema, from the `tflite` package.
+
+Importing the package runs all of its 190 generated modules, a twentieth of a short run, and a model
+needs about fifteen. So each is loaded from its file. An accessor that gives another table imports
+the package after all; `fields.inner_table` and `fields.inner_tables` read those.
+"""
 
 import struct
 from functools import cache
-from importlib import import_module
+from importlib.util import find_spec, module_from_spec, spec_from_file_location
+from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import flatbuffers
@@ -13,7 +20,7 @@ DAMAGE = (struct.error, ValueError, TypeError, LookupError, AttributeError, Over
 
 def schema_class(name: str) -> Any:
     """A table or an enumeration, by its name in TFLite's schema."""
-    return getattr(import_module(f"tflite.{name}"), name)
+    return getattr(_module(name), name)
 
 
 @cache
@@ -26,5 +33,17 @@ def enum_names(name: str) -> dict[int, str]:
 def field_count(name: str) -> int:
     """How many fields the package knows a table to have, deprecated ones included."""
     builder = flatbuffers.Builder(0)
-    getattr(import_module(f"tflite.{name}"), f"{name}Start")(builder)
+    getattr(_module(name), f"{name}Start")(builder)
     return len(builder.current_vtable)
+
+
+@cache
+def _module(name: str) -> ModuleType:
+    package = find_spec("tflite")
+    if package is None or package.origin is None:
+        raise ModuleNotFoundError("No module named 'tflite'", name="tflite")
+    spec = spec_from_file_location(f"tflite.{name}", Path(package.origin).with_name(f"{name}.py"))
+    assert spec and spec.loader
+    module = module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module

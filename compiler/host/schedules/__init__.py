@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from tilewright.compiler.host.cost import operation_count
+from tilewright.compiler.host.pieces import streamlined
 from tilewright.compiler.host.schedules.declared import is_routines, schedule_routines
-from tilewright.compiler.host.schedules.pieces import split_pieces
 from tilewright.compiler.host.schedules.products import schedule_product
 from tilewright.compiler.host.schedules.vectors import relayout_constants, schedule_loops
 from tilewright.compiler.loops.stmt import Block, Kernel, LoopKind, blocks, perfect_nest
@@ -12,7 +12,7 @@ from tilewright.compiler.schedule import Schedule
 from tilewright.compiler.schedule.inlining import inline_stages
 from tilewright.compiler.tensorize.intrinsic import Intrinsic
 
-__all__ = ["schedule_for_host", "schedule_the_rest", "streamlined"]
+__all__ = ["schedule_for_host", "schedule_the_rest"]
 
 # A smaller kernel runs in microseconds as it is, and is quicker to compile that way.
 _OPERATIONS_WORTH_SCHEDULING = 10_000
@@ -35,13 +35,6 @@ def schedule_for_host(
             or schedule
         )
     schedule_the_rest(schedule, threads)
-    return schedule.kernel
-
-
-def streamlined(kernel: Kernel) -> Kernel:
-    """Plain nests that do no more than they must: concatenations in pieces, and stages inlined."""
-    schedule = Schedule(split_pieces(kernel))
-    inline_stages(schedule)
     return schedule.kernel
 
 

@@ -10,7 +10,16 @@ from dataclasses import replace
 from tilewright.compiler.loops.expr import Const, Expr, Guarded
 from tilewright.compiler.loops.index import Var
 from tilewright.compiler.loops.stmt import Block, Kernel, Stmt, nest, perfect_nest
+from tilewright.compiler.schedule import Schedule
+from tilewright.compiler.schedule.inlining import inline_stages
 from tilewright.compiler.schedule.tree import block_names, loop_names
+
+
+def streamlined(kernel: Kernel) -> Kernel:
+    """Plain nests that do no more than they must: concatenations in pieces, and stages inlined."""
+    schedule = Schedule(split_pieces(kernel))
+    inline_stages(schedule)
+    return schedule.kernel
 
 
 def split_pieces(kernel: Kernel) -> Kernel:
