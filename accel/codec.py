@@ -30,6 +30,7 @@ from tilewright.accel.isa import (
 from tilewright.accel.machine import machine_of
 
 _WIDEST_BUS_BYTES = 64
+_CELL, _CELL_BITS = np.dtype("<i8"), 64
 
 
 @dataclass(frozen=True)
@@ -140,18 +141,17 @@ class _Layout:
         header += [(WAIT_BITS, 0, MAX_WAIT)] * self._engines
         columns = header + [(field.width, field.low, field.high) for field in placed]
         self._widths, self._lows, self._highs = np.array(columns, np.int64).T
-        self._offsets = self._widths.cumsum() - self._widths
-        self._is_signed = np.array([False] * len(header) + [f.kind.signed for f in placed])
-        # For each bit of an instruction: the column that it is in, and its place in that value.
-        self._column_of_bit = np.repeat(np.arange(len(columns)), self._widths)
-        self._place_of_bit = np.arange(self.bits) - self._offsets[self._column_of_bit]
+        is_signed = [False] * len(header) + [field.kind.signed for field in placed]
+        self._sign_bits = np.array(is_signed) << self._widths - 1
+        # Where each bit of an instruction lies among the bits of its row.
+        self._bit_places = np.flatnonzero(np.arange(_CELL_BITS) < self._widths[:, None])
 
     def table_of(self, ops: Sequence[Instruction]) -> NDArray[np.int64]:
-        table = np.empty((len(ops), len(self._widths)), np.int64)
+        table = np.empty((len(ops), len(self._widths)), _CELL)
         table[:, 0] = self._cls.opcode
         table[:, 1 : 1 + self._engines] = [padded_waits(op, self._engines) for op in ops]
         if self.fields:
-            operands = np.array(list(map(attrgetter(*self.by_name), ops)), np.int64)
+            operands = np.array(list(map(attrgetter(*self.by_name), ops)), _CELL)
             table[:, 1 + self._engines :] = operands.reshape(len(ops), -1)
         return table
 
@@ -171,14 +171,14 @@ class _Layout:
         return bool(((self._lows <= table) & (table <= self._highs)).all())
 
     def pack(self, table: NDArray[np.int64]) -> NDArray[np.uint8]:
-        bits = (table[:, self._column_of_bit] >> self._place_of_bit).astype(np.uint8) & 1
-        return np.packbits(bits, axis=1, bitorder="little")
+        row_bits = np.unpackbits(table.view(np.uint8), axis=1, bitorder="little")
+        return np.packbits(row_bits.take(self._bit_places, axis=1), axis=1, bitorder="little")
 
     def unpack(self, words: NDArray[np.uint8]) -> NDArray[np.int64]:
-        bits = np.unpackbits(words, axis=1, count=self.bits, bitorder="little")
-        table = np.add.reduceat(bits << self._place_of_bit, self._offsets, axis=1)
-        is_negative = self._is_signed & (table > self._highs)
-        return np.where(is_negative, table - (1 << self._widths), table)
+        row_bits = np.zeros((len(words), _CELL_BITS * len(self._widths)), np.uint8)
+        row_bits[:, self._bit_places] = np.unpackbits(words, 1, self.bits, bitorder="little")
+        table = np.packbits(row_bits, axis=1, bitorder="little").view(_CELL)
+        return (table ^ self._sign_bits) - self._sign_bits
 
 
 def _layout(cls: type[Instruction], config: Config) -> _Layout:

@@ -1,6 +1,7 @@
 """Random legal instructions for any unit that works on chip, from the kinds of their fields."""
 
 import dataclasses
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -10,10 +11,19 @@ from tilewright.accel.errors import TilewrightError
 from tilewright.accel.hazards import capacities, check_alone
 from tilewright.accel.isa import IllegalInstruction, Instruction, Kind
 from tilewright.accel.memories import Memory
-from tilewright.accel.units.base import Unit
+from tilewright.accel.state import Access
+from tilewright.accel.units.base import Port, Unit
 
 _PLACES = (isa.ACTIVATION, isa.OFFSET, isa.TILE, isa.RECORDS, isa.SUMS)
 """The kinds of addresses and strides."""
+
+_PORTS = {
+    (Memory.ACTIVATION, False): Port.INPUTS,
+    (Memory.ACTIVATION, True): Port.RESULTS,
+    (Memory.WEIGHT, False): Port.WEIGHTS,
+    (Memory.PARAMETER, False): Port.PARAMETERS,
+}
+"""By a memory, and whether it is written."""
 
 _SHAPES, _PLACEMENTS = 1000, 10
 """Each shape gets several placements, or the few shapes that cannot overlap would crowd out all."""
@@ -41,6 +51,7 @@ def random_instruction(
             op = cls(**fields)  # type: ignore[arg-type]
             try:
                 touched = unit.accesses(op, config)
+                _check_ports(unit, touched)
                 check_alone(touched, capacity)
             except IllegalInstruction as error:
                 refusal = f"of the last, {error}"
@@ -51,6 +62,15 @@ def random_instruction(
             if not is_wide and all(a.memory != Memory.ACCUMULATOR for a in touched):
                 return op
     raise TilewrightError(f"no random '{cls.mnemonic}' was legal: {refusal}")
+
+
+def _check_ports(unit: Unit, touched: Sequence[Access]) -> None:
+    for memory, _, _, writes, _ in touched:
+        if memory != Memory.ACCUMULATOR and _PORTS.get((memory, writes)) not in unit.ports:
+            raise TilewrightError(
+                f"the `accesses` of the unit '{unit.name}' {'writes' if writes else 'reads'} the "
+                f"memory '{memory}', and none of its ports ({', '.join(unit.ports)}) can"
+            )
 
 
 def _value(kind: Kind, config: Config, random: np.random.Generator) -> int:

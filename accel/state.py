@@ -36,20 +36,24 @@ class Access(NamedTuple):
 
 def reads(address: int, run_bytes: int, *loops: Loop, memory: Memory = Memory.ACTIVATION) -> Access:
     """An input: a run of bytes at each step of some loops, given as (extent, stride)."""
-    return Access(memory, address, _end(address, run_bytes, loops), False, loops)
+    return enclose(memory, address, run_bytes, loops, False)
 
 
 def writes(
     address: int, run_bytes: int, *loops: Loop, memory: Memory = Memory.ACTIVATION
 ) -> Access:
     """An output: a run of bytes at each step of some loops, given as (extent, stride)."""
-    return Access(memory, address, _end(address, run_bytes, loops), True, loops)
+    return enclose(memory, address, run_bytes, loops, True)
 
 
-def _end(address: int, run_bytes: int, loops: tuple[Loop, ...]) -> int:
+def enclose(
+    memory: Memory, address: int, run_bytes: int, loops: tuple[Loop, ...], writes: bool
+) -> Access:
+    stop = address + run_bytes
     for extent, stride in loops:
-        address += (extent - 1) * stride
-    return address + run_bytes
+        stop += (extent - 1) * stride
+    # Compiling makes tens of thousands, and the class's own constructor takes twice as long.
+    return tuple.__new__(Access, (memory, address, stop, writes, loops))
 
 
 class State:

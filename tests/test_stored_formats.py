@@ -65,6 +65,13 @@ def test_a_report_opens_whole(stored):
     assert report.launches == 1
 
 
+def test_a_report_with_a_plug_in_unit_opens_whole_without_the_unit():
+    path = Path(__file__).with_name("fixtures") / "2" / "report_with_unit.json"
+    report = tw.Report.load(path)
+    assert holds(json.loads(report.to_json()), json.loads(path.read_text()))
+    assert "divider unit" in report.to_html()
+
+
 def test_a_report_may_lack_later_keys_or_have_unknown_ones(stored):
     saved = json.loads((stored / "report.json").read_text())
     del saved["what_if"], saved["layers"][0]["spilled_bytes"], saved["config"]["energy.mac_pj"]

@@ -1,9 +1,11 @@
 """The multiplier array, which runs gemm and depthwise."""
 
+from typing import Any
+
 import numpy as np
 
 from tilewright.accel.config import Config
-from tilewright.accel.isa import Depthwise, Gemm, IllegalInstruction, Result, Windowed
+from tilewright.accel.isa import Depthwise, Gemm, IllegalInstruction, Result
 from tilewright.accel.memories import Memory
 from tilewright.accel.state import Access, State
 from tilewright.accel.timing import ceil_div, sliding_steps, window_steps
@@ -23,8 +25,7 @@ class ArrayUnit(WindowedUnit):
     instructions = (Gemm, Depthwise)
     ports = (Port.INPUTS, Port.RESULTS, Port.WEIGHTS, Port.PARAMETERS)
 
-    def accesses(self, op: Windowed, config: Config) -> list[Access]:
-        assert isinstance(op, Gemm | Depthwise)
+    def accesses(self, op: Any, config: Config) -> list[Access]:
         found, blocks = super().accesses(op, config), channel_blocks(op, config)
         tiles = (blocks - 1) * op.weights_block_stride + 1
         if isinstance(op, Gemm):

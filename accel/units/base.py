@@ -107,7 +107,7 @@ class Unit:
 
 
 class Bursts(NamedTuple):
-    beats: list[int]
+    beats: Sequence[int]
     """The length of each burst."""
     beat_bytes: int
 

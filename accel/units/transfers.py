@@ -15,7 +15,7 @@ from tilewright.accel.isa import (
     Transfer,
 )
 from tilewright.accel.memories import Memory, row_bytes
-from tilewright.accel.state import Access, State, reads, writes
+from tilewright.accel.state import Access, State, enclose
 from tilewright.accel.timing import BURST_BEATS, PAGE_BYTES
 from tilewright.accel.units.base import Bursts, BusUnit
 
@@ -38,8 +38,8 @@ class LoadUnit(_Copier):
         in_dram = (op.planes, op.dram_plane_stride), (op.rows, op.dram_row_stride)
         on_chip = (op.planes, op.plane_stride), (op.rows, op.row_stride)
         return [
-            reads(op.dram, op.length, *in_dram, memory=Memory.DRAM),
-            writes(op.address, op.length, *on_chip),
+            enclose(Memory.DRAM, op.dram, op.length, in_dram, writes=False),
+            enclose(Memory.ACTIVATION, op.address, op.length, on_chip, writes=True),
         ]
 
     def bursts(self, op: Load, config: Config) -> Bursts:
@@ -61,8 +61,8 @@ class StoreUnit(_Copier):
         in_dram = (op.planes, op.dram_plane_stride), (op.rows, op.dram_row_stride)
         on_chip = (op.planes, op.plane_stride), (op.rows, op.row_stride)
         return [
-            reads(op.address, op.length, *on_chip),
-            writes(op.dram, op.length, *in_dram, memory=Memory.DRAM),
+            enclose(Memory.ACTIVATION, op.address, op.length, on_chip, writes=False),
+            enclose(Memory.DRAM, op.dram, op.length, in_dram, writes=True),
         ]
 
     def cycles(self, op: End, config: Config) -> int:
@@ -83,16 +83,14 @@ class WeightsUnit(_Copier):
         if op.dram % beat_bytes:
             raise IllegalInstruction(f"dram = {op.dram} is not a multiple of {beat_bytes}")
         return [
-            reads(op.dram, op.rows * size, memory=Memory.DRAM),
-            writes(op.row * size, op.rows * size, memory=op.memory),
+            enclose(Memory.DRAM, op.dram, op.rows * size, (), writes=False),
+            enclose(op.memory, op.row * size, op.rows * size, (), writes=True),
         ]
 
     def bursts(self, op: LoadWeights | LoadParameters, config: Config) -> Bursts:
         size = row_bytes(op.memory, config)
         beat_bytes = math.gcd(size, config.dram.bytes_per_cycle)
-        return Bursts(
-            list(_split_run(op.dram % PAGE_BYTES, op.rows * size, beat_bytes)), beat_bytes
-        )
+        return Bursts(_split_run(op.dram % PAGE_BYTES, op.rows * size, beat_bytes), beat_bytes)
 
 
 def _transfer_bursts(op: Transfer, config: Config) -> Bursts:

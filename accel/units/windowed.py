@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from tilewright.accel.config import Config
 from tilewright.accel.isa import Gemm, Pool, Result, Weighted, Windowed
 from tilewright.accel.memories import Memory, row_bytes
-from tilewright.accel.state import Access, State, reads
+from tilewright.accel.state import Access, State, enclose, reads
 from tilewright.accel.timing import result_cycles
 from tilewright.accel.units.base import Work
 from tilewright.accel.units.pipeline import PipelineUnit, output_access, requantize, write_output
@@ -53,7 +53,7 @@ def row_access(
     memory: Memory, first: int, count: int, config: Config, writes: bool = False
 ) -> Access:
     size = row_bytes(memory, config)
-    return Access(memory, first * size, (first + count) * size, writes)
+    return enclose(memory, first * size, count * size, (), writes)
 
 
 def window_work(op: Windowed, config: Config, steps: int, input_bytes: int, tiles: int = 0) -> Work:

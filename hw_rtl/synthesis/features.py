@@ -3,11 +3,15 @@
 import math
 
 from tilewright.accel.config import Config
+from tilewright.accel.machine import FIRST_ENGINES, machine_of
 from tilewright.accel.memories import Memory, bank_bytes, row_bytes, row_count
 from tilewright.accel.timing import TABLE_ENTRIES
 from tilewright.hw_rtl.synthesis.ram_mapping import RamMapping, map_ram
 
 Features = dict[str, float]
+
+_COLUMN_WITHOUT_MAXIMUM = 0.42
+"""The share of an accumulator's LUTs that is left without pooling, as `synth` finds for `tiny`."""
 
 
 def unit_features(config: Config) -> dict[str, Features]:
@@ -25,19 +29,27 @@ def _logic(config: Config) -> dict[str, Features]:
     rows, columns, lanes = config.gemm.block_in, config.gemm.block_out, config.lanes
     bus_bytes = config.dram.bytes_per_cycle
     address_bits = math.log2(row_count(Memory.ACTIVATION, config))
+    # Without the elementwise unit, a lane only passes its input on, as a shared column does.
+    scaling_lanes = lanes * config.units.elementwise
+    vector_columns = columns if config.units.pool else lanes * config.units.lookup
     # With fewer lanes than columns, each lane chooses among several columns.
     return {
         "array": {"multipliers": rows * columns, "columns": columns},
-        "accumulators": {"columns": columns},
+        "accumulators": {
+            "columns": columns * (1 if config.units.pool else _COLUMN_WITHOUT_MAXIMUM)
+        },
         "requantizer": {"lanes": lanes, "shared_columns": columns - lanes},
-        "vector": {"lanes": lanes, "shared_columns": columns - lanes},
+        "vector": {
+            "lanes": scaling_lanes,
+            "shared_columns": max(vector_columns - scaling_lanes, 0),
+        },
         "sequencer": {"fixed": 1, "address_bits": address_bits, "inputs": max(rows, columns)},
         "activation_memory": _activation_features(config),
         "weight_memory": {"fixed": 1, "pieces": _pieces(Memory.WEIGHT, config)},
         "parameter_memory": {"fixed": 1, "pieces": _pieces(Memory.PARAMETER, config)},
         "dma": {"fixed": 1, "bus_bytes": bus_bytes},
-        "frontend": {"fixed": 1, "address_bits": address_bits},
-        "control": {"fixed": 1},
+        "frontend": {"fixed": _engine_growth(config), "address_bits": address_bits},
+        "control": {"fixed": _engine_growth(config)},
     }
 
 
@@ -52,21 +64,29 @@ def _rams(config: Config) -> dict[str, RamMapping]:
     halves, words = 2 * config.sram.activation_banks, bank_bytes(config) // (2 * width)
     return {
         "accumulators": rows_of(Memory.ACCUMULATOR, 1),
-        "vector": map_ram(8, TABLE_ENTRIES, copies=config.lanes),
+        "vector": map_ram(8, TABLE_ENTRIES, copies=config.lanes * config.units.lookup),
         "activation_memory": map_ram(8 * width, words, granule_bits=8, copies=halves),
         "weight_memory": rows_of(Memory.WEIGHT, _pieces(Memory.WEIGHT, config)),
         "parameter_memory": rows_of(Memory.PARAMETER, _pieces(Memory.PARAMETER, config)),
     }
 
 
+def _engine_growth(config: Config) -> float:
+    """Each engine has a queue and counters, of which about half are for each engine again."""
+    growth = len(machine_of(config).engines) / len(FIRST_ENGINES)
+    return growth * (1 + growth) / 2
+
+
 def _activation_features(config: Config) -> Features:
     width, banks = _activation_row_bytes(config), config.sram.activation_banks
-    ports = 2 * config.dram.bytes_per_cycle + config.lanes
-    ports += max(config.gemm.block_in, config.gemm.block_out)
+    engines = len(machine_of(config).on_chip_engines)
+    ports = 2 * config.dram.bytes_per_cycle + engines * config.lanes
+    ports += engines * max(config.gemm.block_in, config.gemm.block_out)
+    pairs = 1 + engines  # Of a read port and a write port. The transfers have one pair.
     return {
-        "banks": banks,
-        "bank_bytes": banks * width,
-        "rotator_bytes": (ports + 4 * width) * math.log2(width),
+        "banks": banks * pairs / 2,
+        "bank_bytes": banks * width * pairs / 2,
+        "rotator_bytes": (ports + 2 * pairs * width) * math.log2(width),
     }
 
 

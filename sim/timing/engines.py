@@ -112,6 +112,11 @@ class _Model:
         for index, position in enumerate(queue):
             if position >= len(dispatched.cycles):
                 yield dispatched.recorded(position)
+            if client and index:
+                # A transfer may start while the data of the one before it is still in flight.
+                if index > len(client.granted.cycles):
+                    yield client.granted.recorded(index - 1)
+                occupied = client.granted.cycles[index - 1]
             held = max(occupied, dispatched.cycles[position])
             for retired, other in zip(self._retired, awaited[index], strict=True):
                 if other >= 0:
@@ -125,9 +130,6 @@ class _Model:
             unit = self._machine.unit_of[type(op)]
             if client and isinstance(unit, BusUnit) and not isinstance(op, End):
                 client.request(unit.bursts(op, self._config), start + 1)
-                # The next transfer may start while this one's data is still in flight.
-                yield client.granted.recorded(index)
-                occupied = client.granted.cycles[index]
             else:
                 occupied = start + unit.checked_cycles(op, self._config) - 1
                 self._retired[engine].record(occupied)

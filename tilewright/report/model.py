@@ -71,7 +71,12 @@ class Breakdown(_Record):
 
     def __iter__(self) -> Generator[tuple[str, Any], None, None]:
         """All the work, and then the waits."""
-        yield from sorted(super().__iter__(), key=lambda part: part[0].startswith("waiting"))
+        parts = super().__iter__()
+        yield from (
+            sorted(parts, key=lambda part: part[0].startswith("waiting"))
+            if self.model_extra
+            else parts
+        )
 
     @property
     def total(self) -> int:

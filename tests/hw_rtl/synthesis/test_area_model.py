@@ -44,6 +44,13 @@ def test_the_estimate_has_room_for_every_multiplier_and_byte(preset):
     assert total(units.values()).brams * 18 * 1024 >= bits
 
 
+@pytest.mark.parametrize("unit", ["pool", "elementwise", "lookup"])
+def test_leaving_a_unit_out_saves_area(unit):
+    whole, without = (Config().override({f"units.{unit}": built}) for built in (True, False))
+    areas = [lut_equivalents(total(estimate(config).values())) for config in (without, whole)]
+    assert areas[0] < areas[1]
+
+
 def test_a_part_names_each_resource_that_it_lacks():
     part = PARTS["ecp5-85f"]
     assert part.shortfalls(part.capacity) == []

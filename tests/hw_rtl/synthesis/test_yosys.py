@@ -26,7 +26,7 @@ def test_a_scratchpad_of_32_kib_takes_16_block_rams(family):
 
 # Amaranth cannot describe a latch, and Yosys 0.71 does not write the RTLIL that Amaranth does.
 LATCH = r"""
-module \tilewright.core.compute.array
+module \tilewright.core.compute_engine.array_unit.array
   wire width 1 input 1 \open
   wire width 1 input 2 \d
   wire width 1 output 3 \q
@@ -73,3 +73,15 @@ def test_tiny_fits_the_85f_with_no_latch_and_as_the_area_model_says():
     assert modelled.luts == pytest.approx(result.total.luts, rel=0.15)
     assert modelled.dsps == pytest.approx(result.total.dsps, rel=0.10)
     assert modelled.brams == pytest.approx(result.total.brams, rel=0.10)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("unit", ["pool", "elementwise", "lookup"])
+def test_a_unit_that_is_left_out_is_not_built(unit):
+    tiny, parts = Config.load("tiny"), ["vector", "accumulators"]
+    without = tiny.override({f"units.{unit}": False})
+    measured = synthesize(without, "ecp5", parts).total
+    modelled = total(estimate(without)[part] for part in parts)
+    assert measured.luts < synthesize(tiny, "ecp5", parts).total.luts
+    assert modelled.luts == pytest.approx(measured.luts, rel=0.15)
+    assert (modelled.dsps, modelled.brams) == (measured.dsps, measured.brams)

@@ -1,4 +1,4 @@
-"""Plug-in units, and units that are left out, through every command."""
+"""Plug-in units, through every command."""
 
 import csv
 import io

@@ -70,6 +70,11 @@ def test_an_operand_that_accesses_leaves_out_is_found(listed, fault):
         check(unit)
 
 
+def test_an_operand_that_no_port_reaches_is_refused():
+    with pytest.raises(tw.TilewrightError, match="reads the memory 'activation', and none of its"):
+        check(changed(row_unit("blind", 130), ports=["results"]))
+
+
 @FULL
 def test_a_unit_can_read_the_weight_scratchpad():
     @isa.instruction("copy_weights", 140)

@@ -49,8 +49,10 @@ def traffic_of(
         for position in positions:
             op = segment.instructions[position]
             if position in work:
-                traffic.sram_read.update(work[position].read_bytes)
-                traffic.sram_write.update(work[position].write_bytes)
+                for memory, size in work[position].read_bytes.items():
+                    traffic.sram_read[memory] += size
+                for memory, size in work[position].write_bytes.items():
+                    traffic.sram_write[memory] += size
             elif isinstance(op, RowLoad):
                 size = math.prod(bus[position])
                 traffic.dram_read += size
