@@ -178,7 +178,8 @@ class _Layout:
         row_bits = np.zeros((len(words), _CELL_BITS * len(self._widths)), np.uint8)
         row_bits[:, self._bit_places] = np.unpackbits(words, 1, self.bits, bitorder="little")
         table = np.packbits(row_bits, axis=1, bitorder="little").view(_CELL)
-        return (table ^ self._sign_bits) - self._sign_bits
+        extended: NDArray[np.int64] = (table ^ self._sign_bits) - self._sign_bits
+        return extended
 
 
 def _layout(cls: type[Instruction], config: Config) -> _Layout:
