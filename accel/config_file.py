@@ -2,7 +2,6 @@
 
 import os
 import re
-import tomllib
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -28,6 +27,8 @@ def flatten(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 def read_toml(path: str | os.PathLike[str]) -> dict[str, Any]:
     """The dotted keys of a TOML file that a user wrote, after checking its format version."""
+    import tomllib  # Most runs read no file.
+
     name = os.fspath(path)
     try:
         with open(path, encoding="utf-8-sig") as file:

@@ -8,7 +8,7 @@ import dataclasses
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Any, ClassVar, TypeVar, dataclass_transform
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, dataclass_transform
 
 from tilewright.accel.config import Config
 from tilewright.accel.errors import TilewrightError
@@ -129,8 +129,19 @@ Waits = tuple[int, ...]
 """A distance for each engine, by number. Engines past the end of the tuple are not waited for."""
 NO_WAITS: Waits = (0, 0, 0, 0)
 
+_I = TypeVar("_I", bound="Instruction")
 
-@dataclass(frozen=True, kw_only=True)
+
+@dataclass_transform(frozen_default=True, kw_only_default=True, field_specifiers=(operand,))
+def _fields_only(cls: type[_I]) -> type[_I]:
+    """A dataclass that keeps the methods of `Instruction`. Generated ones, for up to 35 fields,
+    take a twentieth of a short run to make, and their `__init__` is five times slower."""
+    made = dataclass(frozen=True, kw_only=True, init=False, repr=False, eq=False)(cls)
+    made._defaults = {field.name: field.default for field in dataclasses.fields(made)}
+    return made
+
+
+@_fields_only
 class Instruction:
     """`waits[engine] = d` holds an instruction back until the d-th latest instruction of that
     engine before it in the program has retired; 0 waits for nothing. Waits can only point
@@ -139,14 +150,31 @@ class Instruction:
     mnemonic: ClassVar[str]
     opcode: ClassVar[int]
     engine: ClassVar[Engine]  # Of the built-in instructions. A user's runs where its unit says.
+    _defaults: ClassVar[dict[str, Any]]
 
     waits: Waits = NO_WAITS
+
+    if not TYPE_CHECKING:
+
+        def __init__(self, **given):
+            vars(self).update(self._defaults, **given)
+            if len(vars(self)) > len(self._defaults):
+                unknown = next(name for name in given if name not in self._defaults)
+                raise TypeError(f"{type(self).__name__} has no field '{unknown}'")
+
+    def __eq__(self, other: object) -> bool:
+        return vars(self) == vars(other) if type(other) is type(self) else NotImplemented
+
+    def __hash__(self) -> int:
+        return hash(tuple(vars(self)[name] for name in self._defaults))
+
+    def __repr__(self) -> str:
+        fields = ", ".join(f"{name}={vars(self)[name]!r}" for name in self._defaults)
+        return f"{type(self).__qualname__}({fields})"
 
 
 INSTRUCTIONS: dict[int, type[Instruction]] = {}
 """The built-in instructions by opcode. Opcode 0 is illegal, so running into zeroed memory stops."""
-
-_I = TypeVar("_I", bound=Instruction)
 
 
 @dataclass_transform(frozen_default=True, kw_only_default=True, field_specifiers=(operand,))
@@ -161,6 +189,7 @@ def instruction(
             cls.engine = engine
         if cls.__module__ == __name__:
             INSTRUCTIONS[opcode] = cls
+            return _fields_only(cls)
         return dataclass(frozen=True, kw_only=True)(cls)
 
     return declare
@@ -194,7 +223,7 @@ class End(Instruction):
     """Stop fetching, wait until every earlier instruction has retired, and signal completion."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@_fields_only
 class Transfer(Instruction):
     """Moves `planes * rows` runs of `length` bytes, at any alignment on either side."""
 
@@ -219,7 +248,7 @@ class Store(Transfer):
     """Copy from the activation scratchpad to DRAM."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@_fields_only
 class RowLoad(Instruction):
     """Fills whole rows of a scratchpad from consecutive bytes of DRAM. Each beat carries
     gcd(row bytes, bus bytes) bytes, and `dram` is a multiple of that."""
@@ -247,7 +276,7 @@ class LoadParameters(RowLoad):
     row: int = operand(RECORDS, "first row to fill", default=0)
 
 
-@dataclass(frozen=True, kw_only=True)
+@_fields_only
 class Compute(Instruction):
     """Produces `height * width * channels` results. Channel blocks are the outermost loop, then
     y, then x. Result (y, x, c) goes to `output + y * output_y_stride + x * output_x_stride + c`
@@ -264,7 +293,7 @@ class Compute(Instruction):
     x_stride: int = operand(OFFSET, "input step per x", default=0)
 
 
-@dataclass(frozen=True, kw_only=True)
+@_fields_only
 class Requantizing(Compute):
     """An int8 result is `clamp(rescale(sum + bias) + output_zero, low, high)`. The bias add is
     33 bits wide and does not wrap."""
@@ -276,7 +305,7 @@ class Requantizing(Compute):
     high: int = operand(INT8, "largest result; it wins over `low`", default=127)
 
 
-@dataclass(frozen=True, kw_only=True)
+@_fields_only
 class Windowed(Requantizing):
     """Reduces a window of taps per result, in int32 that wraps. Tap (ky, kx) of result (y, x) has
     `row = y * y_stride + ky * ky_stride - top` and `column = x * x_stride + kx * kx_stride - left`
@@ -297,7 +326,7 @@ class Windowed(Requantizing):
     accumulator: int = operand(SUMS, "first row of partial sums", default=0)
 
 
-@dataclass(frozen=True, kw_only=True)
+@_fields_only
 class Weighted(Windowed):
     """Runs on the multiplier array. Channel block b uses parameter row `parameters + b`."""
 

@@ -29,7 +29,7 @@ import tilewright.compiler.ops  # noqa: F401  (registers the built-in operators)
 from tilewright.accel.errors import TilewrightError
 from tilewright.compiler.graph import limits
 from tilewright.compiler.graph.ir import Graph, Node, Port, Value
-from tilewright.compiler.graph.operator import OPERATORS, Operator
+from tilewright.compiler.graph.operator import Operator, registered_operators
 from tilewright.compiler.loops.functions import DTYPES
 
 FORMAT_VERSION = 1
@@ -132,7 +132,7 @@ def _fields(op: Any) -> dict[str, Any]:
 
 def _operator(name: str, attributes: dict[str, Any]) -> Operator:
     try:
-        op: Operator = _adapter(OPERATORS[name]).validate_python(attributes)
+        op: Operator = _adapter(registered_operators()[name]).validate_python(attributes)
     except PydanticUserError:
         raise TypeError(f"{name} cannot be stored") from None
     return op
@@ -174,7 +174,7 @@ def _damaged(cause: str) -> TilewrightError:
 
 def _graph(record: _Graph, raw: memoryview) -> Graph:
     limits.check_node_count(record.name, len(record.nodes))
-    if unknown := sorted({node.op for node in record.nodes} - OPERATORS.keys()):
+    if unknown := sorted({node.op for node in record.nodes} - registered_operators().keys()):
         raise TilewrightError(
             f"the stored graph uses operators that are not registered: {', '.join(unknown)}. "
             f"Import the modules that define them first. {_UPGRADE}"

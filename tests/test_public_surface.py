@@ -15,7 +15,7 @@ from support.shared import ROOT
 from tilewright import explore, graph, hw, te
 from tilewright.accel import isa
 from tilewright.accel.state import State
-from tilewright.cli import app
+from tilewright.cli import make_app
 from tilewright.compiler.accelerator.codegen.calls import Placed, PlacedCall
 from tilewright.compiler.graph.ir import Node
 from tilewright.compiler.graph.patterns import Match
@@ -90,7 +90,7 @@ def surface():
             yield from promises(
                 f"{owner.__name__}.{name}", fields.get(name) or getattr(owner, name)
             )
-    for name, command in typer.main.get_command(app).commands.items():
+    for name, command in typer.main.get_command(make_app()).commands.items():
         yield from (f"{name} {flag}" for parameter in command.params for flag in parameter.opts)
     # Stored files leave out keys that are at their defaults, so the defaults may not change.
     yield from (f"config key {key} = {value}" for key, value in tw.Config().to_dict().items())
@@ -107,7 +107,7 @@ def test_the_public_surface_is_the_pinned_one():
 def test_the_manual_lists_every_public_name_and_command():
     listed = set(re.findall(r"`(\w+)", (ROOT / "docs" / "api.md").read_text(encoding="utf-8")))
     members = {name for names in MEMBERS.values() for name in names.split()}
-    commands = typer.main.get_command(app).commands
+    commands = typer.main.get_command(make_app()).commands
     wanted = {*tw.__all__, *explore.__all__, *hw.__all__, *members, *commands} - {
         "__init__",
         *PRIMITIVES,

@@ -19,13 +19,13 @@ if TYPE_CHECKING:
     from tilewright.modules.compilation import load as load
     from tilewright.modules.module import Module as Module
     from tilewright.modules.module import Result as Result
-    from tilewright.report import Comparison as Comparison
     from tilewright.report import Report as Report
+    from tilewright.report.comparison import Comparison as Comparison
     from tilewright.tuners.kernels import tune_kernel as tune_kernel
     from tilewright.tuners.models import tune as tune
 
 _HOMES = {
-    "Comparison": "report",
+    "Comparison": "report.comparison",
     "Config": "accel.config",
     "Module": "modules.module",
     "Report": "report",

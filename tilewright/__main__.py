@@ -25,6 +25,9 @@ def start() -> None:
         signal.signal(signal.SIGINT, stop)
     # Otherwise pydantic reads every installed package's metadata, to look for its plugins.
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
+    # NumPy's BLAS starts threads that spin for 2**N cycles before they sleep. The usual N keeps
+    # every other core busy for as long as the imports take.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "20")
     try:
         from tilewright.cli import main
 

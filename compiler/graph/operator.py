@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import TYPE_CHECKING, ClassVar, TypeVar, dataclass_transform
+from typing import TYPE_CHECKING, ClassVar, Self, TypeVar, dataclass_transform
 
 from tilewright.accel.errors import TilewrightError
 from tilewright.compiler.loops import te
@@ -37,6 +38,11 @@ class Operator:
         compute: Callable[..., Tensor]
     else:
 
+        def __new__(cls, *_, **__) -> Self:
+            if cls in _UNFINISHED:
+                _finish(cls)
+            return object.__new__(cls)
+
         def compute(self, *inputs):
             """The output, in terms of the inputs. Its shape and dtype are the operator's type
             rule, so this raises `TilewrightError` for inputs that it does not accept."""
@@ -54,8 +60,12 @@ class Operator:
         return self.as_kernel(*inputs).macs
 
 
-OPERATORS: dict[str, type[Operator]] = {}
-"""Every operator by name. Stored graphs refer to operators by these names."""
+_OPERATORS: dict[str, type[Operator]] = {}
+
+_UNFINISHED: set[type] = set()
+"""Built-in operators that are not dataclasses yet. Making all fifty takes a twentieth of a short
+run, and a model uses a few, so each is finished when its first instance is made."""
+_FINISHING = threading.Lock()
 
 _O = TypeVar("_O", bound=Operator)
 
@@ -65,11 +75,31 @@ def operator(name: str, kind: OpKind) -> Callable[[type[_O]], type[_O]]:
     """Declare and register an operator class."""
 
     def register(cls: type[_O]) -> type[_O]:
-        owner = OPERATORS.get(name, cls).__module__
+        owner = _OPERATORS.get(name, cls).__module__
         if owner != cls.__module__ and owner.startswith("tilewright."):
             raise TilewrightError(f"'{name}' is a built-in operator; give yours another name")
         cls.name, cls.kind = name, kind
-        OPERATORS[name] = dataclass(frozen=True)(cls)
+        if cls.__module__.startswith("tilewright.compiler.ops."):
+            _UNFINISHED.add(cls)
+        else:
+            for base in reversed(cls.__mro__):
+                _finish(base)
+            dataclass(frozen=True)(cls)
+        _OPERATORS[name] = cls
         return cls
 
     return register
+
+
+def registered_operators() -> dict[str, type[Operator]]:
+    """Every operator by name. Stored graphs refer to operators by these names."""
+    for cls in _OPERATORS.values():
+        _finish(cls)
+    return _OPERATORS
+
+
+def _finish(cls: type) -> None:
+    with _FINISHING:
+        if cls in _UNFINISHED:
+            dataclass(frozen=True)(cls)
+            _UNFINISHED.remove(cls)

@@ -5,7 +5,7 @@ from typing import Any
 
 from tilewright.accel.errors import TilewrightError, did_you_mean
 from tilewright.compiler.graph.fused import Fused
-from tilewright.compiler.graph.operator import OPERATORS, Operator
+from tilewright.compiler.graph.operator import Operator, registered_operators
 from tilewright.compiler.ops.elementwise import BINARY, UNARY, Binary, Clip, Unary
 
 
@@ -18,7 +18,7 @@ def op(name: str, **attributes: Any) -> Operator:
         **{function: (Unary, {"function": function}) for function in UNARY},
         **{function: (Binary, {"function": function}) for function in BINARY},
         "relu": (Clip, {"low": 0}),
-        **{registered: (cls, {}) for registered, cls in OPERATORS.items() if cls is not Fused},
+        **{known: (cls, {}) for known, cls in registered_operators().items() if cls is not Fused},
     }
     if name not in implied:
         raise TilewrightError(f"unknown operator '{name}'.{did_you_mean(name, implied)}")

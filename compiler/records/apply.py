@@ -1,4 +1,7 @@
-"""Applying the winners of earlier searches. One that no longer fits is ignored."""
+"""Applying the winners of earlier searches. One that no longer fits is ignored.
+
+Most compiles have no records, so the modules that name and read them are imported on use.
+"""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -9,8 +12,6 @@ from tilewright.accel.errors import TilewrightError
 from tilewright.compiler.graph.ir import Graph
 from tilewright.compiler.loops.stmt import Kernel
 from tilewright.compiler.plan import Plan
-from tilewright.compiler.records.alternatives import with_labels
-from tilewright.compiler.records.keys import host_key, program_key
 from tilewright.compiler.schedule import Schedule, Trace
 from tilewright.compiler.target import Target
 from tilewright.compiler.tensorize.intrinsic import Intrinsic
@@ -26,6 +27,8 @@ def apply_tuning(graph: Graph, target: Target) -> Graph:
 
 
 def with_records(graph: Graph, target: Target, records: Records) -> Graph:
+    from tilewright.compiler.records.keys import host_key, program_key
+
     keys = [host_key(node.kernel(), target.threads) for node in graph.nodes]
     keys += [program_key(graph, target, plan_memory) for plan_memory in (True, False)]
     found = {name: records[name] for key in keys if (name := key.name_in(records))}
@@ -34,7 +37,12 @@ def with_records(graph: Graph, target: Target, records: Records) -> Graph:
 
 def recorded_plan(plan: Plan, graph: Graph, target: Target, plan_memory: bool) -> Plan:
     """The graph's plan with the tilings that are attached to it, if any are."""
-    text = program_key(graph, target, plan_memory).find(graph.tuned) if graph.tuned else None
+    if not graph.tuned:
+        return plan
+    from tilewright.compiler.records.alternatives import with_labels
+    from tilewright.compiler.records.keys import program_key
+
+    text = program_key(graph, target, plan_memory).find(graph.tuned)
     try:
         labels = TypeAdapter(dict[str, str]).validate_json(text) if text else {}
     except ValidationError:
@@ -45,7 +53,11 @@ def recorded_plan(plan: Plan, graph: Graph, target: Target, plan_memory: bool) -
 def recorded_kernel(
     kernel: Kernel, records: Records | None, intrinsics: Iterable[Intrinsic], threads: int
 ) -> Kernel | None:
-    text = host_key(kernel, threads).find(records) if records else None
+    if not records:
+        return None
+    from tilewright.compiler.records.keys import host_key
+
+    text = host_key(kernel, threads).find(records)
     schedule = replayed(kernel, text, intrinsics) if text else None
     return schedule.kernel if schedule else None
 

@@ -9,7 +9,7 @@ import tilewright as tw
 from support.manual import code_of
 from support.onnx_models import assert_close, floats, make_model, node, oracle, saved
 from support.shared import model_file
-from tilewright.cli import app
+from tilewright.cli import make_app
 
 
 @pytest.fixture
@@ -41,7 +41,9 @@ def test_a_quantised_module_runs_on_the_accelerator_and_is_saved_as_int8(percept
 
 
 def test_the_command_prints_each_layers_error_and_labels_random_calibration(perceptron):
-    printed = CliRunner().invoke(app, ["run", str(perceptron), "--quantize", "random"]).output
+    printed = (
+        CliRunner().invoke(make_app(), ["run", str(perceptron), "--quantize", "random"]).output
+    )
     assert "Quantisation error" in printed
     assert [line.split()[:3] for line in printed.splitlines() if " matmul " in line][:2] == [
         ["hidden", "matmul", "int8"],
@@ -74,7 +76,7 @@ def test_the_manuals_commands_run(perceptron, tmp_path, monkeypatch):
     perceptron.rename("net.onnx")
     np.save("samples.npy", floats(5, 16))
     for command in code_of("models.md", "sh").splitlines():
-        assert "Quantised" in CliRunner().invoke(app, command.split()[1:]).output
+        assert "Quantised" in CliRunner().invoke(make_app(), command.split()[1:]).output
 
 
 @pytest.mark.full

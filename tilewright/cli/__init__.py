@@ -3,45 +3,34 @@
 import io
 import os
 import sys
+from collections.abc import Iterable
+from importlib import import_module
 from typing import Annotated
 
 import typer
 
 from tilewright.accel.errors import TilewrightError
-from tilewright.cli.commands import (
-    compile,
-    config,
-    explore,
-    inspect,
-    report,
-    rtl,
-    run,
-    synth,
-    tune,
-    verify,
-)
 from tilewright.cli.console import plain, warnings_as_notes
 
-app = typer.Typer(
-    help="Co-design int8 accelerators: compile a model, count its cycles, run it on the RTL.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
+_COMMANDS = (
+    *("run", "compile", "verify", "report", "inspect"),
+    *("config", "rtl", "synth", "tune", "explore"),
 )
-for command in (
-    run.run,
-    compile.compile,
-    verify.verify,
-    report.report,
-    inspect.inspect,
-    config.config,
-    rtl.rtl,
-):
-    app.command()(command)
-app.command()(synth.synth)
-app.command()(tune.tune)
-app.command()(explore.explore)
+"""Each is a function in the module of `commands` that has its name."""
+
+
+def make_app(commands: Iterable[str] = _COMMANDS) -> typer.Typer:
+    app = typer.Typer(
+        help="Co-design int8 accelerators: compile a model, count its cycles, run it on the RTL.",
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+    )
+    app.callback()(_common_options)
+    for name in commands:
+        app.command()(getattr(import_module(f"tilewright.cli.commands.{name}"), name))
+    return app
 
 
 def _print_version(asked: bool) -> None:
@@ -52,7 +41,6 @@ def _print_version(asked: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def _common_options(
     version: Annotated[
         bool, typer.Option("--version", callback=_print_version, help="Print the release.")
@@ -64,6 +52,9 @@ def _common_options(
 def main(arguments: list[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # Names have letters that a terminal may lack.
+    # Typer prepares every option of every command that it has, so it gets only the one named.
+    first = (sys.argv[1:] if arguments is None else arguments)[:1]
+    app = make_app([name for name in _COMMANDS if name in first] or _COMMANDS)
     try:
         try:
             with warnings_as_notes():

@@ -14,7 +14,6 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from tilewright.accel.config import Config
 from tilewright.accel.errors import TilewrightError
-from tilewright.compiler.serialize import graph_from_bytes, graph_to_bytes
 from tilewright.files import PathLike, atomic_writer, read_bytes
 from tilewright.modules.source import Source, Stamp, check_device
 
@@ -44,6 +43,8 @@ def is_module(path: PathLike) -> bool:
 
 
 def write(path: PathLike, source: Source) -> None:
+    from tilewright.compiler.serialize import graph_to_bytes
+
     header = _Header(
         config=source.config.to_dict(),
         device=source.device,
@@ -71,6 +72,8 @@ def read(path: PathLike) -> Source:
 
 
 def _parse(data: bytes) -> Source:
+    from tilewright.compiler.serialize import graph_from_bytes
+
     if not data.startswith(_MARK):
         raise TilewrightError("this is not a compiled module; `tilewright compile` makes one")
     damaged = TilewrightError("the module is truncated or damaged; compile it again")

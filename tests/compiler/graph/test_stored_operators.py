@@ -9,7 +9,7 @@ import pytest
 
 import tilewright.compiler.serialize  # noqa: F401  (registers every operator that is stored)
 from tilewright.accel.isa import Rounding
-from tilewright.compiler.graph.operator import OPERATORS
+from tilewright.compiler.graph.operator import registered_operators
 from tilewright.compiler.ops.arithmetic import Requantization
 from tilewright.compiler.ops.elementwise import BINARY, UNARY
 from tilewright.compiler.ops.movement import PadMode
@@ -80,7 +80,7 @@ BINARY_NAMES = """
 """
 MADE_BY_PASSES = {"fused"}
 
-CLASSES = OPERATORS | {"Requantization": Requantization, "Window": Window}
+CLASSES = registered_operators() | {"Requantization": Requantization, "Window": Window}
 PINNED = {
     name: set(attributes.split())
     for name, attributes in re.findall(r"(?m)^(\w+):(.*(?:\n .*)*)", ATTRIBUTES)

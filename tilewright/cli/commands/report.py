@@ -12,7 +12,8 @@ from tilewright.cli.options import output_file, with_option_groups
 from tilewright.files import check_outputs, write_text
 
 if TYPE_CHECKING:
-    from tilewright.report import Comparison, Report
+    from tilewright.report import Report
+    from tilewright.report.comparison import Comparison
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,8 @@ def report(
     ] = None,
 ) -> None:
     """Show a saved report again, or compare two."""
-    from tilewright.report import Comparison, Report
+    from tilewright.report import Report
+    from tilewright.report.comparison import Comparison
 
     check_outputs(showing.files, (a, b))
     if b is None:
