@@ -8,8 +8,9 @@ Expressions compare by identity and may share subexpressions; traversals visit e
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -59,6 +60,10 @@ class Buffer:
 
 class Expr:
     dtype: str
+
+    @property
+    def children(self) -> tuple[Expr, ...]:
+        return ()
 
     def astype(self, dtype: str) -> Expr:
         if dtype not in DTYPES:
@@ -209,6 +214,10 @@ class Gather(Expr):
     indices: tuple[Index | Expr, ...]
 
     @property
+    def children(self) -> tuple[Expr, ...]:
+        return tuple(index for index in self.indices if isinstance(index, Expr))
+
+    @property
     def dtype(self) -> str:  # type: ignore[override]
         return self.buffer.dtype
 
@@ -220,12 +229,20 @@ class Cast(Expr):
     value: Expr
     dtype: str
 
+    @property
+    def children(self) -> tuple[Expr, ...]:
+        return (self.value,)
+
 
 @dataclass(frozen=True, eq=False)
 class Call(Expr):
     function: str
     arguments: tuple[Expr, ...]
     dtype: str
+
+    @property
+    def children(self) -> tuple[Expr, ...]:
+        return self.arguments
 
 
 @dataclass(frozen=True, eq=False)
@@ -237,6 +254,10 @@ class Guarded(Expr):
     otherwise: Expr
     dtype: str
 
+    @property
+    def children(self) -> tuple[Expr, ...]:
+        return self.value, self.otherwise
+
 
 @dataclass(frozen=True, eq=False)
 class Reduce(Expr):
@@ -246,6 +267,15 @@ class Reduce(Expr):
     term: Expr
     axes: tuple[Var, ...]
     dtype: str
+
+    @property
+    def children(self) -> tuple[Expr, ...]:
+        return (self.term,)
+
+
+_READS = (Load, Gather)
+_INDEXED = (*_READS, IndexValue, Guarded)
+"""The nodes that hold indices of their own."""
 
 
 def as_expr(value: ExprLike, dtype: str) -> Expr:
@@ -258,10 +288,15 @@ def as_expr(value: ExprLike, dtype: str) -> Expr:
         raise TilewrightError(f"'{value}' is not a value; for an index, use index_value")
     if dtype.startswith("float"):
         return Const(float(value), dtype)
-    low, high = (0, 1) if dtype == "bool" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    low, high = _integer_range(dtype)
     if not low <= value <= high or value != int(value):
         raise TilewrightError(f"{value} is not a value of {dtype}")
     return Const(int(value), dtype)
+
+
+@cache
+def _integer_range(dtype: str) -> tuple[int, int]:
+    return (0, 1) if dtype == "bool" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
 
 
 def call(function: str, *arguments: ExprLike) -> Expr:
@@ -300,21 +335,10 @@ def guarded(guards: Iterable[Guard], value: Expr, otherwise: Expr) -> Expr:
 
 
 def children(expr: Expr) -> tuple[Expr, ...]:
-    match expr:
-        case Call():
-            return expr.arguments
-        case Cast():
-            return (expr.value,)
-        case Guarded():
-            return expr.value, expr.otherwise
-        case Reduce():
-            return (expr.term,)
-        case Gather():
-            return tuple(index for index in expr.indices if isinstance(index, Expr))
-    return ()
+    return expr.children
 
 
-def with_children(expr: Expr, new: list[Expr]) -> Expr:
+def with_children(expr: Expr, new: Sequence[Expr]) -> Expr:
     match expr:
         case Call():
             return Call(expr.function, tuple(new), expr.dtype)
@@ -338,7 +362,7 @@ def walk(expr: Expr) -> Iterator[Expr]:
         if node not in seen:
             seen.add(node)
             yield node
-            pending.extend(reversed(children(node)))
+            pending += node.children[::-1]
 
 
 def rewrite(expr: Expr, rule: Callable[[Expr], Expr]) -> Expr:
@@ -347,10 +371,9 @@ def rewrite(expr: Expr, rule: Callable[[Expr], Expr]) -> Expr:
 
     def visit(node: Expr) -> Expr:
         if node not in done:
-            old = children(node)
-            new = [visit(child) for child in old]
-            changed = any(a is not b for a, b in zip(old, new, strict=True))
-            done[node] = rule(with_children(node, new) if changed else node)
+            old = node.children
+            new = old and tuple(map(visit, old))
+            done[node] = rule(node if new == old else with_children(node, new))
         return done[node]
 
     return visit(expr)
@@ -360,6 +383,8 @@ def substitute(expr: Expr, mapping: Mapping[Var, IndexLike]) -> Expr:
     """Replace loop variables in every index and guard. A reduction's axes are left as they are."""
 
     def rule(node: Expr) -> Expr:
+        if not isinstance(node, _INDEXED):
+            return node
         match node:
             case Load():
                 return Load(node.buffer, tuple(i.substitute(mapping) for i in node.indices))
@@ -379,7 +404,7 @@ def substitute(expr: Expr, mapping: Mapping[Var, IndexLike]) -> Expr:
 
 
 def reads(expr: Expr) -> list[Load | Gather]:
-    return [node for node in walk(expr) if isinstance(node, Load | Gather)]
+    return [node for node in walk(expr) if isinstance(node, _READS)]
 
 
 def variables(expr: Expr) -> frozenset[Var]:

@@ -128,13 +128,13 @@ class Index(_Arithmetic):
         return frozenset(found)
 
     def as_var(self) -> Var | None:
-        match self.terms:
-            case ((Var() as var, 1),) if self.constant == 0:
-                return var
-        return None
+        if len(self.terms) != 1 or self.constant:
+            return None
+        atom, factor = self.terms[0]
+        return atom if factor == 1 and isinstance(atom, Var) else None
 
     def coefficient(self, atom: Atom) -> int:
-        return next((factor for term, factor in self.terms if term == atom), 0)
+        return dict(self.terms).get(atom, 0)
 
     def partition(self, inner: Iterable[Var]) -> tuple[Index, Index]:
         """The terms (and constant) that are free of the inner variables, and the other terms."""
@@ -147,6 +147,8 @@ class Index(_Arithmetic):
         return Index(tuple(parts[0]), self.constant), Index(tuple(parts[1]))
 
     def substitute(self, mapping: Mapping[Var, IndexLike]) -> Index:
+        if (var := self.as_var()) is not None:
+            return as_index(mapping[var]) if var in mapping else self
         parts: list[tuple[IndexLike, int]] = []
         changed = False
         for atom, factor in self.terms:
@@ -183,10 +185,15 @@ class Index(_Arithmetic):
         return text[3:] if text[1] == "+" else f"-{text[3:]}"
 
 
+_ZERO = Index()
+
+
 def as_index(value: IndexLike) -> Index:
-    if isinstance(value, Var) and value.extent > 1:
-        return Index(((value, 1),))
-    return value if isinstance(value, Index) else linear(((value, 1),))
+    if isinstance(value, Var):
+        return Index(((value, 1),)) if value.extent > 1 else _ZERO
+    if isinstance(value, Index):
+        return value
+    return linear(((value, 1),)) if isinstance(value, Digit) else Index((), _integer(value))
 
 
 def linear(parts: Iterable[tuple[IndexLike, int]], constant: int = 0) -> Index:
@@ -205,7 +212,7 @@ def linear(parts: Iterable[tuple[IndexLike, int]], constant: int = 0) -> Index:
         else:
             constant += _integer(part) * factor
     for atom, factor in factors.items():
-        if factor and isinstance(atom, Digit) and atom.is_remainder:
+        if isinstance(atom, Digit) and factor and atom.is_remainder:
             # base * (e // base) + e % base is e, which is what makes fused loops affine again.
             quotient = _divide(atom.index, atom.base)[0]
             scaled = factor * atom.base

@@ -1,6 +1,6 @@
 """The first half of matching: does a block compute what a description does, loops aside?"""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -40,20 +40,21 @@ class Correspondence(NamedTuple):
     scalars: Mapping[str, int | float]
 
 
+_Ways = list[Correspondence]
+_NOTHING_YET = Correspondence((), {})
+
+
 def match_values(block: Block, intrinsic: Intrinsic) -> list[Correspondence]:
     """Every way in which the two expressions agree; operands of + and * may come in any order."""
     matcher = _Matcher(intrinsic)
+    states = matcher.unify(intrinsic.body, block.value, _NOTHING_YET, 0)
+    if not states:
+        raise Mismatch(matcher.explain(), progress=0)
     output = intrinsic.description
     stored = Pair(
         Load(output, tuple(map(as_index, output.axes))), Load(block.buffer, block.indices)
     )
-    found = [
-        Correspondence((*state.pairs, stored), state.scalars)
-        for state in matcher.unify(intrinsic.body, block.value, Correspondence((), {}), 0)
-    ]
-    if not found:
-        raise Mismatch(matcher.explain(), progress=0)
-    return found
+    return [_paired(state, stored) for state in states]
 
 
 def computing_the_same(block: Block, intrinsics: Iterable[Intrinsic]) -> tuple[Intrinsic, ...]:
@@ -64,11 +65,13 @@ def computing_the_same(block: Block, intrinsics: Iterable[Intrinsic]) -> tuple[I
         for intrinsic in intrinsics
         if functions <= intrinsic.functions
         and (block.reduction is None) == (intrinsic.reduction is None)
-        and any(_Matcher(intrinsic).unify(intrinsic.body, block.value, Correspondence((), {}), 0))
+        and _Matcher(intrinsic).unify(intrinsic.body, block.value, _NOTHING_YET, 0)
     )
 
 
 class _Matcher:
+    """Each method gives every way to extend a correspondence, so none is a mismatch."""
+
     def __init__(self, intrinsic: Intrinsic) -> None:
         self._intrinsic = intrinsic
         self._deepest: tuple[int, Expr, Expr] | None = None
@@ -80,78 +83,83 @@ class _Matcher:
             return f"{_brief(expr)} is {expr.dtype} and the intrinsic takes {pattern.dtype}."
         return f"it has {_brief(expr)} where the intrinsic has {_brief(pattern)}."
 
-    def unify(
-        self, pattern: Expr, expr: Expr, state: Correspondence, depth: int
-    ) -> Iterator[Correspondence]:
-        matched = False
+    def unify(self, pattern: Expr, expr: Expr, state: Correspondence, depth: int) -> _Ways:
+        ways: _Ways = []
         if pattern.dtype == expr.dtype:
-            for result in self._same_type(pattern, expr, state, depth + 1):
-                matched = True
-                yield result
-        if not matched and (self._deepest is None or depth > self._deepest[0]):
+            if isinstance(pattern, Call):
+                ways = self._calls(pattern, expr, state, depth + 1)
+            elif isinstance(expr, Const):
+                ways = self._number(pattern, expr, state)
+            elif not isinstance(expr, Call):
+                ways = self._others(pattern, expr, state, depth + 1)
+        if not ways and (self._deepest is None or depth > self._deepest[0]):
             self._deepest = depth, pattern, expr
+        return ways
 
-    def _same_type(
-        self, pattern: Expr, expr: Expr, state: Correspondence, depth: int
-    ) -> Iterator[Correspondence]:
+    def _calls(self, pattern: Call, expr: Expr, state: Correspondence, depth: int) -> _Ways:
+        functions = pattern.functions if isinstance(pattern, Choice) else (pattern.function,)
+        if not isinstance(expr, Call) or expr.function not in functions:
+            last = pattern.arguments[-1]
+            if pattern.function in ("add", "subtract") and isinstance(last, Scalar):
+                # A zero point that the nest leaves out is zero.
+                for zeroed in _bind(state, last.name, 0):
+                    return self.unify(pattern.arguments[0], expr, zeroed, depth - 1)
+            return []
+        starts = [state]
+        if isinstance(pattern, Choice):
+            starts = _bind(state, pattern.name, functions.index(expr.function))
+        ways = self._in_order(pattern.arguments, expr.arguments, starts, depth)
+        if expr.function in _COMMUTATIVE:
+            ways += self._in_order(pattern.arguments, expr.arguments[::-1], starts, depth)
+        return ways
+
+    def _in_order(
+        self, patterns: Sequence[Expr], exprs: Sequence[Expr], ways: _Ways, depth: int
+    ) -> _Ways:
+        for pattern, expr in zip(patterns, exprs, strict=True):
+            so_far, ways = ways, []
+            for state in so_far:
+                ways += self.unify(pattern, expr, state, depth)
+        return ways
+
+    def _number(self, pattern: Expr, number: Const, state: Correspondence) -> _Ways:
+        if isinstance(pattern, Scalar):
+            bounds = pattern.bounds
+            is_allowed = bounds is None or bounds[0] <= number.value <= bounds[1]
+            return _bind(state, pattern.name, number.value) if is_allowed else []
+        if isinstance(pattern, Const):
+            return [state] if pattern.value == number.value else []
+        # A packed operand can be filled with the number.
+        load = pattern.value if isinstance(pattern, Cast) else pattern
+        if isinstance(load, Load) and self._intrinsic.operand(load.buffer).packed:
+            if load is pattern or np.array(number.value).astype(load.dtype) == number.value:
+                return [_paired(state, Pair(load, number))]
+        return []
+
+    def _others(self, pattern: Expr, expr: Expr, state: Correspondence, depth: int) -> _Ways:
         match pattern, expr:
-            case Scalar(name, _, bounds), Const(value):
-                if bounds is None or bounds[0] <= value <= bounds[1]:
-                    yield from _bind(state, name, value)
-            case Const(), Const() if pattern.value == expr.value:
-                yield state
-            case Load(), Load():
-                yield _paired(state, Pair(pattern, expr))
-            case Load(), Const() if self._is_packed(pattern):
-                yield _paired(state, Pair(pattern, expr))
-            case Cast(Load() as load), Const() if self._is_packed(load):
-                if np.array(expr.value).astype(load.dtype) == expr.value:
-                    yield _paired(state, Pair(load, expr))
             case Cast(), Cast():
-                yield from self.unify(pattern.value, expr.value, state, depth)
+                return self.unify(pattern.value, expr.value, state, depth)
+            case Load(), Load():
+                return [_paired(state, Pair(pattern, expr))]
             case Reduce(), Reduce() if pattern.reducer == expr.reducer:
-                yield from self.unify(pattern.term, expr.term, state, depth)
+                return self.unify(pattern.term, expr.term, state, depth)
             case Guarded(groups, Load() as load), Load():
-                yield _paired(state, Pair(load, expr, groups))
+                return [_paired(state, Pair(load, expr, groups))]
             case Guarded(groups, Load() as load), Guarded(guards, Load() as found):
                 padded = _paired(state, Pair(load, found, groups, guards))
-                yield from self.unify(pattern.otherwise, expr.otherwise, padded, depth)
+                return self.unify(pattern.otherwise, expr.otherwise, padded, depth)
             case Gather(table, (Expr() as key,)), Gather(found, (Expr() as found_key,)):
                 if table.shape == found.shape:
                     pair = Pair(Load(table, (Index(),)), Load(found, (Index(),)), whole=True)
-                    yield from self.unify(key, found_key, _paired(state, pair), depth)
-            case Call(), _:
-                yield from self._calls(pattern, expr, state, depth)
-
-    def _calls(
-        self, pattern: Call, expr: Expr, state: Correspondence, depth: int
-    ) -> Iterator[Correspondence]:
-        functions = pattern.functions if isinstance(pattern, Choice) else (pattern.function,)
-        if isinstance(expr, Call) and expr.function in functions:
-            starts: Iterator[Correspondence] = iter([state])
-            if isinstance(pattern, Choice):
-                starts = _bind(state, pattern.name, functions.index(expr.function))
-            orders = [expr.arguments]
-            if expr.function in _COMMUTATIVE:
-                orders.append(expr.arguments[::-1])
-            for start in starts:
-                for arguments in orders:
-                    states = [start]
-                    for wanted, given in zip(pattern.arguments, arguments, strict=True):
-                        states = [n for s in states for n in self.unify(wanted, given, s, depth)]
-                    yield from states
-        elif pattern.function in ("add", "subtract") and isinstance(pattern.arguments[1], Scalar):
-            # A zero point that the nest leaves out is zero.
-            for zeroed in _bind(state, pattern.arguments[1].name, 0):
-                yield from self.unify(pattern.arguments[0], expr, zeroed, depth - 1)
-
-    def _is_packed(self, load: Load) -> bool:
-        return self._intrinsic.operand(load.buffer).packed
+                    return self.unify(key, found_key, _paired(state, pair), depth)
+        return []
 
 
-def _bind(state: Correspondence, name: str, value: int | float) -> Iterator[Correspondence]:
-    if state.scalars.get(name, value) == value:
-        yield Correspondence(state.pairs, {**state.scalars, name: value})
+def _bind(state: Correspondence, name: str, value: int | float) -> _Ways:
+    if name in state.scalars:
+        return [state] if state.scalars[name] == value else []
+    return [Correspondence(state.pairs, {**state.scalars, name: value})]
 
 
 def _paired(state: Correspondence, pair: Pair) -> Correspondence:
