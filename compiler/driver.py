@@ -1,6 +1,6 @@
 """The compiler's way in: a target from its intrinsics, then a program from a graph."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from tilewright.accel.config import Config
 from tilewright.compiler.graph.ir import Graph
@@ -19,9 +19,13 @@ Dump = Callable[[str, object], None]
 _LEGALIZING_PASSES = (fold_padding,)
 
 
-def accelerator_target(config: Config, intrinsics: Sequence[Intrinsic]) -> Target:
+def accelerator_target(
+    config: Config,
+    intrinsics: Sequence[Intrinsic],
+    left_out: Mapping[str, tuple[Intrinsic, ...]] | None = None,
+) -> Target:
     """Earlier intrinsics are tried first."""
-    return Target(config, tuple(intrinsics), passes=_LEGALIZING_PASSES)
+    return Target(config, tuple(intrinsics), passes=_LEGALIZING_PASSES, left_out=left_out or {})
 
 
 def host_target(config: Config, intrinsics: Sequence[Intrinsic]) -> Target:

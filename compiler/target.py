@@ -30,7 +30,7 @@ class Target:
     records: Mapping[str, str] = field(default_factory=dict, repr=False)
     """The winners of tuning, for whatever hardware, that `apply_tuning` draws on."""
     left_out: Mapping[str, tuple[Intrinsic, ...]] = field(default_factory=dict, repr=False)
-    """The intrinsics of the units that the design lacks, by the setting that brings each back."""
+    """The intrinsics of the units that the design lacks, by the key that brings each back."""
 
     @cached_property
     def accelerator(self) -> Accelerator:

@@ -22,9 +22,13 @@ class Accelerator:
         return tuple(i for i in self.intrinsics if not isinstance(i.body, Load))
 
     def copy_intrinsic(self, source_scope: str, target_scope: str, dtype: str) -> Intrinsic | None:
+        return self._copies.get((source_scope, target_scope, dtype))
+
+    @cached_property
+    def _copies(self) -> dict[tuple[str, ...], Intrinsic]:
+        found: dict[tuple[str, ...], Intrinsic] = {}
         for intrinsic in self.intrinsics:
-            if isinstance(intrinsic.body, Load) and intrinsic.body.dtype == dtype:
-                scopes = [intrinsic.operand(end).scope for end in intrinsic.tensors]
-                if scopes == [source_scope, target_scope]:
-                    return intrinsic
-        return None
+            if isinstance(intrinsic.body, Load):
+                scopes = (intrinsic.operand(end).scope for end in intrinsic.tensors)
+                found.setdefault((*scopes, intrinsic.body.dtype), intrinsic)
+        return found

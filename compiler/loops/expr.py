@@ -10,7 +10,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -34,7 +34,7 @@ class Buffer:
     scope: str = GLOBAL
     data: NDArray[Any] | None = field(default=None, repr=False)
 
-    @property
+    @cached_property
     def item_bytes(self) -> int:
         return np.dtype(self.dtype).itemsize
 
@@ -356,27 +356,29 @@ def with_children(expr: Expr, new: Sequence[Expr]) -> Expr:
 
 def walk(expr: Expr) -> Iterator[Expr]:
     """Every node once, parents first, left to right."""
-    seen, pending = set(), [expr]
+    seen: dict[Expr, None] = {}
+    pending = [expr]
     while pending:
         node = pending.pop()
         if node not in seen:
-            seen.add(node)
-            yield node
+            seen[node] = None
             pending += node.children[::-1]
+    return iter(seen)
 
 
 def rewrite(expr: Expr, rule: Callable[[Expr], Expr]) -> Expr:
     """Apply a rule to every node, children first."""
-    done: dict[Expr, Expr] = {}
+    return _rewritten(expr, rule, {})
 
-    def visit(node: Expr) -> Expr:
-        if node not in done:
-            old = node.children
-            new = old and tuple(map(visit, old))
-            done[node] = rule(node if new == old else with_children(node, new))
-        return done[node]
 
-    return visit(expr)
+def _rewritten(node: Expr, rule: Callable[[Expr], Expr], done: dict[Expr, Expr]) -> Expr:
+    if node not in done:
+        rebuilt = node
+        if old := node.children:
+            new = tuple([_rewritten(child, rule, done) for child in old])
+            rebuilt = node if new == old else with_children(node, new)
+        done[node] = rule(rebuilt)
+    return done[node]
 
 
 def substitute(expr: Expr, mapping: Mapping[Var, IndexLike]) -> Expr:

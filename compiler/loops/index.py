@@ -134,7 +134,10 @@ class Index(_Arithmetic):
         return atom if factor == 1 and isinstance(atom, Var) else None
 
     def coefficient(self, atom: Atom) -> int:
-        return dict(self.terms).get(atom, 0)
+        for term, factor in self.terms:
+            if term == atom:
+                return factor
+        return 0
 
     def partition(self, inner: Iterable[Var]) -> tuple[Index, Index]:
         """The terms (and constant) that are free of the inner variables, and the other terms."""

@@ -9,6 +9,7 @@ lets schedules move loops around without a dependence analysis.
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -161,14 +162,14 @@ def nest(loops: Iterable[Var], block: Block) -> Stmt:
 
 def statements(body: Iterable[Stmt]) -> tuple[tuple[Stmt, tuple[For, ...]], ...]:
     """Every statement in program order, with the loops around it."""
-    return _listed(tuple(body))
+    return tuple(itertools.chain.from_iterable(map(_listed, body)))
 
 
-# Each step of a schedule searches the same immutable body several times.
-@lru_cache(maxsize=8)
-def _listed(body: tuple[Stmt, ...]) -> tuple[tuple[Stmt, tuple[For, ...]], ...]:
+# A step of a schedule searches a body several times, and leaves most of its nests as they are.
+@lru_cache(maxsize=64)
+def _listed(top: Stmt) -> tuple[tuple[Stmt, tuple[For, ...]], ...]:
     found = []
-    pending: list[tuple[Stmt, tuple[For, ...]]] = [(stmt, ()) for stmt in body[::-1]]
+    pending: list[tuple[Stmt, tuple[For, ...]]] = [(top, ())]
     while pending:
         stmt, outer = entry = pending.pop()
         found.append(entry)

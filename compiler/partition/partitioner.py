@@ -126,7 +126,7 @@ class Partitioner:
         """Why a kernel, or a part of one, is left to the host."""
         for key, templates in self._with_units_back.items():
             if any(block.template.options for block in match_blocks(kernel, templates)):
-                return f"this design leaves out the unit that runs it; set {key}"
+                return f"this design leaves out the unit that runs it; set {key}=true"
         if floats := [b.dtype for b in (*kernel.inputs, *kernel.outputs) if "float" in b.dtype]:
             return f"it works on {floats[0]} and the accelerator on int8"
         near_misses = (block.template.reason for block in matched if block.template.reason)

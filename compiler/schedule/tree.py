@@ -111,8 +111,17 @@ def edit(kernel: Kernel, rule: Callable[[Stmt], Iterable[Stmt]]) -> Kernel:
 def replace_stmt(kernel: Kernel, old: Stmt, *new: Stmt) -> Kernel:
     """Loops are known by their variable, since editing their insides rebuilds them."""
     if isinstance(old, For):
-        return edit(kernel, lambda s: new if isinstance(s, For) and s.var is old.var else (s,))
-    return edit(kernel, lambda stmt: new if stmt is old else (stmt,))
+        old, around = find_loop(kernel, old.var)
+    else:
+        around = loops_around(kernel, old)
+    for loop in reversed(around):
+        old, new = loop, (For(loop.var, _spliced(loop.body, old, new), loop.kind, loop.call),)
+    return Kernel(kernel.name, kernel.inputs, kernel.outputs, _spliced(kernel.body, old, new))
+
+
+def _spliced(body: tuple[Stmt, ...], old: Stmt, new: tuple[Stmt, ...]) -> tuple[Stmt, ...]:
+    at = body.index(old)
+    return (*body[:at], *new, *body[at + 1 :])
 
 
 def replace_buffer(kernel: Kernel, old: Buffer, new: Buffer) -> Kernel:

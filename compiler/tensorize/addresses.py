@@ -1,5 +1,6 @@
 """Reading an operand's strides and padding from the coefficients of its indices."""
 
+import operator
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -12,11 +13,9 @@ from tilewright.compiler.tensorize.values import Pair
 _STRIDES = 4  # how far a match has got when it fails here
 
 
-def described_indices(pattern: Load, loops: Mapping[str, Var]) -> list[Index]:
+def described_indices(pattern: Load, intrinsic: Intrinsic, loops: Mapping[str, Var]) -> list[Index]:
     """The description's indices, in the nest's loops."""
-    renamed: dict[Var, IndexLike] = {
-        axis: loops.get(axis.name, 0) for index in pattern.indices for axis in index.variables
-    }
+    renamed: dict[Var, IndexLike] = {axis: loops.get(axis.name, 0) for axis in intrinsic.axes}
     return [index.substitute(renamed) for index in pattern.indices]
 
 
@@ -45,17 +44,18 @@ def bind_operand(
     assert isinstance(pair.found, Load)
     tensor, buffer = pair.pattern.buffer, pair.found.buffer
     position = window.position(pair.found.indices)
-    indices = described_indices(pair.pattern, loops)
+    indices = described_indices(pair.pattern, intrinsic, loops)
     if intrinsic.operand(tensor).packed:
         strides = packed_layout(pair.pattern, intrinsic, {a: v.extent for a, v in loops.items()})[0]
     else:
         strides = _solve_strides(position, indices, intrinsic.strides(tensor))
-    expected = linear(zip(indices, strides, strict=True))
-    offset, unexplained = (position - expected).partition(loops.values())
+    rest = linear([(position, 1), *zip(indices, map(operator.neg, strides), strict=True)])
+    offset, unexplained = rest.partition(loops.values())
     if unexplained.terms:
         loop = min(unexplained.variables & set(loops.values()), key=lambda var: var.key)
         if all(isinstance(atom, Var) for atom, _ in unexplained.terms):
-            found, wanted = position.coefficient(loop), expected.coefficient(loop)
+            found = position.coefficient(loop)
+            wanted = found - rest.coefficient(loop)
             reason = f"it steps through '{buffer.name}' by {found} and the intrinsic by {wanted}."
         else:
             reason = f"it does not step through '{buffer.name}' in the intrinsic's layout."
@@ -68,11 +68,14 @@ def _solve_strides(
     position: Index, indices: Sequence[Index], declared: Sequence[int | None]
 ) -> tuple[int, ...]:
     """A symbolic stride shows in the coefficient of a loop that only its dimension uses."""
-    strides = []
+    atoms, strides = [atom for index in indices for atom, _ in index.terms], []
     for index, stride in zip(indices, declared, strict=True):
         if stride is None:
-            own = [t for t in index.terms if sum(bool(i.coefficient(t[0])) for i in indices) == 1]
-            stride = max(position.coefficient(own[0][0]) // own[0][1], 0) if own else 0
+            stride = 0
+            for atom, factor in index.terms:
+                if atoms.count(atom) == 1:
+                    stride = max(position.coefficient(atom) // factor, 0)
+                    break
         strides.append(stride)
     return tuple(strides)
 
@@ -81,6 +84,8 @@ def _bind_padding(
     pair: Pair, loops: Mapping[str, Var], steps: Mapping[str, int]
 ) -> tuple[Padding, ...]:
     """Restate each bound on an index as a bound on the address steps of one group of axes."""
+    if not pair.groups:
+        return ()
     groups = [
         {loops[axis.name]: steps[axis.name] for axis in group.variables if axis.name in loops}
         for group, _ in pair.groups

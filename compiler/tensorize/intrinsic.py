@@ -16,11 +16,13 @@ from tilewright.compiler.loops.expr import (
     Expr,
     ExprLike,
     Guarded,
+    Load,
     Reduce,
     as_expr,
     call,
     children,
     reads,
+    variables,
     walk,
     with_children,
 )
@@ -135,6 +137,16 @@ class Intrinsic:
         """The inputs in the order that the description reads them, then the output."""
         return (*dict.fromkeys(read.buffer for read in reads(self.body)), self.description)
 
+    @cached_property
+    def tensors_following(self) -> dict[Var, frozenset[str]]:
+        """For each axis, the names of the tensors that it moves through."""
+        loads = [read for read in reads(self.body) if isinstance(read, Load)]
+        return {
+            axis: frozenset(load.buffer.name for load in loads if axis in variables(load))
+            | ({self.description.name} if not axis.reduces and axis.extent > 1 else set())
+            for axis in self.axes
+        }
+
     def operand(self, tensor: Buffer) -> Operand:
         return self.operands.get(tensor.name, _ANY_OPERAND)
 
@@ -224,7 +236,7 @@ class IntrinsicCall:
     """Reduction loops outside the call. The first call of a sum has them all at 0, and the last,
     which applies the epilogue, has them all at their ends."""
 
-    @property
+    @cached_property
     def extents(self) -> dict[str, int]:
         return {
             axis.name: self.loops[axis.name].extent if axis.name in self.loops else 1

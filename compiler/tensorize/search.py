@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import itertools
 import math
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from tilewright.compiler.loops.expr import Load, reads
 from tilewright.compiler.loops.index import Digit, Var
+from tilewright.compiler.tensorize.assignments import assignments, tensors_following
 from tilewright.compiler.tensorize.intrinsic import BoundOperand, Intrinsic, Mismatch
 from tilewright.compiler.tensorize.match import Loops, bind_operands
 from tilewright.compiler.tensorize.values import Correspondence, match_values
@@ -91,43 +90,46 @@ def find_fits(
     return fits
 
 
-def _users(values: Correspondence, described: bool) -> defaultdict[Var, set[str]]:
-    """For each axis of the description, or each loop of the block, the tensors that follow it."""
-    users: defaultdict[Var, set[str]] = defaultdict(set)
-    for pair in values.pairs:
-        access = pair.pattern if described else pair.found
-        for index in access.indices if isinstance(access, Load) else ():
-            for var in index.variables:
-                users[var].add(pair.pattern.buffer.name)
-    return users
-
-
 def _move_together(loops: Sequence[Var], values: Correspondence) -> bool:
-    users = _users(values, described=False)
+    users = tensors_following(values)
     return users[loops[0]] == users[loops[1]]
 
 
 def _best_fit(schedule: Schedule, block: str, intrinsic: Intrinsic, most_calls: float) -> Fit:
     loops = schedule.own_loops(block)
-    fits, best = [], Mismatch("its loops do not share operands as the intrinsic's axes do.", 1)
-    for values in match_values(schedule.block(block), intrinsic):
-        for axes in _assignments(loops, intrinsic, values):
-            outer = tuple(loop for loop in loops if loop not in axes.values())
-            if math.prod(loop.extent for loop in outer) > most_calls:
-                continue
+    ways = match_values(schedule.block(block), intrinsic)
+    fits = []
+    for values in ways:
+        for axes in assignments(loops, intrinsic, values, most_calls):
             try:
                 operands = bind_operands(values, intrinsic, axes, {}, placed=False)
-            except Mismatch as mismatch:
-                best = mismatch if mismatch.progress > best.progress else best
+            except Mismatch:
                 continue
+            outer = tuple(loop for loop in loops if loop not in axes.values())
             fits.append(Fit(schedule, block, intrinsic, values, axes, operands, outer))
             break
         if fits and all(v.extent == 1 for v in fits[-1].outer) and _packs_constants(fits[-1]):
             break
+    if not fits and most_calls < math.inf:
+        raise Mismatch("it would take too many calls.", 1)
     if not fits:
-        raise best
+        raise _nearest_miss(loops, intrinsic, ways)
     # Of two ways round for a product, the better one packs the operand that is constant.
     return max(fits, key=lambda fit: (len(fit.axes), _packs_constants(fit)))
+
+
+def _nearest_miss(
+    loops: Sequence[Var], intrinsic: Intrinsic, ways: Sequence[Correspondence]
+) -> Mismatch:
+    """Tries the assignments that the search passed over too, to say what is wrong with them."""
+    nearest = Mismatch("its loops do not share operands as the intrinsic's axes do.", 1)
+    for values in ways:
+        for axes in assignments(loops, intrinsic, values, check_steps=False):
+            try:
+                bind_operands(values, intrinsic, axes, {}, placed=False)
+            except Mismatch as mismatch:
+                nearest = mismatch if mismatch.progress > nearest.progress else nearest
+    return nearest
 
 
 def _packs_constants(fit: Fit) -> bool:
@@ -136,33 +138,3 @@ def _packs_constants(fit: Fit) -> bool:
         for pair in fit.values.pairs
         if isinstance(pair.found, Load) and fit.intrinsic.operand(pair.pattern.buffer).packed
     )
-
-
-def _assignments(
-    loops: Sequence[Var], intrinsic: Intrinsic, values: Correspondence
-) -> Iterator[Loops]:
-    """Order-preserving assignments of loops to axes, fullest first and then innermost first."""
-    in_block, in_description = _users(values, described=False), _users(values, described=True)
-    users = {loop: frozenset(in_block[loop]) for loop in loops if loop.extent > 1}
-    described = {axis.name: frozenset(in_description[axis]) for axis in intrinsic.axes}
-    options = []
-    for reduces in (False, True):
-        mine = [loop for loop in reversed(users) if loop.reduces == reduces]
-        axes = [axis.name for axis in reversed(intrinsic.axes) if axis.reduces == reduces]
-        options.append([
-            dict(zip(names, chosen, strict=True))
-            for count in range(min(len(mine), len(axes)), -1, -1)
-            for chosen in itertools.combinations(mine, count)
-            for names in itertools.combinations(axes, count)
-            if all(users[v] <= described[a] for a, v in zip(names, chosen, strict=True))
-        ])  # fmt: skip
-    lanes = {axis for axis, flexible in intrinsic.flexible.items() if flexible.block > 1}
-    fixed = {a.name for a in intrinsic.axes if a.name not in intrinsic.flexible and a.extent > 1}
-    # A loop that every operand follows is a batch; any intrinsic can be repeated along it.
-    native = {*described.values(), frozenset().union(*users.values())}
-    pairings = [spatial | reducing for spatial, reducing in itertools.product(*options)]
-    for axes_used in sorted(pairings, key=len, reverse=True):
-        foreign = any(users[v] not in native for v in users if v not in axes_used.values())
-        # Idle lanes beside a loop that no axis resembles mean this is another computation.
-        if fixed <= axes_used.keys() and not (foreign and lanes - axes_used.keys()):
-            yield axes_used

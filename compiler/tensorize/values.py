@@ -57,16 +57,19 @@ def match_values(block: Block, intrinsic: Intrinsic) -> list[Correspondence]:
     return [_paired(state, stored) for state in states]
 
 
-def computing_the_same(block: Block, intrinsics: Iterable[Intrinsic]) -> tuple[Intrinsic, ...]:
-    """Those for which `match_values` finds a way. Most are ruled out by a glance at their parts."""
+def look_alike(block: Block, intrinsics: Iterable[Intrinsic]) -> list[Intrinsic]:
+    """Those that a glance at their functions does not rule out, which is most of them."""
     functions = {node.function for node in walk(block.value) if isinstance(node, Call)}
-    return tuple(
+    reduces = block.reduction is not None
+    return [
         intrinsic
         for intrinsic in intrinsics
-        if functions <= intrinsic.functions
-        and (block.reduction is None) == (intrinsic.reduction is None)
-        and _Matcher(intrinsic).unify(intrinsic.body, block.value, _NOTHING_YET, 0)
-    )
+        if functions <= intrinsic.functions and reduces == (intrinsic.reduction is not None)
+    ]
+
+
+def computes_the_same(block: Block, intrinsic: Intrinsic) -> bool:
+    return bool(_Matcher(intrinsic).unify(intrinsic.body, block.value, _NOTHING_YET, 0))
 
 
 class _Matcher:
@@ -131,10 +134,10 @@ class _Matcher:
             return [state] if pattern.value == number.value else []
         # A packed operand can be filled with the number.
         load = pattern.value if isinstance(pattern, Cast) else pattern
-        if isinstance(load, Load) and self._intrinsic.operand(load.buffer).packed:
-            if load is pattern or np.array(number.value).astype(load.dtype) == number.value:
-                return [_paired(state, Pair(load, number))]
-        return []
+        if not isinstance(load, Load) or not self._intrinsic.operand(load.buffer).packed:
+            return []
+        is_storable = load is pattern or np.array(number.value).astype(load.dtype) == number.value
+        return [_paired(state, Pair(load, number))] if is_storable else []
 
     def _others(self, pattern: Expr, expr: Expr, state: Correspondence, depth: int) -> _Ways:
         match pattern, expr:

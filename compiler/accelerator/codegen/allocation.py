@@ -48,6 +48,8 @@ class Ring:
 
     def free_rows(self) -> range:
         """The longest run of rows that nothing live is in."""
+        if not self._live:
+            return range(self._capacity // self._row_bytes)
         starts, stops = sorted(self._live), sorted(self._live.values())
         gap = max(map(range, [0, *stops], [*starts, self._capacity]), key=len)
         return range(gap.start // self._row_bytes, gap.stop // self._row_bytes)

@@ -41,11 +41,13 @@ class Placed(NamedTuple):
     def moved(self, axis: str, start: int, every: int) -> Placed:
         distance = start * self.step(axis)
         bounds = tuple(
-            b._replace(start=b.start + distance) if axis in b.axes and b.limit is not None else b
+            Bound(b.axes, b.start + distance, b.limit)
+            if axis in b.axes and b.limit is not None
+            else b
             for b in self.bounds
         )
         steps = {**self.steps, axis: self.step(axis) * every}
-        return self._replace(address=self.address + distance, steps=steps, bounds=bounds)
+        return Placed(self.address + distance, self.strides, steps, bounds, self.data)
 
 
 @dataclass(frozen=True)

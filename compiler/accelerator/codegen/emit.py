@@ -9,11 +9,12 @@ from tilewright.accel.config import Config
 from tilewright.accel.errors import TilewrightError
 from tilewright.accel.isa import Instruction
 from tilewright.accel.memories import Memory, row_bytes
+from tilewright.accel.timing import ceil_div
 from tilewright.compiler.accelerator.codegen.allocation import Ring, place_tiles
 from tilewright.compiler.accelerator.codegen.calls import Bound, Instructions, Placed, PlacedCall
 from tilewright.compiler.loops.expr import GLOBAL, Buffer
 from tilewright.compiler.loops.index import Var
-from tilewright.compiler.loops.stmt import Allocate, Block, For, Kernel, Stmt
+from tilewright.compiler.loops.stmt import Allocate, Block, Kernel, Stmt
 from tilewright.compiler.tensorize.intrinsic import BoundOperand, IntrinsicCall
 
 _RINGS = (Memory.WEIGHT, Memory.PARAMETER, Memory.ACCUMULATOR)
@@ -41,57 +42,51 @@ class InstructionEmitter:
         return self._emitted
 
     def _run(self, body: Sequence[Stmt], values: dict[Var, int]) -> None:
-        held = []
+        held: list[Buffer] = []
         for stmt in body:
-            match stmt:
-                case For(call=IntrinsicCall() as call):
-                    self._call(call, values)
-                case For():
-                    for values[stmt.var] in range(stmt.var.extent):  # noqa: B020
-                        self._run(stmt.body, values)
-                case Allocate(buffer) if buffer in self._slots:
-                    self._addresses[buffer] = next(self._slots[buffer])
-                case Allocate(buffer) if buffer.scope in self._rings:
-                    ring = self._rings[buffer.scope]
-                    self._addresses[buffer] = ring.allocate(buffer.name, stmt.size_bytes)
-                    held.append(buffer)
-                case Allocate(buffer) if buffer.scope != GLOBAL:
-                    raise TilewrightError(
-                        f"'{buffer.name}' is in scope '{buffer.scope}', which the accelerator lacks"
-                    )
-                case Block():
-                    raise TilewrightError(
-                        f"block '{stmt.name}' is not tensorized, and the accelerator runs only "
-                        "intrinsics"
-                    )
+            if isinstance(stmt, Block):
+                raise TilewrightError(
+                    f"block '{stmt.name}' is not tensorized, and the accelerator runs only "
+                    "intrinsics"
+                )
+            if isinstance(stmt, Allocate):
+                held += self._allocate(stmt)
+            elif stmt.call:
+                self._call(stmt.call, values)
+            else:
+                for values[stmt.var] in range(stmt.var.extent):  # noqa: B020
+                    self._run(stmt.body, values)
         for buffer in held:
             self._rings[buffer.scope].free(self._addresses[buffer])
+
+    def _allocate(self, window: Allocate) -> list[Buffer]:
+        """Returns its buffer if that has to be given back to a ring."""
+        buffer = window.buffer
+        if buffer in self._slots:
+            self._addresses[buffer] = next(self._slots[buffer])
+        elif buffer.scope in self._rings:
+            ring = self._rings[buffer.scope]
+            self._addresses[buffer] = ring.allocate(buffer.name, window.size_bytes)
+            return [buffer]
+        elif buffer.scope != GLOBAL:
+            raise TilewrightError(
+                f"'{buffer.name}' is in scope '{buffer.scope}', which the accelerator lacks"
+            )
+        return []
 
     def _call(self, call: IntrinsicCall, values: Mapping[Var, int]) -> None:
         how = call.intrinsic.implementation
         if not isinstance(how, Instructions):
             raise TilewrightError(f"{call.intrinsic.name} is not made of accelerator instructions")
-        extents = call.extents
-        ranges = {axis: (0, extent) for axis, extent in extents.items()}
-        for axis, step, (position, limit) in call.tails:
-            at = position.evaluate(values)
-            if axis is None:
-                if not 0 <= at < limit:
-                    return
-                continue
-            start, stop = ranges[axis]
-            ranges[axis] = start, stop = (
-                max(start, -(at // step)),
-                min(stop, -((at - limit) // step)),
-            )
-            if start >= stop:
-                return
+        extents, spans = call.extents, _iterations_inside(call, values)
+        if spans is None:
+            return
         operands = {name: self._place(bound, values) for name, bound in call.operands.items()}
         scratch = self._rings[Memory.ACCUMULATOR].free_rows()
         placed = PlacedCall(
             extents, operands, call.scalars, True, True, scratch.start, len(scratch)
         )
-        for axis, span in ranges.items():
+        for axis, span in spans.items():
             if span != (0, extents[axis]):
                 if axis not in call.intrinsic.flexible:
                     raise TilewrightError(
@@ -104,20 +99,19 @@ class InstructionEmitter:
         self._emitted += how.emit(placed)
 
     def _place(self, bound: BoundOperand, values: Mapping[Var, int]) -> Placed:
-        size, offset = bound.buffer.item_bytes, bound.offset.evaluate(values)
-        bounds = tuple(
+        buffer, size = bound.buffer, bound.buffer.item_bytes
+        address = self._addresses.get(buffer, 0) + bound.offset.evaluate(values) * size
+        bounds = [
             Bound(axes, 0, None)
             if guard is None
             else Bound(axes, guard.position.evaluate(values) * size, guard.limit * size)
             for axes, guard in bound.padding
-        )
-        return Placed(
-            self._addresses.get(bound.buffer, 0) + offset * size,
-            tuple(stride * size for stride in bound.strides),
-            {axis: step * size for axis, step in bound.steps.items()},
-            bounds,
-            bound.buffer.data,
-        )
+        ]
+        strides, steps = bound.strides, bound.steps
+        if size > 1:
+            strides = tuple(stride * size for stride in strides)
+            steps = {axis: step * size for axis, step in steps.items()}
+        return Placed(address, strides, steps, tuple(bounds), buffer.data)
 
     def _with_partial_sums(
         self, call: IntrinsicCall, placed: PlacedCall, values: Mapping[Var, int]
@@ -140,6 +134,26 @@ class InstructionEmitter:
         return replace(
             placed, first=first, last=last, accumulator=address // size, accumulator_rows=rows
         )
+
+
+def _iterations_inside(
+    call: IntrinsicCall, values: Mapping[Var, int]
+) -> dict[str, tuple[int, int]] | None:
+    """For each axis that can overhang its tensor, where the iterations inside it start and stop.
+    None if no iteration of the call is inside."""
+    spans: dict[str, tuple[int, int]] = {}
+    for axis, step, (position, limit) in call.tails:
+        at = position.evaluate(values)
+        if axis is None:
+            if not 0 <= at < limit:
+                return None
+            continue
+        start, stop = spans.get(axis, (0, call.extents[axis]))
+        start, stop = max(start, ceil_div(-at, step)), min(stop, ceil_div(limit - at, step))
+        if start >= stop:
+            return None
+        spans[axis] = start, stop
+    return spans
 
 
 def _is_last(call: IntrinsicCall, values: Mapping[Var, int]) -> bool:

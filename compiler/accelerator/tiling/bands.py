@@ -41,7 +41,7 @@ def row_axis(shape: Sequence[int]) -> int:
 
 
 @dataclass(frozen=True)
-class _BandedStage:
+class BandedStage:
     """A stage's part in one band. Each array has one element per band height."""
 
     options: list[Option]
@@ -51,26 +51,25 @@ class _BandedStage:
     steps: Count
     windows: list[tuple[Window, Count]]
     """Each operand, with the cycles that moving it takes."""
+    rows_read: Count | None
+    """Of its carried input, or None if a band of it would not do."""
     carried: frozenset[str]
 
 
 class BandGrid:
     """Every candidate for the height of a chain's bands."""
 
-    def __init__(self, links: Sequence[ChainLink], config: Config) -> None:
-        self._config = config
-        shape = _result_shape(links[-1].options[0])
+    def __init__(self, stages: Sequence[BandedStage], config: Config) -> None:
+        self._stages, self._config = stages, config
+        shape = _result_shape(stages[-1].options[0])
         self._height, samples = shape[row_axis(shape)], math.prod(shape[: row_axis(shape)])
-        self._rows = np.array(tile_sizes(self._height))
+        self._rows = band_heights(stages[-1].options)
         self._bands = samples * ceil_div(self._height, self._rows)
         self._full_bands = samples * self._height / self._rows
-        self._stages = _follow_rows_backwards(links, self._rows, config)
 
     def best(self, resident: Sequence[frozenset[str]], banks: int, count: int) -> list[Bands]:
         """The cheapest heights that fit in so many banks, best first. `resident` names, for each
         stage, the buffers that are on chip already."""
-        if not self._stages:
-            return []
         totals, footprint = self._measure(resident)
         prefetch_cycles = float(np.max(totals.first_weight_cycles)) * _PREFETCHED_SHARE
         estimate = totals.estimate(self._config, prefetch_cycles)
@@ -118,32 +117,37 @@ class BandGrid:
         return totals, footprint
 
 
-def _follow_rows_backwards(
-    links: Sequence[ChainLink], rows: Count, config: Config
-) -> list[_BandedStage]:
-    """Each stage computes the rows that the next one reads: 4 rows of a 3x3 convolution need 6 of
-    the stage before. Gives no stages if they cannot run in bands."""
-    stages: list[_BandedStage] = []
-    for link in reversed(links):
-        options = _options_for_bands(link.options)
-        if not options:
-            return []
-        option, sizes = options[0], _band_sizes(options[0], rows)
-        steps = np.array([other.call_cycles(_band_sizes(other, rows)) for other in options])
-        windows = [
-            # Weights are loaded once for all bands, so their window is that of the tallest.
-            Window(option, stream, sizes if stream.is_activation else _tallest(sizes))
-            for stream in option.streams
-        ]
-        timed = [(window, transfer_cycles(window, config)) for window in windows]
-        stage = _BandedStage(options, steps.argmin(axis=0), steps.min(axis=0), timed, link.carried)
-        stages.insert(0, stage)
-        if link.carried:
-            carried = [window for window in windows if window.stream.is_among(link.carried)]
-            if len(carried) != 1 or not _moves_by_rows(carried[0], _row_loop(option)):
-                return []
-            rows = carried[0].extents[row_axis(carried[0].stream.buffer.shape)]
-    return stages
+def band_heights(last_options: Sequence[Option]) -> Count:
+    """The candidates, as rows of the last stage's result."""
+    shape = _result_shape(last_options[0])
+    return np.array(tile_sizes(shape[row_axis(shape)]))
+
+
+def banded_stage(link: ChainLink, rows: Count) -> BandedStage | None:
+    """A stage that computes so many rows at a time, if it can. It reads more than it writes where
+    windows overlap: 4 rows of a 3x3 convolution need 6 of the stage before."""
+    options = _options_for_bands(link.options)
+    if not options:
+        return None
+    option, sizes = options[0], _band_sizes(options[0], rows)
+    steps = np.array([other.call_cycles(_band_sizes(other, rows)) for other in options])
+    # Weights are loaded once for all bands, so their window is the whole of them.
+    windows = [
+        Window(option, stream, sizes if stream.is_activation else option.whole_loops)
+        for stream in option.streams
+    ]
+    carried = [window for window in windows if window.stream.is_among(link.carried)]
+    rows_read = None
+    if len(carried) == 1 and _moves_by_rows(carried[0], _row_loop(option)):
+        rows_read = carried[0].extents[row_axis(carried[0].stream.buffer.shape)]
+    return BandedStage(
+        options=options,
+        fastest=steps.argmin(axis=0),
+        steps=steps.min(axis=0),
+        windows=[(window, transfer_cycles(window, option.config)) for window in windows],
+        rows_read=rows_read,
+        carried=link.carried,
+    )
 
 
 def _moves_by_rows(window: Window, loop: Var | None) -> bool:
@@ -189,9 +193,5 @@ def _band_sizes(option: Option, rows: Count) -> TileSizes:
     sizes = {}
     for loop in option.fit.axes.values():
         fixed_size = 1 if loop in loops[:axis] else loop.extent
-        sizes[loop] = rows if loop is loops[axis] else np.full_like(rows, fixed_size)
+        sizes[loop] = rows if loop is loops[axis] else np.full(rows.shape, fixed_size)
     return sizes
-
-
-def _tallest(sizes: TileSizes) -> TileSizes:
-    return {loop: int(np.max(size)) for loop, size in sizes.items()}

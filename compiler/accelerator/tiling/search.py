@@ -1,11 +1,17 @@
 """Finding the best tilings. Layers of one shape share their options, and so what is found here."""
 
 import math
-from collections.abc import Sequence
-from functools import cache, lru_cache
+from collections.abc import Hashable, Sequence
+from functools import lru_cache
 
 from tilewright.accel.config import Config
-from tilewright.compiler.accelerator.tiling.bands import BandGrid, ChainLink
+from tilewright.compiler.accelerator.tiling.bands import (
+    BandedStage,
+    BandGrid,
+    ChainLink,
+    band_heights,
+    banded_stage,
+)
 from tilewright.compiler.accelerator.tiling.options import Option
 from tilewright.compiler.accelerator.tiling.tiles import TileGrid
 from tilewright.compiler.accelerator.tiling.tilings import Bands, Tiles
@@ -18,8 +24,9 @@ class TilingSearch:
     def __init__(self, config: Config) -> None:
         self.config = config
         self._tile_grid = lru_cache(_GRIDS_KEPT)(TileGrid)
-        self._band_grid = lru_cache(_GRIDS_KEPT)(BandGrid)
-        self._ranked = cache(self._rank)
+        self._tiles: dict[Hashable, list[Tiles]] = {}
+        self._bands: dict[Hashable, list[Bands]] = {}
+        self._stages: dict[tuple[ChainLink, ...], tuple[BandedStage, ...]] = {}
 
     def tiles(
         self,
@@ -34,7 +41,10 @@ class TilingSearch:
         banks = self.config.sram.activation_banks if banks is None else banks
         found: list[Tiles] = []
         for option in options:
-            found += self._ranked(option, resident, banks, prefetch_cycles, count)
+            question = option, resident, banks, prefetch_cycles, count
+            if question not in self._tiles:
+                self._tiles[question] = self._rank(*question)
+            found += self._tiles[question]
         return _best(found, count)
 
     def bands(
@@ -44,7 +54,27 @@ class TilingSearch:
         banks: int,
         count: int = 1,
     ) -> list[Bands]:
-        return self._band_grid(links, self.config).best(resident, banks, count)
+        """The same for a chain, where `resident` has names for each stage."""
+        question = links, tuple(resident), banks, count
+        if question not in self._bands:
+            stages = self._banded_stages(links)
+            found = BandGrid(stages, self.config).best(resident, banks, count) if stages else []
+            self._bands[question] = found
+        return self._bands[question]
+
+    def _banded_stages(self, links: tuple[ChainLink, ...]) -> tuple[BandedStage, ...]:
+        """Each computes the rows that the next one reads, so chains that end alike share their
+        last stages. There are none if the chain cannot run in bands."""
+        if links not in self._stages:
+            first, rest = links[0], links[1:]
+            later = self._banded_stages(rest) if rest else ()
+            if rest:
+                rows = later[0].rows_read if later else None
+            else:
+                rows = band_heights(first.options)
+            stage = None if rows is None else banded_stage(first, rows)
+            self._stages[links] = (stage, *later) if stage else ()
+        return self._stages[links]
 
     def _rank(
         self,

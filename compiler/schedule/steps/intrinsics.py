@@ -35,7 +35,7 @@ from tilewright.compiler.tensorize.values import Correspondence
 
 def tensorize(kernel: Kernel, var: Var, intrinsic: Intrinsic, axes: Loops | None) -> Kernel:
     loop, _, call, _ = _match(kernel, var, intrinsic, axes, placed=True)
-    return replace_stmt(kernel, loop, replace(loop, call=call))
+    return replace_stmt(kernel, loop, For(loop.var, loop.body, call=call))
 
 
 def operands(
@@ -47,7 +47,7 @@ def operands(
 
 def rematch(kernel: Kernel) -> Kernel:
     """Match tensorized loops again, after a step that may have moved their operands."""
-    for stmt, _ in list(statements(kernel.body)):
+    for stmt, _ in statements(kernel.body):
         if isinstance(stmt, For) and stmt.call:
             kernel = tensorize(kernel, stmt.var, stmt.call.intrinsic, stmt.call.loops)
     return kernel
@@ -82,7 +82,7 @@ def pack(
         prologue.append(Allocate.whole(packed))
         for pair in pairs:
             position = linear(
-                zip(described_indices(pair.pattern, call.loops), strides, strict=True)
+                zip(described_indices(pair.pattern, intrinsic, call.loops), strides, strict=True)
             )
             indices = (*map(as_index, tiles), position)
             packed_loads[pair.found] = Load(packed, indices)
@@ -127,7 +127,8 @@ def _match(
             raise Mismatch(f"it is already {annotated[0].kind}.", 0, annotated[0].var)
         inner = [inner.var for inner in loops]
         _check_axes(axes or {}, inner, intrinsic)
-        call, values = match_nest(inner, block, intrinsic, storage(kernel), axes, placed=placed)
+        windows = {s.buffer: s for s, _ in statements(kernel.body) if isinstance(s, Allocate)}
+        call, values = match_nest(inner, block, intrinsic, windows, axes, placed=placed)
     except Mismatch as mismatch:
         raise ScheduleError(
             f"cannot tensorize loop '{mismatch.loop or var}' with {intrinsic.name}: {mismatch}"
