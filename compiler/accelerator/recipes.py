@@ -34,7 +34,7 @@ def schedule_tiles(
     over_tiles = {loop: loop for loop in fit.outer}
     axes: dict[str, Var] = {}
     for axis, loop in fit.axes.items():
-        if sizes[axis] < loop.extent or not axes:
+        if sizes[axis] < loop.extent:
             over_tiles[loop], axes[axis] = s.split(loop, sizes[axis])
         else:
             axes[axis] = loop

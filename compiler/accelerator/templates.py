@@ -104,7 +104,7 @@ class Templates:
             if kept and option.untiled_cycles > _PROMISING_RATIO * kept[0].untiled_cycles:
                 break
             is_new = all(option.identity != earlier.identity for earlier in kept)
-            if is_new and self.search.tiles([option]):
+            if is_new and self.search.has_tiles([option]):
                 kept.append(option)
         return tuple(kept)
 

@@ -307,13 +307,18 @@ def call(function: str, *arguments: ExprLike) -> Expr:
     if len(arguments) != definition.arity:
         raise TilewrightError(f"{function} takes {definition.arity} arguments")
     conditions = int(function == "select")
-    operands = arguments[conditions:]
-    untyped = "int32" if all(isinstance(a, int) for a in operands) else "float32"
-    dtype = next((a.dtype for a in operands if isinstance(a, Expr)), untyped)
+    dtype = _common_dtype(arguments[conditions:])
     if np.dtype(dtype).kind not in definition.domain:
         raise TilewrightError(f"{function} is not defined for {dtype}")
     typed = [as_expr(a, "bool" if i < conditions else dtype) for i, a in enumerate(arguments)]
     return Call(function, tuple(typed), "bool" if definition.returns_bool else dtype)
+
+
+def _common_dtype(operands: Sequence[ExprLike]) -> str:
+    for operand in operands:
+        if isinstance(operand, Expr):
+            return operand.dtype
+    return "int32" if all(isinstance(number, int) for number in operands) else "float32"
 
 
 def _floor_divmod(dividend: Expr, divisor: Expr) -> tuple[Expr, Expr]:
@@ -381,10 +386,14 @@ def _rewritten(node: Expr, rule: Callable[[Expr], Expr], done: dict[Expr, Expr])
     return done[node]
 
 
-def substitute(expr: Expr, mapping: Mapping[Var, IndexLike]) -> Expr:
-    """Replace loop variables in every index and guard. A reduction's axes are left as they are."""
+def substitute(
+    expr: Expr, mapping: Mapping[Var, IndexLike], axes: tuple[Var, ...] | None = None
+) -> Expr:
+    """Replace loop variables in every index and guard, and a reduction's axes if any are given."""
 
     def rule(node: Expr) -> Expr:
+        if axes is not None and isinstance(node, Reduce):
+            return Reduce(node.reducer, node.term, axes, node.dtype)
         if not isinstance(node, _INDEXED):
             return node
         match node:

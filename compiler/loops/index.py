@@ -101,8 +101,10 @@ class Digit(_Arithmetic):
 Atom: TypeAlias = Var | Digit
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(unsafe_hash=True, slots=True)
 class Index(_Arithmetic):
+    """Never changed once made. It is not frozen because that makes it twice as slow to make."""
+
     terms: tuple[tuple[Atom, int], ...] = ()
     constant: int = 0
 

@@ -160,14 +160,22 @@ def nest(loops: Iterable[Var], block: Block) -> Stmt:
     return stmt
 
 
-def statements(body: Iterable[Stmt]) -> tuple[tuple[Stmt, tuple[For, ...]], ...]:
+_Listing: TypeAlias = tuple[tuple[Stmt, tuple[For, ...]], ...]
+
+
+def statements(body: Iterable[Stmt]) -> _Listing:
     """Every statement in program order, with the loops around it."""
-    return tuple(itertools.chain.from_iterable(map(_listed, body)))
+    return _of_body(tuple(body))
 
 
 # A step of a schedule searches a body several times, and leaves most of its nests as they are.
+@lru_cache(maxsize=8)
+def _of_body(body: tuple[Stmt, ...]) -> _Listing:
+    return tuple(itertools.chain.from_iterable(map(_of_nest, body)))
+
+
 @lru_cache(maxsize=64)
-def _listed(top: Stmt) -> tuple[tuple[Stmt, tuple[For, ...]], ...]:
+def _of_nest(top: Stmt) -> _Listing:
     found = []
     pending: list[tuple[Stmt, tuple[For, ...]]] = [(top, ())]
     while pending:

@@ -6,7 +6,7 @@ import inspect
 import operator
 import warnings
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -22,7 +22,6 @@ from tilewright.compiler.loops.expr import (
     Reduce,
     call,
     reads,
-    rewrite,
     substitute,
     walk,
 )
@@ -159,16 +158,9 @@ def kernel(
 def _loop_nest(tensor: Tensor, name: str, loop_names: Names) -> Stmt:
     """Loops get variables of their own, since tensors may share a reduction axis."""
     assert tensor.body is not None
-    block = Block(name, tensor, tuple(map(as_index, tensor.axes)), tensor.body)
-    axes = (*tensor.axes, *(block.reduction.axes if block.reduction else ()))
-    loops = {var: Var(loop_names.fresh(var.name), var.extent, var.reduces) for var in axes}
-
-    def rebind(node: Expr) -> Expr:
-        if isinstance(node, Reduce):
-            return replace(node, axes=tuple(loops[var] for var in node.axes))
-        return node
-
-    value = rewrite(substitute(tensor.body, loops), rebind)
+    summed = next((node.axes for node in walk(tensor.body) if isinstance(node, Reduce)), ())
+    loops = {v: Var(loop_names.fresh(v.name), v.extent, v.reduces) for v in (*tensor.axes, *summed)}
+    value = substitute(tensor.body, loops, axes=tuple(loops[var] for var in summed))
     indices = tuple(as_index(loops[var]) for var in tensor.axes)
     # A scalar still gets a loop, so that schedules have something to hold.
     return nest(

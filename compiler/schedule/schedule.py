@@ -354,11 +354,13 @@ class Schedule:
         self.trace = self.trace.then(primitive, *arguments)
 
     def _loop(self, ref: LoopRef) -> Var:
-        present = [stmt.var for stmt, _ in statements(self.kernel.body) if isinstance(stmt, For)]
-        for var in present:
-            if var is ref or var.name == ref:
-                return var
-        listed = ", ".join(var.name for var in present)
+        present = []
+        for stmt, _ in statements(self.kernel.body):
+            if isinstance(stmt, For):
+                if stmt.var is ref or stmt.var.name == ref:
+                    return stmt.var
+                present.append(stmt.var.name)
+        listed = ", ".join(present)
         raise ScheduleError(
             f"'{self.kernel.name}' has no loop '{ref}'; a loop that was split or fused is gone. "
             f"Its loops are {listed}."

@@ -18,6 +18,7 @@ from tilewright.compiler.loops.expr import (
     Guarded,
     Load,
     Reduce,
+    Scalar,
     as_expr,
     call,
     children,
@@ -133,6 +134,12 @@ class Intrinsic:
         return frozenset(found)
 
     @cached_property
+    def needed_functions(self) -> frozenset[str]:
+        """Those that it must call."""
+        calls = (n for n in walk(self.body) if isinstance(n, Call) and not isinstance(n, Choice))
+        return frozenset(node.function for node in calls if not optional_zero_point(node))
+
+    @cached_property
     def tensors(self) -> tuple[Buffer, ...]:
         """The inputs in the order that the description reads them, then the output."""
         return (*dict.fromkeys(read.buffer for read in reads(self.body)), self.description)
@@ -171,6 +178,12 @@ def one_of(name: str, functions: Sequence[str], *arguments: ExprLike) -> Expr:
     first = call(functions[0], *arguments)
     assert isinstance(first, Call)
     return Choice(first.function, first.arguments, first.dtype, name, tuple(functions))
+
+
+def optional_zero_point(node: Call) -> Scalar | None:
+    """In a description, a scalar that is added or subtracted. A block may leave it out if zero."""
+    last = node.arguments[-1]
+    return last if node.function in ("add", "subtract") and isinstance(last, Scalar) else None
 
 
 def may_be_padded(load: Expr, fill: ExprLike, along: Iterable[Iterable[Var]]) -> Expr:

@@ -20,7 +20,7 @@ from tilewright.compiler.loops.expr import (
 from tilewright.compiler.loops.index import Guard, Index, as_index
 from tilewright.compiler.loops.printer import expr_text
 from tilewright.compiler.loops.stmt import Block
-from tilewright.compiler.tensorize.intrinsic import Choice, Intrinsic, Mismatch
+from tilewright.compiler.tensorize.intrinsic import Choice, Intrinsic, Mismatch, optional_zero_point
 
 _COMMUTATIVE = frozenset({"add", "multiply", "minimum", "maximum", "and", "or", "xor", "equal"})
 
@@ -60,12 +60,17 @@ def match_values(block: Block, intrinsic: Intrinsic) -> list[Correspondence]:
 def look_alike(block: Block, intrinsics: Iterable[Intrinsic]) -> list[Intrinsic]:
     """Those that a glance at their functions does not rule out, which is most of them."""
     functions = {node.function for node in walk(block.value) if isinstance(node, Call)}
-    reduces = block.reduction is not None
+    kind = _kind_of(block.value, block.reduction)
     return [
         intrinsic
         for intrinsic in intrinsics
-        if functions <= intrinsic.functions and reduces == (intrinsic.reduction is not None)
+        if intrinsic.needed_functions <= functions <= intrinsic.functions
+        and kind == _kind_of(intrinsic.body, intrinsic.reduction)
     ]
+
+
+def _kind_of(value: Expr, reduction: Reduce | None) -> tuple[str, str | None]:
+    return value.dtype, reduction.reducer if reduction else None
 
 
 def computes_the_same(block: Block, intrinsic: Intrinsic) -> bool:
@@ -102,10 +107,8 @@ class _Matcher:
     def _calls(self, pattern: Call, expr: Expr, state: Correspondence, depth: int) -> _Ways:
         functions = pattern.functions if isinstance(pattern, Choice) else (pattern.function,)
         if not isinstance(expr, Call) or expr.function not in functions:
-            last = pattern.arguments[-1]
-            if pattern.function in ("add", "subtract") and isinstance(last, Scalar):
-                # A zero point that the nest leaves out is zero.
-                for zeroed in _bind(state, last.name, 0):
+            if zero_point := optional_zero_point(pattern):
+                for zeroed in _bind(state, zero_point.name, 0):
                     return self.unify(pattern.arguments[0], expr, zeroed, depth - 1)
             return []
         starts = [state]

@@ -11,6 +11,7 @@ import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from tilewright.accel.memories import Memory, bank_bytes, capacity_bytes
 from tilewright.accel.timing import ceil_div
@@ -102,16 +103,22 @@ def _pays(
     for room in live_range:
         if value not in room.touched and room.free_banks.isdisjoint(taken):
             continue
-        banks = len(room.tile_banks_without(taken))
-        cycles = least_cycles(room.chain, search, [*room.resident, value], banks)
+        banks, resident = len(room.tile_banks_without(taken)), [*room.resident, value]
+        first, *others = room.chain
+        if banks >= ample_banks and not others:
+            if not search.has_tiles(first.template.options, first.names_of(resident), banks):
+                return False
+            continue
+        cycles = least_cycles(room.chain, search, resident, banks)
         if cycles == math.inf:
             return False
-        if banks < ample_banks or len(room.chain) > 1:
-            before = least_cycles(room.chain, search, room.resident, len(room.tile_banks))
-            saved_cycles += before - cycles
+        saved_cycles += (
+            least_cycles(room.chain, search, room.resident, len(room.tile_banks)) - cycles
+        )
     return saved_cycles >= 0
 
 
+@lru_cache(maxsize=1024)
 def _longest_run(banks: frozenset[int]) -> range:
     """Tiles are placed in consecutive banks. Of two runs that are as long, the lower is taken."""
     longest = run = range(0)

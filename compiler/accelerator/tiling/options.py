@@ -106,6 +106,10 @@ class Option:
         return math.prod(loop.extent for loop in self.fit.outer)
 
     @property
+    def has_sums(self) -> bool:
+        return any(loop.reduces for loop in self.fit.axes.values())
+
+    @property
     def whole_loops(self) -> TileSizes:
         return {loop: loop.extent for loop in self.fit.axes.values()}
 

@@ -47,6 +47,20 @@ class TilingSearch:
             found += self._tiles[question]
         return _best(found, count)
 
+    def has_tiles(
+        self,
+        options: Sequence[Option],
+        resident: frozenset[str] = frozenset(),
+        banks: int | None = None,
+    ) -> bool:
+        """Whether `tiles` would find any, which is quicker to tell than which is best."""
+        banks = self.config.sram.activation_banks if banks is None else banks
+        return any(
+            self._tile_grid(option, split_sums).fits(resident, banks)
+            for option in options
+            for split_sums in ((False, True) if option.has_sums else (False,))
+        )
+
     def bands(
         self,
         links: tuple[ChainLink, ...],
@@ -67,11 +81,11 @@ class TilingSearch:
         last stages. There are none if the chain cannot run in bands."""
         if links not in self._stages:
             first, rest = links[0], links[1:]
-            later = self._banded_stages(rest) if rest else ()
+            later: tuple[BandedStage, ...] = ()
+            rows = band_heights(first.options)
             if rest:
+                later = self._banded_stages(rest)
                 rows = later[0].rows_read if later else None
-            else:
-                rows = band_heights(first.options)
             stage = None if rows is None else banded_stage(first, rows)
             self._stages[links] = (stage, *later) if stage else ()
         return self._stages[links]
@@ -87,8 +101,8 @@ class TilingSearch:
         """Splitting sums multiplies the candidates, so it is tried only where it may help."""
         whole_sums = self._tile_grid(option, False)
         found = whole_sums.best(resident, banks, prefetch_cycles, count)
-        has_sums = any(loop.reduces for loop in option.fit.axes.values())
-        if has_sums and (count > 1 or not found or whole_sums.is_wasteful(found[0], resident)):
+        may_help = count > 1 or not found or whole_sums.is_wasteful(found[0], resident)
+        if option.has_sums and may_help:
             found += self._tile_grid(option, True).best(resident, banks, prefetch_cycles, count)
         return _best(found, count)
 

@@ -57,10 +57,6 @@ class TileGrid:
         self._steps = option.call_cycles(self._sizes) * math.prod(self._full_tiles.values()) * ones
 
         self._windows = {s: Window(option, s, self._sizes) for s in option.streams}
-        self._transfer_cycles = {
-            stream: transfer_cycles(window, self._config)
-            for stream, window in self._windows.items()
-        }
         results = {axis: self._sizes[v] for axis, v in fit.axes.items() if not v.reduces}
         parts_of_sum = math.prod((n for v, n in self._trips.items() if v.reduces), start=ones)
         self._accumulator_rows = np.where(parts_of_sum > 1, option.blocks_in(results), 0)
@@ -70,7 +66,12 @@ class TileGrid:
             outermost: {stream: self._count_moves(stream, order) for stream in option.streams}
             for order, outermost in orders.items()
         }
-        self._measured: dict[tuple[bool, frozenset[str]], tuple[Totals, Count]] = {}
+        self._transfer_cycles: dict[Stream, Count] = {}
+        self._banks: dict[tuple[bool, frozenset[str]], Count] = {}
+
+    def fits(self, resident: frozenset[str], banks: int) -> bool:
+        """Whether `best` would find anything."""
+        return any(self._banks_needed(order, resident).min() <= banks for order in self._moves)
 
     def best(
         self, resident: frozenset[str], banks: int, prefetch_cycles: float, count: int
@@ -78,11 +79,11 @@ class TileGrid:
         """The cheapest few of each loop order that fit in so many banks, best first."""
         found = []
         for outermost in self._moves:
-            if (outermost, resident) not in self._measured:
-                self._measured[outermost, resident] = self._measure(outermost, resident)
-            totals, banks_needed = self._measured[outermost, resident]
-            estimate = totals.estimate(self._config, prefetch_cycles)
-            for index in cheapest(np.where(banks_needed <= banks, estimate.cycles, np.inf), count):
+            estimate = self._totals(outermost, resident).estimate(self._config, prefetch_cycles)
+            cycles = np.where(
+                self._banks_needed(outermost, resident) <= banks, estimate.cycles, np.inf
+            )
+            for index in cheapest(cycles, count):
                 name, axes = self._option.intrinsic.name, self._axes_of(index)
                 found.append(Tiles(name, axes, outermost, estimate.of_candidate(index)))
         return sorted(found, key=lambda tiles: tiles.estimate.cycles)
@@ -111,6 +112,8 @@ class TileGrid:
         the innermost loop that changes it."""
         moves = tiles_moved = trips = tiles = self._ones
         for loop in order:
+            if loop.extent == 1:
+                continue
             is_cut_short = loop in stream.loops and not stream.is_packed
             trips = trips * self._trips[loop]
             tiles = tiles * (self._full_tiles if is_cut_short else self._trips)[loop]
@@ -120,18 +123,30 @@ class TileGrid:
                 tiles_moved = np.where(changes, tiles, tiles_moved)
         return moves, tiles_moved
 
-    def _measure(self, weights_outermost: bool, resident: frozenset[str]) -> tuple[Totals, Count]:
-        """What each candidate does, and the banks that it needs."""
+    def _banks_needed(self, weights_outermost: bool, resident: frozenset[str]) -> Count:
+        """Infinite for a candidate that is impossible in any number of banks."""
+        if (weights_outermost, resident) not in self._banks:
+            footprint = Footprint(self._config)
+            footprint.add_partial_sums(self._accumulator_rows)
+            for stream, (moves, _) in self._moves[weights_outermost].items():
+                if stream.is_among(resident):
+                    footprint.add_resident(self._windows[stream])
+                else:
+                    footprint.add_moved(self._windows[stream], slots=np.minimum(moves, 2))
+            banks = np.where(self._steps < np.inf, footprint.banks(), np.inf)
+            self._banks[weights_outermost, resident] = banks
+        return self._banks[weights_outermost, resident]
+
+    def _totals(self, weights_outermost: bool, resident: frozenset[str]) -> Totals:
         compute_cycles = self._steps + self._calls * self._option.latency_cycles
         totals = Totals(compute_cycles=compute_cycles, calls=self._calls, rounds=1)
-        footprint = Footprint(self._config)
-        footprint.add_partial_sums(self._accumulator_rows)
         for stream, (moves, tiles_moved) in self._moves[weights_outermost].items():
-            window, cycles = self._windows[stream], self._transfer_cycles[stream]
             if stream.is_among(resident):
-                footprint.add_resident(window)
                 continue
-            footprint.add_moved(window, slots=np.where(moves > 1, 2, 1))
+            window = self._windows[stream]
+            if stream not in self._transfer_cycles:
+                self._transfer_cycles[stream] = transfer_cycles(window, self._config)
+            cycles = self._transfer_cycles[stream]
             totals.add_transfers(moves, tiles_moved * cycles)
             totals.rounds = np.maximum(totals.rounds, moves)
             if not stream.is_activation:
@@ -143,7 +158,7 @@ class TileGrid:
                 totals.last_output_cycles = cycles
             else:
                 totals.first_input_cycles = totals.first_input_cycles + cycles
-        return totals, footprint.banks()
+        return totals
 
 
 def _candidates(option: Option, split_sums: bool) -> list[list[int]]:
