@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from types import MappingProxyType
 from typing import NamedTuple
 
 from tilewright.accel.errors import TilewrightError, did_you_mean
@@ -250,11 +251,9 @@ class IntrinsicCall:
     which applies the epilogue, has them all at their ends."""
 
     @cached_property
-    def extents(self) -> dict[str, int]:
-        return {
-            axis.name: self.loops[axis.name].extent if axis.name in self.loops else 1
-            for axis in self.intrinsic.axes
-        }
+    def extents(self) -> Mapping[str, int]:
+        extents = dict.fromkeys((axis.name for axis in self.intrinsic.axes), 1)
+        return MappingProxyType(extents | {axis: loop.extent for axis, loop in self.loops.items()})
 
 
 class Mismatch(TilewrightError):

@@ -84,7 +84,7 @@ class InstructionEmitter:
         operands = {name: self._place(bound, values) for name, bound in call.operands.items()}
         scratch = self._rings[Memory.ACCUMULATOR].free_rows()
         placed = PlacedCall(
-            extents, operands, call.scalars, True, True, scratch.start, len(scratch)
+            dict(extents), operands, call.scalars, True, True, scratch.start, len(scratch)
         )
         for axis, span in spans.items():
             if span != (0, extents[axis]):

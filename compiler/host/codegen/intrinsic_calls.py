@@ -83,7 +83,7 @@ def emit_call(loop: For, scope: Scope, emit_body: EmitBody) -> None:
 
 def _shape(call: IntrinsicCall, scope: Scope) -> tuple[dict[str, int], list[Guard]]:
     """The extents of the call, and what must hold for all of those iterations to be real."""
-    extents = call.extents
+    extents = dict(call.extents)
     for axis, step, guard in call.tails:
         start = guard.position.substitute(scope.rewritten)
         if axis in call.intrinsic.flexible and axis and not start.terms:

@@ -5,7 +5,7 @@ import pytest
 
 import tilewright as tw
 from support.networks import Network, cramped_config, random_network
-from support.plans import target_for
+from support.plans import assert_right_bits, target_for
 from support.registries import scratch_registries
 from tilewright import graph, te
 from tilewright.compiler.graph.ir import Graph, Port
@@ -138,3 +138,12 @@ def test_blocks_of_one_kernel_pass_their_results_on_chip_and_may_all_be_outputs(
         for built in (function, tw.build(function.kernel, device="sim")):
             actual = built(sample.astype("int8"))
             np.testing.assert_equal(actual if outputs[1:] else (actual,), tuple(expected))
+
+
+def test_the_reason_for_the_host_names_the_key_that_brings_a_unit_back():
+    net = Network((1, 8, 8, 16))
+    network = net.build(net.lookup(net.conv(net.input, 16)))
+    config = tw.Config().override({"units.lookup": False})
+    first, second = assert_right_bits(network, net.sample(), config).report().layers
+    assert (first.device, second.device) == ("accel", "host")
+    assert second.reason == "this design leaves out the unit that runs it; set units.lookup=true"
