@@ -1,0 +1,96 @@
+"""Which of a block's loops could stand for which of an intrinsic's axes."""
+
+import itertools
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+
+from tilewright.compiler.loops.expr import Load
+from tilewright.compiler.loops.index import Var, flatten
+from tilewright.compiler.tensorize.intrinsic import Intrinsic
+from tilewright.compiler.tensorize.match import Loops
+from tilewright.compiler.tensorize.values import Correspondence
+
+
+def tensors_following(values: Correspondence) -> defaultdict[Var, set[str]]:
+    """For each loop of the block, the intrinsic's tensors whose stand-ins it moves through."""
+    users: defaultdict[Var, set[str]] = defaultdict(set)
+    for pair in values.pairs:
+        for index in pair.found.indices if isinstance(pair.found, Load) else ():
+            for loop in index.variables:
+                users[loop].add(pair.pattern.buffer.name)
+    return users
+
+
+def assignments(
+    loops: Sequence[Var],
+    intrinsic: Intrinsic,
+    values: Correspondence,
+    most_calls: float = math.inf,
+    *,
+    check_steps: bool = True,
+) -> Iterator[Loops]:
+    """Order-preserving assignments of loops to axes, fullest first and then innermost first, that
+    leave at most `most_calls` iterations outside. A loop may stand for an axis if it moves through
+    no other tensors, and with `check_steps`, by the steps that the intrinsic has fixed."""
+    in_block, described = tensors_following(values), intrinsic.tensors_following
+    users = {loop: frozenset(in_block[loop]) for loop in loops if loop.extent > 1}
+    allowed = {
+        loop: {a.name for a in intrinsic.axes if a.reduces == loop.reduces and used <= described[a]}
+        for loop, used in users.items()
+    }
+    if check_steps and _fewest_calls(allowed) <= most_calls:
+        _drop_wrong_steps(allowed, intrinsic, values)
+    if _fewest_calls(allowed) > most_calls:
+        return
+
+    lanes = {axis for axis, flexible in intrinsic.flexible.items() if flexible.block > 1}
+    fixed = {a.name for a in intrinsic.axes if a.name not in intrinsic.flexible and a.extent > 1}
+    # A loop that every operand follows is a batch; any intrinsic can be repeated along it.
+    native = {*described.values(), frozenset().union(*users.values())}
+    spatial, reducing = (_of_one_kind(allowed, intrinsic, reduces) for reduces in (False, True))
+    pairings = [first | second for first, second in itertools.product(spatial, reducing)]
+    for axes in sorted(pairings, key=len, reverse=True):
+        outer = [loop for loop in users if loop not in axes.values()]
+        is_foreign = any(users[loop] not in native for loop in outer)
+        # Idle lanes beside a loop that no axis resembles mean this is another computation.
+        is_alike = fixed <= axes.keys() and not (is_foreign and lanes - axes.keys())
+        if is_alike and math.prod(loop.extent for loop in outer) <= most_calls:
+            yield axes
+
+
+def _fewest_calls(allowed: Mapping[Var, set[str]]) -> int:
+    return math.prod(loop.extent for loop, axes in allowed.items() if not axes)
+
+
+def _drop_wrong_steps(
+    allowed: Mapping[Var, set[str]], intrinsic: Intrinsic, values: Correspondence
+) -> None:
+    """Binding the operands would find these out too, but one assignment at a time."""
+    for pattern, found, *_ in values.pairs:
+        if not isinstance(found, Load) or intrinsic.operand(pattern.buffer).packed:
+            continue
+        position = flatten(found.indices, found.buffer.shape)
+        for index, stride in zip(pattern.indices, intrinsic.strides(pattern.buffer), strict=True):
+            axis = index.as_var()
+            if stride is None or axis is None:
+                continue
+            if sum(axis in other.variables for other in pattern.indices) == 1:
+                for loop, axes in allowed.items():
+                    if position.coefficient(loop) != stride:
+                        axes.discard(axis.name)
+
+
+def _of_one_kind(
+    allowed: Mapping[Var, set[str]], intrinsic: Intrinsic, reduces: bool
+) -> list[dict[str, Var]]:
+    loops = [loop for loop in reversed(list(allowed)) if loop.reduces == reduces and allowed[loop]]
+    axes = [axis.name for axis in reversed(intrinsic.axes) if axis.reduces == reduces]
+    found = []
+    for count in range(min(len(loops), len(axes)), -1, -1):
+        for chosen in itertools.combinations(loops, count):
+            options = [allowed[loop] for loop in chosen]
+            for names in itertools.combinations(axes, count):
+                if all(map(set.__contains__, options, names)):
+                    found.append(dict(zip(names, chosen, strict=True)))
+    return found
