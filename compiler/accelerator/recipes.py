@@ -38,7 +38,7 @@ def schedule_tiles(
             over_tiles[loop], axes[axis] = s.split(loop, sizes[axis])
         else:
             axes[axis] = loop
-    inner = list(axes.values())
+    inner = [axes[axis.name] for axis in fit.intrinsic.axes if axis.name in axes]
     if not inner:  # A call of one element still needs a loop to stand for it.
         over_tiles[fit.outer[-1]], *inner = s.split(fit.outer[-1], 1)
     order = [loop for loop in loop_order(option, tiles.weights_outermost) if loop in over_tiles]
