@@ -80,7 +80,7 @@ def encode(program: Iterable[Instruction], config: Config) -> bytes:
     for cls, own in positions.items():
         layout = _layout(cls, config)
         try:
-            machine.unit_of[cls]
+            machine.require(cls)
             table = layout.table_of([program[position] for position in own])
         except (IllegalInstruction, OverflowError):
             raise _first_illegal(program, config) from None
@@ -194,7 +194,7 @@ def _first_illegal(program: Sequence[Instruction], config: Config) -> IllegalIns
     machine = machine_of(config)
     for index, op in enumerate(program):
         try:
-            machine.unit_of[type(op)]
+            machine.require(type(op))
             for distance in padded_waits(op, len(machine.engines)):
                 if not 0 <= distance <= MAX_WAIT:
                     raise IllegalInstruction(f"a wait of {distance} is outside 0 to {MAX_WAIT}")

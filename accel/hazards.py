@@ -80,6 +80,7 @@ class _History:
     def add(
         self, index: int, engine: int, ordinal: int, touched: Sequence[Access], retired: list[int]
     ) -> None:
+        banked = Memory.ACTIVATION
         for access in touched:
             memory, start, stop, writes, _ = access
             by_user = self._uses[memory]
@@ -87,7 +88,7 @@ class _History:
                 settled = retired[other]
                 if other == engine or uses[-1][0] <= settled:
                     continue
-                if writes == other_writes and memory == Memory.ACTIVATION:
+                if writes == other_writes and memory == banked:
                     low, high = start - start % self._bank_size, stop + -stop % self._bank_size
                 elif writes or other_writes:
                     low, high = start, stop

@@ -61,6 +61,10 @@ class Machine:
         on_bus = {unit.engine for unit in self.units if isinstance(unit, BusUnit)}
         return tuple(engine for engine in self.engines if engine not in on_bus)
 
+    def require(self, cls: type[Instruction]) -> Unit:
+        """The unit that runs it. Raises `IllegalInstruction` if there is none."""
+        return self.unit_of[cls]
+
     def accesses(self, op: Instruction) -> Sequence[Access]:
         return self.unit_of[type(op)].accesses(op, self.config)
 

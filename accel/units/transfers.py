@@ -35,12 +35,7 @@ class LoadUnit(_Copier):
     retire_latency = timing.LOAD_RETIRE_LATENCY
 
     def accesses(self, op: Load, config: Config) -> list[Access]:
-        in_dram = (op.planes, op.dram_plane_stride), (op.rows, op.dram_row_stride)
-        on_chip = (op.planes, op.plane_stride), (op.rows, op.row_stride)
-        return [
-            enclose(Memory.DRAM, op.dram, op.length, in_dram, writes=False),
-            enclose(Memory.ACTIVATION, op.address, op.length, on_chip, writes=True),
-        ]
+        return [_in_dram(op, writes=False), _on_chip(op, writes=True)]
 
     def bursts(self, op: Load, config: Config) -> Bursts:
         return _transfer_bursts(op, config)
@@ -58,12 +53,7 @@ class StoreUnit(_Copier):
     def accesses(self, op: Store | End, config: Config) -> list[Access]:
         if isinstance(op, End):
             return []
-        in_dram = (op.planes, op.dram_plane_stride), (op.rows, op.dram_row_stride)
-        on_chip = (op.planes, op.plane_stride), (op.rows, op.row_stride)
-        return [
-            enclose(Memory.ACTIVATION, op.address, op.length, on_chip, writes=False),
-            enclose(Memory.DRAM, op.dram, op.length, in_dram, writes=True),
-        ]
+        return [_on_chip(op, writes=False), _in_dram(op, writes=True)]
 
     def cycles(self, op: End, config: Config) -> int:
         return 1
@@ -91,6 +81,16 @@ class WeightsUnit(_Copier):
         size = row_bytes(op.memory, config)
         beat_bytes = math.gcd(size, config.dram.bytes_per_cycle)
         return Bursts(_split_run(op.dram % PAGE_BYTES, op.rows * size, beat_bytes), beat_bytes)
+
+
+def _in_dram(op: Transfer, writes: bool) -> Access:
+    loops = (op.planes, op.dram_plane_stride), (op.rows, op.dram_row_stride)
+    return enclose(Memory.DRAM, op.dram, op.length, loops, writes)
+
+
+def _on_chip(op: Transfer, writes: bool) -> Access:
+    loops = (op.planes, op.plane_stride), (op.rows, op.row_stride)
+    return enclose(Memory.ACTIVATION, op.address, op.length, loops, writes)
 
 
 def _transfer_bursts(op: Transfer, config: Config) -> Bursts:

@@ -11,8 +11,9 @@ from collections import Counter
 from pathlib import Path
 
 from tilewright.accel.config import Config
+from tilewright.accel.machine import machine_of
 from tilewright.hw_rtl.bench.compiler import Unit
-from tilewright.hw_rtl.names import TOP_MODULE
+from tilewright.hw_rtl.names import TOP_MODULE, submodule_name
 from tilewright.hw_rtl.netlist import rtlil_file
 from tilewright.hw_rtl.tools import FULL_YOSYS, run_tool
 
@@ -33,7 +34,7 @@ def translate(config: Config, waves: bool, bench: Unit, folder: Path) -> list[Un
     source = (folder / "design.cc").read_text(encoding="utf-8")
     header = (folder / "design.h").read_text(encoding="utf-8")
     source, header, parts = _split_eval(source, header)
-    files = {"design.cc": source, "design.h": header + _bindings(header)}
+    files = {"design.cc": source, "design.h": header + _bindings(header, config)}
     for unit in range(_UNITS):
         own = parts[unit * len(parts) // _UNITS : (unit + 1) * len(parts) // _UNITS]
         files[f"eval{unit}.cc"] = '#include "design.h"\nusing namespace cxxrtl_yosys;\n' + "".join(
@@ -93,8 +94,15 @@ def _split_eval(source: str, header: str) -> tuple[str, str, list[str]]:
     )
 
 
-def _bindings(header: str) -> str:
+def _bindings(header: str, config: Config) -> str:
     """Macros through which design_cxxrtl.h finds the ports and memories under mangled names."""
     lines = [f"#define MEMBER_{name.replace('__', '_')} p_{name}" for name in _PORT.findall(header)]
-    memories = " ".join(f"MEMORY({name})" for name in _MEMORY.findall(header))
+    # The bench fills these with junk. A plug-in unit's memories keep their initial contents.
+    plug_ins = [_mangled(f".{submodule_name(unit)}.") for unit in machine_of(config).plug_ins]
+    scratchpads = (m for m in _MEMORY.findall(header) if not any(name in m for name in plug_ins))
+    memories = " ".join(f"MEMORY({name})" for name in scratchpads)
     return "\n".join(["", *lines, f"#define MEMORIES(MEMORY) {memories}", ""])
+
+
+def _mangled(path: str) -> str:
+    return path.replace("_", "__").replace(".", "_2e_")

@@ -38,7 +38,7 @@ class UnitComponent(wiring.Component):
 
     An instruction begins in a cycle in which `start` is high, and only then does `word` hold it.
     It ends in a cycle in which the component raises `retire`. The scratchpad ports are the unit's
-    from the cycle after the one until the cycle after the other.
+    from the cycle after `start` until the cycle after `retire`.
     """
 
     def __init__(self, config: Config, units: Sequence[Unit]) -> None:

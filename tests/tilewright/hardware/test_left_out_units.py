@@ -35,6 +35,7 @@ def test_its_work_goes_to_the_host_with_the_same_bits(units):
     module = tw.compile(model, without(*units))
     used = {op.mnemonic for segment in module.program.segments for op in segment.instructions}
     assert used == INSTRUCTIONS - set(units)
+    assert f"without {' + '.join(units)}" in " ".join(str(module.report()).split())
     expected = tw.compile(model, device="host").run(sample).outputs
     np.testing.assert_equal(module.run(sample).outputs, expected)
     checked = verify(module, sample)

@@ -105,6 +105,7 @@ def test_a_report_with_a_unit_opens_in_every_form_without_it(example, cli, tmp_p
     assert 36_000 < cycles == report.causes["units.divider"] < report.total_cycles
     assert (report.format_version, plain.format_version) == (2, 1)
     assert "the bottleneck is the divider unit" in report.summary
+    assert "latency 32, with divider" in " ".join(str(report).split())
     (row,) = csv.DictReader(io.StringIO(report.to_csv()))
     assert int(row["units.divider"]) == cycles
     for page in (report.to_html(), tw.Comparison(plain, report).to_html()):

@@ -76,6 +76,12 @@ def test_an_operand_that_no_port_reaches_is_refused():
 
 
 @FULL
+def test_a_unit_with_a_table_and_an_engine_passes_without_verilator(monkeypatch):
+    monkeypatch.setattr("tilewright.hw_rtl.bench.runner.choose_engine", lambda _: "cxxrtl")
+    assert len(check(row_unit("a_row", 130, on="side"))) == 20
+
+
+@FULL
 def test_a_unit_can_read_the_weight_scratchpad():
     @isa.instruction("copy_weights", 140)
     class CopyWeights(isa.Instruction):

@@ -163,7 +163,18 @@ def hardware(report: ReportData) -> str:
         f"{config['gemm.block_in']}x{config['gemm.block_out']} array at "
         f"{config['clock_mhz']:g} MHz, {bytes_text(sram_kib * 1024)} SRAM, "
         f"DRAM {config['dram.bytes_per_cycle']} B/cycle, latency {config['dram.latency']}"
+        + _units(report)
     )
+
+
+def _units(report: ReportData) -> str:
+    """The plug-in units that the design has, and any units that it leaves out."""
+    names = {key: unit[1] for key in report.config if (unit := UNIT_CATEGORY.match(key))}
+    groups = {
+        "with": [names[key] for key in names if key in dict(report.breakdown)],
+        "without": [names[key] for key in names if not report.config[key]],
+    }
+    return "".join(f", {word} {' + '.join(units)}" for word, units in groups.items() if units)
 
 
 def typeset(text: str) -> str:
