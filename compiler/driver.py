@@ -5,13 +5,13 @@ from collections.abc import Callable, Mapping, Sequence
 from tilewright.accel.config import Config
 from tilewright.compiler.graph.ir import Graph
 from tilewright.compiler.listings import assembly_text, kernels_text
+from tilewright.compiler.loops.intrinsic import Intrinsic
 from tilewright.compiler.lower import lower_plan, plan_graph
 from tilewright.compiler.passes.fold_padding import fold_padding
 from tilewright.compiler.pipeline import Pipeline
 from tilewright.compiler.program import Program
 from tilewright.compiler.records.apply import recorded_plan
 from tilewright.compiler.target import Progress, Target
-from tilewright.compiler.tensorize.intrinsic import Intrinsic
 
 Dump = Callable[[str, object], None]
 """Told the name of each stage, and the IR after it."""

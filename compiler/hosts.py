@@ -5,9 +5,9 @@ from functools import partial
 
 from tilewright.compiler.host.execution import jit
 from tilewright.compiler.host.schedules import schedule_for_host
-from tilewright.compiler.loops.stmt import Kernel
+from tilewright.compiler.loops.intrinsic import Intrinsic
+from tilewright.compiler.loops.kernel import Kernel
 from tilewright.compiler.records.apply import Records, recorded_kernel
-from tilewright.compiler.tensorize.intrinsic import Intrinsic
 
 Bind = Callable[..., Callable[[], None]]
 """Takes the arrays of a kernel's inputs and outputs, and gives a call of it on them."""

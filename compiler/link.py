@@ -25,7 +25,8 @@ from tilewright.compiler.accelerator.codegen.synchronize import synchronize
 from tilewright.compiler.graph import limits
 from tilewright.compiler.graph.ir import Port, Value
 from tilewright.compiler.loops.evaluate import Arrays, run_statements
-from tilewright.compiler.loops.stmt import For, Kernel, statements
+from tilewright.compiler.loops.kernel import Kernel
+from tilewright.compiler.loops.stmt import For, statements
 from tilewright.compiler.program import Binding, Contents, HostCall, Layer, Program, Segment
 
 

@@ -9,7 +9,9 @@ from tilewright.compiler.accelerator.tiling.options import Option
 from tilewright.compiler.graph.ir import Value
 from tilewright.compiler.link import BoundLayer, link
 from tilewright.compiler.loops.expr import Buffer
-from tilewright.compiler.loops.stmt import Allocate, Kernel, Stmt
+from tilewright.compiler.loops.intrinsic import Intrinsic
+from tilewright.compiler.loops.kernel import Kernel
+from tilewright.compiler.loops.stmt import Allocate, Stmt
 from tilewright.compiler.lower import schedule_plan
 from tilewright.compiler.partition.regions import Partition
 from tilewright.compiler.plan import make_plan
@@ -19,7 +21,6 @@ from tilewright.compiler.schedule.arguments import substituted
 from tilewright.compiler.schedule.automatic import fit_block
 from tilewright.compiler.schedule.tree import ScheduleError
 from tilewright.compiler.target import Target
-from tilewright.compiler.tensorize.intrinsic import Intrinsic
 
 
 def lower_kernel(kernel: Kernel, target: Target) -> tuple[Kernel, Program]:

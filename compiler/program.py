@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from tilewright.accel.config import Config
 from tilewright.accel.isa import Instruction
 from tilewright.compiler.graph.ir import Port
-from tilewright.compiler.loops.stmt import Kernel
+from tilewright.compiler.loops.kernel import Kernel
 
 
 @dataclass(frozen=True, eq=False)

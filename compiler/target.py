@@ -8,8 +8,8 @@ from tilewright.accel.config import Config
 from tilewright.compiler.accelerator.codegen.calls import is_for_accelerator
 from tilewright.compiler.accelerator.intrinsics import Accelerator
 from tilewright.compiler.graph.ir import Graph
+from tilewright.compiler.loops.intrinsic import Intrinsic
 from tilewright.compiler.partition.partitioner import Partitioner
-from tilewright.compiler.tensorize.intrinsic import Intrinsic
 
 Progress = Callable[[str, int, int], None]
 """Told what is being done, how many steps of it are finished, and how many there are."""

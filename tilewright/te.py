@@ -9,11 +9,11 @@ from tilewright.compiler.loops import expr as _expr
 from tilewright.compiler.loops import te as _te
 from tilewright.compiler.loops.builder import KernelBuilder
 from tilewright.compiler.loops.expr import Scalar
-from tilewright.compiler.loops.stmt import Kernel
+from tilewright.compiler.loops.intrinsic import Flexible, Intrinsic, Operand
+from tilewright.compiler.loops.kernel import Kernel
 from tilewright.compiler.loops.te import Tensor, clamp, exp, maximum, minimum, where
 from tilewright.compiler.ops import arithmetic as _arithmetic
 from tilewright.compiler.schedule import Schedule
-from tilewright.compiler.tensorize.intrinsic import Flexible, Intrinsic, Operand
 from tilewright.compiler.tensorize.registry import register_intrinsic
 from tilewright.files import PathLike
 from tilewright.kernels.functions import auto_tensorize

@@ -6,14 +6,15 @@ from typing import NamedTuple
 
 from tilewright.compiler.accelerator.templates import Template, Templates
 from tilewright.compiler.accelerator.tiling.options import Option
+from tilewright.compiler.loops.intrinsic import Intrinsic
+from tilewright.compiler.loops.kernel import Kernel
 from tilewright.compiler.loops.parts import nests_of, part_of
-from tilewright.compiler.loops.stmt import Block, Kernel, blocks, perfect_nest
+from tilewright.compiler.loops.stmt import Block, blocks, perfect_nest
 from tilewright.compiler.schedule import Schedule
 from tilewright.compiler.schedule.accesses import iterations
 from tilewright.compiler.schedule.arguments import with_constants_folded, with_unique_names
 from tilewright.compiler.schedule.automatic import fit_block
 from tilewright.compiler.schedule.tree import ScheduleError
-from tilewright.compiler.tensorize.intrinsic import Intrinsic
 
 
 class MatchedBlock(NamedTuple):

@@ -6,7 +6,7 @@ from functools import cached_property
 
 from tilewright.accel.config import Config
 from tilewright.compiler.loops.expr import Load
-from tilewright.compiler.tensorize.intrinsic import Intrinsic
+from tilewright.compiler.loops.intrinsic import Intrinsic
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,8 +11,9 @@ from tilewright.compiler.accelerator.tiling.tilings import Bands
 from tilewright.compiler.graph.ir import Value
 from tilewright.compiler.loops import te
 from tilewright.compiler.loops.expr import Buffer
+from tilewright.compiler.loops.kernel import Kernel
 from tilewright.compiler.loops.names import Names
-from tilewright.compiler.loops.stmt import Kernel, perfect_nest
+from tilewright.compiler.loops.stmt import perfect_nest
 from tilewright.compiler.schedule.arguments import substituted, with_constants_of
 
 

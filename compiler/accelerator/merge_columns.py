@@ -38,8 +38,9 @@ from tilewright.compiler.loops.expr import (
     walk,
 )
 from tilewright.compiler.loops.index import Guard, Index, IndexLike, Var, as_index
+from tilewright.compiler.loops.kernel import Kernel
 from tilewright.compiler.loops.names import Names
-from tilewright.compiler.loops.stmt import Block, Kernel, is_dot_product, nest, perfect_nest
+from tilewright.compiler.loops.stmt import Block, is_dot_product, nest, perfect_nest
 from tilewright.compiler.schedule.arguments import with_unique_names
 from tilewright.compiler.schedule.tree import has_own_axes
 

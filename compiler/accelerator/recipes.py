@@ -11,10 +11,10 @@ from tilewright.compiler.accelerator.tiling.tiles import loop_order
 from tilewright.compiler.accelerator.tiling.tilings import Bands, Tiles
 from tilewright.compiler.loops.expr import GLOBAL
 from tilewright.compiler.loops.index import Var
-from tilewright.compiler.loops.stmt import Kernel
+from tilewright.compiler.loops.intrinsic import Intrinsic
+from tilewright.compiler.loops.kernel import Kernel
 from tilewright.compiler.schedule import Schedule
-from tilewright.compiler.tensorize.intrinsic import Intrinsic
-from tilewright.compiler.tensorize.search import Fit, find_fits
+from tilewright.compiler.schedule.fits import Fit, find_fits
 
 
 class _PendingCall(NamedTuple):

@@ -15,11 +15,12 @@ from dataclasses import dataclass
 from tilewright.compiler.accelerator.intrinsics import Accelerator
 from tilewright.compiler.accelerator.tiling.options import Option
 from tilewright.compiler.accelerator.tiling.search import TilingSearch
-from tilewright.compiler.loops.stmt import Block, Kernel, blocks
+from tilewright.compiler.loops.intrinsic import Intrinsic, Mismatch
+from tilewright.compiler.loops.kernel import Kernel
+from tilewright.compiler.loops.stmt import Block, blocks
 from tilewright.compiler.loops.structure import Structure, structure_of
 from tilewright.compiler.schedule import Schedule
-from tilewright.compiler.tensorize.intrinsic import Intrinsic, Mismatch
-from tilewright.compiler.tensorize.search import find_fits, split_groups
+from tilewright.compiler.schedule.fits import find_fits, split_groups
 from tilewright.compiler.tensorize.values import computes_the_same, look_alike
 
 _PROMISING_RATIO = 1.25

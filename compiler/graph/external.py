@@ -18,7 +18,7 @@ from tilewright.compiler.graph.ir import Graph, Port, Value
 from tilewright.compiler.graph.operator import Operator, OpKind, operator
 from tilewright.compiler.graph.patterns import Match, Pattern, rewrite
 from tilewright.compiler.loops import te
-from tilewright.compiler.loops.stmt import Kernel
+from tilewright.compiler.loops.kernel import Kernel
 from tilewright.compiler.loops.te import Tensor
 from tilewright.compiler.loops.verify import verify
 from tilewright.compiler.registry import Registry

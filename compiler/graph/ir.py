@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 from tilewright.accel.errors import TilewrightError
 from tilewright.compiler.graph.operator import Operator
 from tilewright.compiler.loops import te
+from tilewright.compiler.loops.kernel import Kernel
 from tilewright.compiler.loops.names import Names
-from tilewright.compiler.loops.stmt import Kernel
 
 _T = TypeVar("_T")
 

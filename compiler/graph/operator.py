@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, ClassVar, Self, TypeVar, dataclass_transform
 
 from tilewright.accel.errors import TilewrightError
 from tilewright.compiler.loops import te
-from tilewright.compiler.loops.stmt import Kernel
+from tilewright.compiler.loops.kernel import Kernel
 from tilewright.compiler.loops.te import Tensor
 
 

@@ -15,7 +15,8 @@ from tilewright.compiler.loops.expr import (
     walk,
 )
 from tilewright.compiler.loops.index import Var
-from tilewright.compiler.loops.stmt import Block, Kernel, statements
+from tilewright.compiler.loops.kernel import Kernel
+from tilewright.compiler.loops.stmt import Block, statements
 from tilewright.compiler.schedule.accesses import iterations
 
 # Roughly the instructions of the functions that no processor has as one.

@@ -17,7 +17,7 @@ from tilewright.compiler.host.cost import operation_count
 from tilewright.compiler.host.cpu import Cpu
 from tilewright.compiler.host.loader import Library
 from tilewright.compiler.host.thread_pool import thread_pool
-from tilewright.compiler.loops.stmt import Kernel
+from tilewright.compiler.loops.kernel import Kernel
 
 # Below this, optimising takes longer than hundreds of calls of the plain code.
 _OPERATIONS_WORTH_OPTIMIZING = 100_000

@@ -9,7 +9,8 @@ from dataclasses import replace
 
 from tilewright.compiler.loops.expr import Const, Expr, Guarded
 from tilewright.compiler.loops.index import Var
-from tilewright.compiler.loops.stmt import Block, Kernel, Stmt, nest, perfect_nest
+from tilewright.compiler.loops.kernel import Kernel
+from tilewright.compiler.loops.stmt import Block, Stmt, nest, perfect_nest
 from tilewright.compiler.schedule import Schedule
 from tilewright.compiler.schedule.inlining import inline_stages
 from tilewright.compiler.schedule.tree import block_names, loop_names

@@ -10,7 +10,8 @@ from tilewright.compiler.graph.operator import OpKind
 from tilewright.compiler.host.cost import operation_count
 from tilewright.compiler.host.pieces import split_pieces, streamlined
 from tilewright.compiler.loops.expr import Buffer, reads, variables
-from tilewright.compiler.loops.stmt import Block, Kernel, statements
+from tilewright.compiler.loops.kernel import Kernel
+from tilewright.compiler.loops.stmt import Block, statements
 from tilewright.compiler.schedule.accesses import iterations
 from tilewright.compiler.schedule.tree import is_scheduled
 

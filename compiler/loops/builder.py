@@ -9,8 +9,9 @@ from tilewright.accel.errors import TilewrightError
 from tilewright.compiler.loops import te
 from tilewright.compiler.loops.expr import Buffer, Expr, ExprLike, Load, as_expr
 from tilewright.compiler.loops.index import Guard, IndexLike, Var, as_index, needed
+from tilewright.compiler.loops.kernel import Kernel
 from tilewright.compiler.loops.names import Names
-from tilewright.compiler.loops.stmt import Allocate, Block, For, Kernel, Stmt
+from tilewright.compiler.loops.stmt import Allocate, Block, For, Stmt
 from tilewright.compiler.loops.verify import verify
 
 

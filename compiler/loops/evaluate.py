@@ -30,7 +30,8 @@ from tilewright.compiler.loops.expr import (
 )
 from tilewright.compiler.loops.functions import FUNCTIONS, identity
 from tilewright.compiler.loops.index import Guard, Var, flatten
-from tilewright.compiler.loops.stmt import Block, Kernel, Stmt, statements
+from tilewright.compiler.loops.kernel import Kernel
+from tilewright.compiler.loops.stmt import Block, Stmt, statements
 
 Arrays = dict[Buffer, NDArray[Any]]
 

@@ -58,6 +58,14 @@ class Buffer:
         return guarded(guards, self[indices], as_expr(fill, self.dtype))
 
 
+@dataclass(frozen=True, eq=False)
+class Tensor(Buffer):
+    """A buffer that knows how it is computed; an input or a constant has no body."""
+
+    axes: tuple[Var, ...] = ()
+    body: Expr | None = field(default=None, repr=False)
+
+
 class Expr:
     dtype: str
 

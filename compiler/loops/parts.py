@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from tilewright.compiler.loops.expr import GLOBAL, Buffer
-from tilewright.compiler.loops.stmt import Allocate, Block, For, Kernel, Stmt, blocks, statements
+from tilewright.compiler.loops.kernel import Kernel
+from tilewright.compiler.loops.stmt import Allocate, Block, For, Stmt, blocks, statements
 
 
 def nests_of(kernel: Kernel) -> list[Stmt]:

@@ -20,7 +20,8 @@ from tilewright.compiler.loops.expr import (
     Load,
     Reduce,
 )
-from tilewright.compiler.loops.stmt import Block, Kernel, blocks
+from tilewright.compiler.loops.kernel import Kernel
+from tilewright.compiler.loops.stmt import Block, blocks
 
 # Each has its extremes at the corners of its arguments' ranges.
 _CORNERED: dict[str, Callable[..., int]] = {

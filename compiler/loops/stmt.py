@@ -1,7 +1,6 @@
-"""Statements and kernels.
+"""Statements.
 
-    Kernel = inputs, outputs, Stmt*
-    Stmt   = For(var, Stmt*) | Allocate(buffer, window) | Block(buffer[indices] = value if guards)
+    Stmt = For(var, Stmt*) | Allocate(buffer, window) | Block(buffer[indices] = value if guards)
 
 Each element of a buffer gets one value, from one block, before anything reads it. That is what
 lets schedules move loops around without a dependence analysis.
@@ -14,15 +13,12 @@ import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from enum import StrEnum
-from fractions import Fraction
 from functools import cached_property, lru_cache
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TypeAlias
 
 from tilewright.compiler.loops.expr import Buffer, Call, Expr, Reduce, reads, substitute, walk
 from tilewright.compiler.loops.index import Guard, Index, IndexLike, Var, flatten, needed
-
-if TYPE_CHECKING:
-    from tilewright.compiler.tensorize.intrinsic import IntrinsicCall
+from tilewright.compiler.loops.intrinsic import IntrinsicCall
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,38 +109,6 @@ class Allocate:
 Stmt: TypeAlias = For | Allocate | Block
 
 
-@dataclass(frozen=True, eq=False)
-class Kernel:
-    """A function from input to output buffers. Any other buffer that it reads is either
-    allocated in it or a constant that carries its `data`."""
-
-    name: str
-    inputs: tuple[Buffer, ...]
-    outputs: tuple[Buffer, ...]
-    body: tuple[Stmt, ...]
-    external: Callable[..., None] | None = None
-    """A function on arrays, inputs first, that runs in place of the body, which may be empty."""
-
-    @property
-    def macs(self) -> int:
-        """Useful multiply-accumulates: the terms of every sum of products of tensors."""
-        total = 0
-        for block, around in statements(self.body):
-            if isinstance(block, Block) and (fold := block.reduction) and is_dot_product(fold):
-                # Loops that a split made longer than their tensors come with a guard each.
-                count = Fraction(math.prod(loop.var.extent for loop in around))
-                for position, limit in block.guards:
-                    low, high = position.bounds
-                    count *= Fraction(min(high, limit - 1) - max(low, 0) + 1, high - low + 1)
-                total += round(count)
-        return total
-
-    def __str__(self) -> str:
-        from tilewright.compiler.loops.printer import kernel_text
-
-        return kernel_text(self)
-
-
 def is_dot_product(fold: Expr) -> bool:
     match fold:
         case Reduce("add", Call("multiply", (left, right))):
@@ -201,17 +165,6 @@ def perfect_nest(stmt: Stmt) -> tuple[list[For], Block | None]:
             break
         stmt = stmt.body[0]
     return loops, stmt if isinstance(stmt, Block) else None
-
-
-def storage(kernel: Kernel) -> dict[Buffer, Allocate]:
-    """The window of every buffer that a kernel touches; whole, unless it is allocated inside."""
-    windows = {b: Allocate.whole(b) for b in (*kernel.inputs, *kernel.outputs)}
-    for stmt, _ in statements(kernel.body):
-        if isinstance(stmt, Allocate):
-            windows[stmt.buffer] = stmt
-        elif isinstance(stmt, Block):
-            windows |= {b: Allocate.whole(b) for b in stmt.inputs if b not in windows}
-    return windows
 
 
 def transform(body: Iterable[Stmt], rule: Callable[[Stmt], Iterable[Stmt]]) -> tuple[Stmt, ...]:

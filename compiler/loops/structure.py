@@ -21,7 +21,8 @@ from tilewright.compiler.loops.expr import (
     Scalar,
 )
 from tilewright.compiler.loops.index import Atom, Guard, Index, Var
-from tilewright.compiler.loops.stmt import Allocate, For, Kernel, Stmt
+from tilewright.compiler.loops.kernel import Kernel
+from tilewright.compiler.loops.stmt import Allocate, For, Stmt
 
 Form = tuple[object, ...]
 

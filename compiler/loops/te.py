@@ -6,7 +6,6 @@ import inspect
 import operator
 import warnings
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,6 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from tilewright.accel.errors import TilewrightError, TilewrightWarning
 from tilewright.compiler.loops.expr import (
-    Buffer,
     Const,
     Expr,
     ExprLike,
@@ -25,18 +23,12 @@ from tilewright.compiler.loops.expr import (
     substitute,
     walk,
 )
+from tilewright.compiler.loops.expr import Tensor as Tensor
 from tilewright.compiler.loops.functions import DTYPES
 from tilewright.compiler.loops.index import IndexLike, Var, as_index
+from tilewright.compiler.loops.kernel import Kernel
 from tilewright.compiler.loops.names import Names
-from tilewright.compiler.loops.stmt import Allocate, Block, Kernel, Stmt, nest
-
-
-@dataclass(frozen=True, eq=False)
-class Tensor(Buffer):
-    """A buffer that knows how it is computed; an input or a constant has no body."""
-
-    axes: tuple[Var, ...] = ()
-    body: Expr | None = field(default=None, repr=False)
+from tilewright.compiler.loops.stmt import Allocate, Block, Stmt, nest
 
 
 def placeholder(shape: Iterable[int], dtype: DTypeLike = "float32", name: str = "input") -> Tensor:

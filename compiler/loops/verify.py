@@ -29,8 +29,9 @@ from tilewright.compiler.loops.expr import (
     walk,
 )
 from tilewright.compiler.loops.index import Guard, Index, Var, flatten
+from tilewright.compiler.loops.kernel import Kernel
 from tilewright.compiler.loops.printer import expr_text
-from tilewright.compiler.loops.stmt import Allocate, Block, For, Kernel, LoopKind, Stmt
+from tilewright.compiler.loops.stmt import Allocate, Block, For, LoopKind, Stmt
 from tilewright.compiler.loops.te import Tensor, const
 
 _MOST_LISTED = 1 << 24

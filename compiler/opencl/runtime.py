@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilewright.accel.errors import TilewrightError
-from tilewright.compiler.loops.stmt import Kernel
+from tilewright.compiler.loops.kernel import Kernel
 from tilewright.compiler.opencl.launches import Launch
 from tilewright.compiler.opencl.source import generate
 

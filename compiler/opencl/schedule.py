@@ -1,6 +1,7 @@
 """The default schedule for a GPU: one thread for each element of each tensor that is stored."""
 
-from tilewright.compiler.loops.stmt import Kernel, blocks
+from tilewright.compiler.loops.kernel import Kernel
+from tilewright.compiler.loops.stmt import blocks
 from tilewright.compiler.schedule import Schedule
 from tilewright.compiler.schedule.inlining import inline_stages
 from tilewright.compiler.schedule.tree import is_scheduled

@@ -7,8 +7,9 @@ from typing import NamedTuple
 from tilewright.accel.errors import TilewrightError
 from tilewright.compiler.loops.expr import GLOBAL, Buffer
 from tilewright.compiler.loops.index import Index
+from tilewright.compiler.loops.kernel import Kernel, storage
 from tilewright.compiler.loops.lower_reductions import lower_reductions
-from tilewright.compiler.loops.stmt import Allocate, Block, For, Kernel, LoopKind, Stmt, storage
+from tilewright.compiler.loops.stmt import Allocate, Block, For, LoopKind, Stmt
 from tilewright.compiler.opencl.expressions import C_TYPES, PRELUDE, Expressions
 from tilewright.compiler.opencl.launches import BLOCK_AXES, THREAD_AXES, Launch, plan_launch
 

@@ -16,8 +16,9 @@ from tilewright.compiler.accelerator.templates import Templates
 from tilewright.compiler.graph.ir import Graph, Node, Port, Value
 from tilewright.compiler.graph.operator import Operator, OpKind
 from tilewright.compiler.host.work import operator_shares
-from tilewright.compiler.loops.parts import part_of
-from tilewright.compiler.loops.stmt import Kernel, blocks
+from tilewright.compiler.loops.kernel import Kernel
+from tilewright.compiler.loops.parts import nests_of, part_of
+from tilewright.compiler.loops.stmt import blocks
 from tilewright.compiler.partition.pieces import Pieces
 from tilewright.compiler.partition.regions import Partition, Region
 from tilewright.compiler.partition.scheduled import scheduled_regions
@@ -124,14 +125,25 @@ class Partitioner:
 
     def _reason(self, ops: Sequence[str], kernel: Kernel, matched: Sequence[MatchedBlock]) -> str:
         """Why a kernel, or a part of one, is left to the host."""
-        for key, templates in self._with_units_back.items():
-            if any(block.template.options for block in match_blocks(kernel, templates)):
-                return f"this design leaves out the unit that runs it; set {key}=true"
+        if keys := self._keys_that_would_help(kernel):
+            settings = " and ".join(f"{key}=true" for key in keys)
+            return f"this design leaves out a unit that it needs; set {settings}"
         if floats := [b.dtype for b in (*kernel.inputs, *kernel.outputs) if "float" in b.dtype]:
             return f"it works on {floats[0]} and the accelerator on int8"
         near_misses = (block.template.reason for block in matched if block.template.reason)
         what = " + ".join(ops) or ", ".join(block.name for block in blocks(kernel.body))
         return next(near_misses, f"no intrinsic computes {what}")
+
+    def _keys_that_would_help(self, kernel: Kernel) -> list[str]:
+        """Work that fell to the host may have been fused there, so each block counts alone too."""
+        keys = []
+        for key, templates in self._with_units_back.items():
+            forms = [kernel, *(part_of(kernel, [nest]) for nest in nests_of(kernel))]
+            matched = (block for form in forms for block in match_blocks(form, templates))
+            options = (option for block in matched for option in block.template.options)
+            if any(option.intrinsic in self.accelerator.left_out[key] for option in options):
+                keys.append(key)
+        return keys
 
     @cached_property
     def _with_units_back(self) -> dict[str, Templates]:

@@ -4,7 +4,8 @@ from collections.abc import Iterable
 
 from tilewright.compiler.graph.ir import Value
 from tilewright.compiler.loops.expr import Buffer
-from tilewright.compiler.loops.stmt import Kernel, blocks
+from tilewright.compiler.loops.kernel import Kernel
+from tilewright.compiler.loops.stmt import blocks
 from tilewright.compiler.partition.regions import Region
 
 

@@ -7,7 +7,7 @@ from typing import Literal
 
 from tilewright.compiler.accelerator.plan.groups import Stage
 from tilewright.compiler.graph.ir import Port, Value
-from tilewright.compiler.loops.stmt import Kernel
+from tilewright.compiler.loops.kernel import Kernel
 
 
 @dataclass(frozen=True, eq=False)

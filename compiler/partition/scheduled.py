@@ -4,8 +4,9 @@ import itertools
 
 from tilewright.compiler.accelerator.codegen.calls import accelerator_calls
 from tilewright.compiler.loops.expr import GLOBAL
+from tilewright.compiler.loops.kernel import Kernel
 from tilewright.compiler.loops.parts import nests_of, part_of
-from tilewright.compiler.loops.stmt import Allocate, Kernel, Stmt, blocks, statements
+from tilewright.compiler.loops.stmt import Allocate, Stmt, blocks, statements
 from tilewright.compiler.partition.pieces import Pieces
 from tilewright.compiler.partition.regions import Region
 from tilewright.compiler.schedule.arguments import with_constants_folded

@@ -11,7 +11,7 @@ from tilewright.compiler.graph.ir import Graph, Value
 from tilewright.compiler.graph.operator import OpKind
 from tilewright.compiler.host.execution import jit
 from tilewright.compiler.host.schedules import schedule_for_host
-from tilewright.compiler.tensorize.intrinsic import Intrinsic
+from tilewright.compiler.loops.intrinsic import Intrinsic
 
 Sample = Mapping[str, NDArray[Any]]
 """The inputs of one run, by name."""

@@ -9,6 +9,7 @@ import numpy as np
 from tilewright.accel.errors import TilewrightError
 from tilewright.compiler.graph.folding import drop_dead_nodes
 from tilewright.compiler.graph.ir import Graph
+from tilewright.compiler.loops.intrinsic import Intrinsic
 from tilewright.compiler.passes.cancel_transposes import cancel_transposes
 from tilewright.compiler.passes.fold_constants import fold_constants
 from tilewright.compiler.passes.simplify import simplify
@@ -18,7 +19,6 @@ from tilewright.compiler.quantize.channel_gains import gains_to_convolutions
 from tilewright.compiler.quantize.lower import lower_to_int8
 from tilewright.compiler.quantize.precision import has_float_layers, is_layer
 from tilewright.compiler.target import Progress
-from tilewright.compiler.tensorize.intrinsic import Intrinsic
 
 _SAMPLES_COMPARED = 8
 _NOTHING_NOTE = "Nothing was quantised: the model has no float32 convolution or matmul."

@@ -10,11 +10,11 @@ from pydantic import TypeAdapter, ValidationError
 
 from tilewright.accel.errors import TilewrightError
 from tilewright.compiler.graph.ir import Graph
-from tilewright.compiler.loops.stmt import Kernel
+from tilewright.compiler.loops.intrinsic import Intrinsic
+from tilewright.compiler.loops.kernel import Kernel
 from tilewright.compiler.plan import Plan
 from tilewright.compiler.schedule import Schedule, Trace
 from tilewright.compiler.target import Target
-from tilewright.compiler.tensorize.intrinsic import Intrinsic
 
 Records = Mapping[str, str]
 """The text of each winner, by the text of its `Key`."""

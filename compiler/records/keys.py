@@ -12,12 +12,12 @@ from tilewright.accel.config import Config
 from tilewright.compiler.accelerator.codegen.calls import Instructions
 from tilewright.compiler.graph.ir import Graph
 from tilewright.compiler.host.cpu import Cpu
-from tilewright.compiler.loops.stmt import Kernel
+from tilewright.compiler.loops.intrinsic import Intrinsic
+from tilewright.compiler.loops.kernel import Kernel
 from tilewright.compiler.loops.structure import structure_of
 from tilewright.compiler.records import released_text
 from tilewright.compiler.records.released_graph import released_graph
 from tilewright.compiler.target import Target
-from tilewright.compiler.tensorize.intrinsic import Intrinsic
 
 _SECTIONS_THAT_SET_CYCLES = ("gemm.", "vector.", "units.", "sram.", "dram.")
 

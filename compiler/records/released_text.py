@@ -20,7 +20,8 @@ from tilewright.compiler.loops.expr import (
     walk,
 )
 from tilewright.compiler.loops.index import Atom, Guard, Index, Var
-from tilewright.compiler.loops.stmt import Allocate, Block, For, Kernel, LoopKind, Stmt
+from tilewright.compiler.loops.kernel import Kernel
+from tilewright.compiler.loops.stmt import Allocate, Block, For, LoopKind, Stmt
 
 _INFIX = {
     "add": "+",

@@ -5,9 +5,10 @@ from dataclasses import replace
 
 from tilewright.compiler.loops.evaluate import Arrays, run_statements
 from tilewright.compiler.loops.expr import Buffer, Const, Expr, Gather, Load, rewrite, walk
+from tilewright.compiler.loops.kernel import Kernel
 from tilewright.compiler.loops.names import Names
 from tilewright.compiler.loops.parts import constant_nests
-from tilewright.compiler.loops.stmt import Allocate, Block, For, Kernel, Stmt, blocks, transform
+from tilewright.compiler.loops.stmt import Allocate, Block, For, Stmt, blocks, transform
 from tilewright.compiler.schedule.steps.intrinsics import tensorize
 
 

@@ -10,10 +10,10 @@ from collections.abc import Iterator, Sequence
 
 from tilewright.compiler.loops.expr import GLOBAL, Load, Reduce, children, reads, walk
 from tilewright.compiler.loops.index import Var
+from tilewright.compiler.loops.intrinsic import IMMEDIATE, Intrinsic, Mismatch
+from tilewright.compiler.schedule.fits import Fit, find_fits, split_groups
 from tilewright.compiler.schedule.schedule import Schedule
 from tilewright.compiler.schedule.tree import ScheduleError
-from tilewright.compiler.tensorize.intrinsic import IMMEDIATE, Intrinsic, Mismatch
-from tilewright.compiler.tensorize.search import Fit, find_fits, split_groups
 
 
 def fit_block(schedule: Schedule, block: str, intrinsic: Intrinsic) -> list[Fit]:

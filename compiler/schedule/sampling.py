@@ -6,7 +6,8 @@ from collections import Counter
 from collections.abc import Mapping
 
 from tilewright.compiler.loops.index import Var
-from tilewright.compiler.loops.stmt import Block, Kernel, blocks
+from tilewright.compiler.loops.kernel import Kernel
+from tilewright.compiler.loops.stmt import Block, blocks
 from tilewright.compiler.schedule.steps.placement import compute_at
 from tilewright.compiler.schedule.tree import ScheduleError, loops_around
 

@@ -13,7 +13,9 @@ from tilewright.accel.errors import TilewrightError, did_you_mean
 from tilewright.compiler.checks import checked
 from tilewright.compiler.loops.expr import Buffer
 from tilewright.compiler.loops.index import Var
-from tilewright.compiler.loops.stmt import Block, For, Kernel, LoopKind, blocks, statements, storage
+from tilewright.compiler.loops.intrinsic import Intrinsic
+from tilewright.compiler.loops.kernel import Kernel, storage
+from tilewright.compiler.loops.stmt import Block, For, LoopKind, blocks, statements
 from tilewright.compiler.schedule import sampling
 from tilewright.compiler.schedule.steps import (
     caches,
@@ -27,7 +29,6 @@ from tilewright.compiler.schedule.steps import (
 )
 from tilewright.compiler.schedule.trace import Step, Trace
 from tilewright.compiler.schedule.tree import ScheduleError, loops_around, own_loops, replace_buffer
-from tilewright.compiler.tensorize.intrinsic import Intrinsic
 from tilewright.compiler.tensorize.registry import INTRINSICS
 
 LoopRef: TypeAlias = Var | str

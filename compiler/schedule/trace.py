@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from tilewright.accel.errors import TilewrightError
-from tilewright.compiler.tensorize.intrinsic import Intrinsic
+from tilewright.compiler.loops.intrinsic import Intrinsic
 
 FORMAT_VERSION = 1
 

@@ -6,12 +6,12 @@ from dataclasses import replace
 from tilewright.accel.errors import TilewrightError
 from tilewright.compiler.loops.expr import Buffer, Expr, Gather, Load, rewrite
 from tilewright.compiler.loops.index import Var, as_index
+from tilewright.compiler.loops.kernel import Kernel
 from tilewright.compiler.loops.names import Names
 from tilewright.compiler.loops.stmt import (
     Allocate,
     Block,
     For,
-    Kernel,
     LoopKind,
     Stmt,
     blocks,

@@ -7,7 +7,8 @@ import numpy as np
 
 from tilewright.accel.errors import TilewrightError
 from tilewright.compiler.host.cost import operation_count
-from tilewright.compiler.loops.stmt import Allocate, Block, Kernel, LoopKind, statements
+from tilewright.compiler.loops.kernel import Kernel
+from tilewright.compiler.loops.stmt import Allocate, Block, LoopKind, statements
 from tilewright.compiler.schedule.accesses import accesses, iterations, position, step
 
 _LOOPS, _ACCESSES = 10, 3

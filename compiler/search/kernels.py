@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple, Protocol
 
 from tilewright.accel.errors import TilewrightError
-from tilewright.compiler.loops.stmt import Kernel
+from tilewright.compiler.loops.intrinsic import Intrinsic
+from tilewright.compiler.loops.kernel import Kernel
 from tilewright.compiler.records.apply import replayed
 from tilewright.compiler.records.database import Database, Trial
 from tilewright.compiler.records.keys import Key
@@ -15,7 +16,6 @@ from tilewright.compiler.schedule.sampling import Sampler
 from tilewright.compiler.schedule.tree import ScheduleError
 from tilewright.compiler.search.cost_model import CostModel
 from tilewright.compiler.search.spaces import Space
-from tilewright.compiler.tensorize.intrinsic import Intrinsic
 
 _GENERATION = 8
 _PARENTS = 8

@@ -14,7 +14,8 @@ from tilewright.accel.trace import Trace
 from tilewright.compiler.graph.ir import Graph
 from tilewright.compiler.graph.random_inputs import random_sample
 from tilewright.compiler.host.cost import operation_count
-from tilewright.compiler.loops.stmt import Kernel
+from tilewright.compiler.loops.intrinsic import Intrinsic
+from tilewright.compiler.loops.kernel import Kernel
 from tilewright.compiler.program import Program
 from tilewright.compiler.records.apply import with_records
 from tilewright.compiler.records.database import Database
@@ -27,7 +28,6 @@ from tilewright.compiler.search.results import are_equal
 from tilewright.compiler.search.spaces import layer_space
 from tilewright.compiler.search.stopwatch import Stopwatch
 from tilewright.compiler.target import Progress, Target
-from tilewright.compiler.tensorize.intrinsic import Intrinsic
 
 # A smaller kernel takes less time than calling it does.
 _OPERATIONS_WORTH_TUNING = 10_000

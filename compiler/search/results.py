@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilewright.compiler.loops.expr import Buffer, Gather, reads
-from tilewright.compiler.loops.stmt import Kernel, blocks
+from tilewright.compiler.loops.kernel import Kernel
+from tilewright.compiler.loops.stmt import blocks
 
 Array = NDArray[Any]
 

@@ -8,11 +8,11 @@ from tilewright.compiler.host.schedules.products import schedule_product
 from tilewright.compiler.host.schedules.vectors import schedule_loops, share_out
 from tilewright.compiler.loops.expr import Load, reads
 from tilewright.compiler.loops.index import Var
+from tilewright.compiler.loops.intrinsic import Intrinsic
 from tilewright.compiler.schedule import Schedule
 from tilewright.compiler.schedule.accesses import moving_loops, position, step
 from tilewright.compiler.schedule.inlining import inline_stages
 from tilewright.compiler.schedule.tree import ScheduleError
-from tilewright.compiler.tensorize.intrinsic import Intrinsic
 
 Space = Callable[[Schedule], object]
 

@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 
 from tilewright.compiler.host.execution import aligned_copy, jit
 from tilewright.compiler.host.schedules import schedule_for_host
-from tilewright.compiler.loops.stmt import Kernel
+from tilewright.compiler.loops.intrinsic import Intrinsic
+from tilewright.compiler.loops.kernel import Kernel
 from tilewright.compiler.schedule import Schedule
 from tilewright.compiler.search.results import are_equal, random_inputs
-from tilewright.compiler.tensorize.intrinsic import Intrinsic
 
 Array = NDArray[Any]
 

@@ -6,8 +6,8 @@ from typing import Any
 
 from tilewright.compiler.loops.expr import Load
 from tilewright.compiler.loops.index import Digit, Guard, Index, IndexLike, Var, linear
+from tilewright.compiler.loops.intrinsic import BoundOperand, Intrinsic, Mismatch, Padding
 from tilewright.compiler.loops.stmt import Allocate
-from tilewright.compiler.tensorize.intrinsic import BoundOperand, Intrinsic, Mismatch, Padding
 from tilewright.compiler.tensorize.values import Pair
 
 _STRIDES = 4  # how far a match has got when it fails here

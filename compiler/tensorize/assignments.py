@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from tilewright.compiler.loops.expr import Load
 from tilewright.compiler.loops.index import Var, flatten
-from tilewright.compiler.tensorize.intrinsic import Intrinsic
+from tilewright.compiler.loops.intrinsic import Intrinsic
 from tilewright.compiler.tensorize.match import Loops
 from tilewright.compiler.tensorize.values import Correspondence
 

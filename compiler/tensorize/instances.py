@@ -28,8 +28,9 @@ from tilewright.compiler.loops.expr import (
     with_children,
 )
 from tilewright.compiler.loops.index import Guard, Index, Var, as_index
-from tilewright.compiler.loops.stmt import Block, Kernel, nest
-from tilewright.compiler.tensorize.intrinsic import IMMEDIATE, Choice, Intrinsic
+from tilewright.compiler.loops.intrinsic import IMMEDIATE, Choice, Intrinsic
+from tilewright.compiler.loops.kernel import Kernel
+from tilewright.compiler.loops.stmt import Block, nest
 
 Sampler = Callable[[np.random.Generator, tuple[int, ...]], NDArray[Any]]
 """Draws the contents of a tensor of the given shape."""

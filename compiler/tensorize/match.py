@@ -5,9 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from tilewright.compiler.loops.expr import Buffer, Load
 from tilewright.compiler.loops.index import Var
-from tilewright.compiler.loops.stmt import Allocate, Block
-from tilewright.compiler.tensorize.addresses import bind_operand
-from tilewright.compiler.tensorize.intrinsic import (
+from tilewright.compiler.loops.intrinsic import (
     IMMEDIATE,
     BoundOperand,
     Intrinsic,
@@ -15,6 +13,8 @@ from tilewright.compiler.tensorize.intrinsic import (
     Mismatch,
     Tail,
 )
+from tilewright.compiler.loops.stmt import Allocate, Block
+from tilewright.compiler.tensorize.addresses import bind_operand
 from tilewright.compiler.tensorize.values import Correspondence, Pair, match_values
 
 Loops = Mapping[str, Var]

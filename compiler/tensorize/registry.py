@@ -5,8 +5,8 @@ from typing import TypeAlias
 
 from tilewright.accel.config import Config
 from tilewright.accel.errors import TilewrightError
+from tilewright.compiler.loops.intrinsic import Intrinsic
 from tilewright.compiler.registry import Registry
-from tilewright.compiler.tensorize.intrinsic import Intrinsic
 
 Declaration: TypeAlias = Intrinsic | Callable[[Config], Intrinsic]
 """An intrinsic, or a function that declares one for the hardware that is being compiled for."""

@@ -18,9 +18,9 @@ from tilewright.compiler.loops.expr import (
     walk,
 )
 from tilewright.compiler.loops.index import Guard, Index, as_index
+from tilewright.compiler.loops.intrinsic import Choice, Intrinsic, Mismatch, optional_zero_point
 from tilewright.compiler.loops.printer import expr_text
 from tilewright.compiler.loops.stmt import Block
-from tilewright.compiler.tensorize.intrinsic import Choice, Intrinsic, Mismatch, optional_zero_point
 
 _COMMUTATIVE = frozenset({"add", "multiply", "minimum", "maximum", "and", "or", "xor", "equal"})
 

@@ -7,7 +7,7 @@ from tilewright.accel.config import Config
 from tilewright.accel.errors import TilewrightError
 from tilewright.accel.machine import machine_of
 from tilewright.accel.units.base import Unit
-from tilewright.compiler.tensorize.intrinsic import Intrinsic
+from tilewright.compiler.loops.intrinsic import Intrinsic
 from tilewright.tensorize_intrins.accelerator import copies, depthwise, gemm, pools, vector
 
 _BUILT_IN: dict[str, Callable[[Config], Iterable[Intrinsic]]] = {

@@ -12,8 +12,8 @@ from tilewright.compiler.loops import te
 from tilewright.compiler.loops.expr import Expr, Scalar
 from tilewright.compiler.loops.functions import rescale_function
 from tilewright.compiler.loops.index import Var
+from tilewright.compiler.loops.intrinsic import Operand, one_of
 from tilewright.compiler.ops.arithmetic import saturate
-from tilewright.compiler.tensorize.intrinsic import Operand, one_of
 
 ON_CHIP = Operand(Memory.ACTIVATION)
 

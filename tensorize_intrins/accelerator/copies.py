@@ -14,7 +14,7 @@ from tilewright.accel.memories import Memory, capacity_bytes, row_bytes
 from tilewright.compiler.accelerator.codegen.calls import Instructions, PlacedCall
 from tilewright.compiler.loops import te
 from tilewright.compiler.loops.expr import GLOBAL
-from tilewright.compiler.tensorize.intrinsic import Flexible, Intrinsic, Operand
+from tilewright.compiler.loops.intrinsic import Flexible, Intrinsic, Operand
 
 _BOX_RANK = 6
 

@@ -16,8 +16,8 @@ from tilewright.compiler.accelerator.codegen.calls import Extents, Instructions,
 from tilewright.compiler.loops import te
 from tilewright.compiler.loops.expr import Expr
 from tilewright.compiler.loops.index import IndexLike, Var
+from tilewright.compiler.loops.intrinsic import BoundOperand, Flexible, Intrinsic, may_be_padded
 from tilewright.compiler.ops.arithmetic import centered
-from tilewright.compiler.tensorize.intrinsic import BoundOperand, Flexible, Intrinsic, may_be_padded
 from tilewright.tensorize_intrins.accelerator.common import (
     Limits,
     array_operands,

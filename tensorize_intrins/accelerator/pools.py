@@ -15,8 +15,7 @@ from tilewright.compiler.accelerator.codegen.calls import Extents, Instructions,
 from tilewright.compiler.loops import te
 from tilewright.compiler.loops.expr import Expr, ExprLike, call
 from tilewright.compiler.loops.index import Var
-from tilewright.compiler.ops.arithmetic import centered, saturate
-from tilewright.compiler.tensorize.intrinsic import (
+from tilewright.compiler.loops.intrinsic import (
     IMMEDIATE,
     BoundOperand,
     Flexible,
@@ -24,6 +23,7 @@ from tilewright.compiler.tensorize.intrinsic import (
     Operand,
     may_be_padded,
 )
+from tilewright.compiler.ops.arithmetic import centered, saturate
 from tilewright.tensorize_intrins.accelerator.common import (
     ON_CHIP,
     Limits,

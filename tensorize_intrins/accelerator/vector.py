@@ -16,8 +16,8 @@ from tilewright.compiler.accelerator.codegen.calls import Instructions, PlacedCa
 from tilewright.compiler.loops import te
 from tilewright.compiler.loops.expr import Expr
 from tilewright.compiler.loops.index import Var
+from tilewright.compiler.loops.intrinsic import Flexible, Intrinsic, one_of
 from tilewright.compiler.ops.arithmetic import centered, rescale
-from tilewright.compiler.tensorize.intrinsic import Flexible, Intrinsic, one_of
 from tilewright.tensorize_intrins.accelerator.common import (
     ON_CHIP,
     Limits,

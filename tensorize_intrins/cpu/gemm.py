@@ -18,7 +18,7 @@ from tilewright.compiler.host.cpu import Cpu
 from tilewright.compiler.loops import te
 from tilewright.compiler.loops.expr import Expr
 from tilewright.compiler.loops.index import Var
-from tilewright.compiler.tensorize.intrinsic import Flexible, Intrinsic, Operand
+from tilewright.compiler.loops.intrinsic import Flexible, Intrinsic, Operand
 
 _MAX_ROWS = 16
 _MAX_VECTORS = 4

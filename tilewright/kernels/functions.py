@@ -18,7 +18,9 @@ from tilewright.compiler.host.schedules import schedule_for_host
 from tilewright.compiler.host.schedules.declared import tensorize_on_host
 from tilewright.compiler.listings import assembly_text
 from tilewright.compiler.loops.expr import Buffer
-from tilewright.compiler.loops.stmt import For, Kernel, statements
+from tilewright.compiler.loops.intrinsic import Intrinsic
+from tilewright.compiler.loops.kernel import Kernel
+from tilewright.compiler.loops.stmt import For, statements
 from tilewright.compiler.loops.verify import verify
 from tilewright.compiler.lower_kernel import lower_kernel, tensorize_for_accelerator
 from tilewright.compiler.opencl import OpenClFunction, schedule_for_opencl
@@ -26,7 +28,6 @@ from tilewright.compiler.schedule import Schedule
 from tilewright.compiler.schedule.schedule import BlockRef
 from tilewright.compiler.schedule.tree import is_scheduled
 from tilewright.compiler.target import Target
-from tilewright.compiler.tensorize.intrinsic import Intrinsic
 from tilewright.compiler.tensorize.registry import Declaration, users_intrinsics
 from tilewright.files import PathLike
 from tilewright.modules.compilation import load_config, make_target

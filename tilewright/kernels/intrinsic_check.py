@@ -14,11 +14,11 @@ from tilewright.compiler.checks import check_count, checked
 from tilewright.compiler.host.codegen.implementations import Routines
 from tilewright.compiler.host.schedules.declared import can_update
 from tilewright.compiler.loops.evaluate import evaluate
-from tilewright.compiler.loops.stmt import Kernel
+from tilewright.compiler.loops.intrinsic import Intrinsic
+from tilewright.compiler.loops.kernel import Kernel
 from tilewright.compiler.schedule import Schedule
 from tilewright.compiler.schedule.automatic import stage_operands
 from tilewright.compiler.tensorize.instances import Instance, Sampler, instantiate
-from tilewright.compiler.tensorize.intrinsic import Intrinsic
 from tilewright.files import PathLike
 from tilewright.kernels.functions import build
 from tilewright.modules.compilation import load_config, make_target

@@ -17,10 +17,10 @@ from tilewright.compiler.checks import checked
 from tilewright.compiler.driver import Dump, accelerator_target, compile_graph, host_target
 from tilewright.compiler.frontends import load_graph, refuse_signature
 from tilewright.compiler.graph.ir import Graph
+from tilewright.compiler.loops.intrinsic import Intrinsic
 from tilewright.compiler.pipeline import Pipeline, get_pipeline
 from tilewright.compiler.records.apply import apply_tuning
 from tilewright.compiler.target import Progress, Target
-from tilewright.compiler.tensorize.intrinsic import Intrinsic
 from tilewright.compiler.tensorize.registry import Declaration, listed_intrinsics, users_intrinsics
 from tilewright.files import PathLike, make_folder, write_text
 from tilewright.modules import module_file

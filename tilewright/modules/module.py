@@ -17,7 +17,7 @@ from tilewright.accel.trace import Trace
 from tilewright.collector import collecting_rarely
 from tilewright.compiler.checks import checked
 from tilewright.compiler.graph.random_inputs import random_sample
-from tilewright.compiler.loops.stmt import Kernel
+from tilewright.compiler.loops.kernel import Kernel
 from tilewright.compiler.program import Program
 from tilewright.compiler.target import Progress, Target
 from tilewright.files import PathLike, atomic_writer

@@ -3,7 +3,7 @@
 import numpy as np
 
 from tilewright.accel.config import Config
-from tilewright.compiler.loops.stmt import Kernel
+from tilewright.compiler.loops.kernel import Kernel
 from tilewright.compiler.schedule import Schedule
 from tilewright.compiler.search.results import are_equal, random_inputs
 from tilewright.kernels.functions import build

@@ -5,7 +5,7 @@ from functools import partial
 from tilewright.accel.config import Config
 from tilewright.accel.errors import TilewrightError
 from tilewright.compiler.checks import check_count, checked
-from tilewright.compiler.loops.stmt import Kernel
+from tilewright.compiler.loops.kernel import Kernel
 from tilewright.compiler.loops.verify import verify
 from tilewright.compiler.records.database import Database
 from tilewright.compiler.records.keys import accelerator_name, host_name, kernel_key

@@ -9,7 +9,8 @@ from tilewright.accel.errors import TilewrightError
 from tilewright.accel.memories import Memory, bank_bytes, capacity_bytes, row_bytes
 from tilewright.accel.timing import Count
 from tilewright.compiler.loops.expr import GLOBAL, Buffer
-from tilewright.compiler.loops.stmt import Allocate, Kernel, blocks, statements
+from tilewright.compiler.loops.kernel import Kernel
+from tilewright.compiler.loops.stmt import Allocate, blocks, statements
 
 _ALIGNMENT_BYTES = 64
 """The widest bus, so that a transfer from an aligned address wastes no part of a beat."""

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from tilewright.accel.isa import Instruction
 from tilewright.accel.timing import COMPUTE_LATENCY, Count
+from tilewright.compiler.loops.intrinsic import BoundOperand, Implementation, Intrinsic
 from tilewright.compiler.loops.stmt import For, Stmt, statements
-from tilewright.compiler.tensorize.intrinsic import BoundOperand, Implementation, Intrinsic
 
 
 class Bound(NamedTuple):

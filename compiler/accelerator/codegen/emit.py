@@ -14,8 +14,9 @@ from tilewright.compiler.accelerator.codegen.allocation import Ring, place_tiles
 from tilewright.compiler.accelerator.codegen.calls import Bound, Instructions, Placed, PlacedCall
 from tilewright.compiler.loops.expr import GLOBAL, Buffer
 from tilewright.compiler.loops.index import Var
-from tilewright.compiler.loops.stmt import Allocate, Block, Kernel, Stmt
-from tilewright.compiler.tensorize.intrinsic import BoundOperand, IntrinsicCall
+from tilewright.compiler.loops.intrinsic import BoundOperand, IntrinsicCall
+from tilewright.compiler.loops.kernel import Kernel
+from tilewright.compiler.loops.stmt import Allocate, Block, Stmt
 
 _RINGS = (Memory.WEIGHT, Memory.PARAMETER, Memory.ACCUMULATOR)
 

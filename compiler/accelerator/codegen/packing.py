@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 from tilewright.compiler.accelerator.codegen.calls import accelerator_calls
 from tilewright.compiler.loops.expr import GLOBAL, Buffer
+from tilewright.compiler.loops.intrinsic import IMMEDIATE
+from tilewright.compiler.loops.kernel import Kernel
 from tilewright.compiler.loops.parts import constant_nests, nests_of, part_of
-from tilewright.compiler.loops.stmt import Allocate, For, Kernel, Stmt, statements
-from tilewright.compiler.tensorize.intrinsic import IMMEDIATE
+from tilewright.compiler.loops.stmt import Allocate, For, Stmt, statements
 
 
 class Separated(NamedTuple):

@@ -11,7 +11,7 @@ from tilewright.compiler.accelerator.tiling.bands import ChainLink
 from tilewright.compiler.accelerator.tiling.search import TilingSearch
 from tilewright.compiler.accelerator.tiling.tilings import Tiling
 from tilewright.compiler.graph.ir import Value
-from tilewright.compiler.loops.stmt import Kernel
+from tilewright.compiler.loops.kernel import Kernel
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,8 +15,8 @@ from tilewright.accel.timing import Count, ceil_div
 from tilewright.compiler.accelerator.codegen.calls import Instructions
 from tilewright.compiler.loops.expr import GLOBAL, Buffer, Load, variables
 from tilewright.compiler.loops.index import Var
-from tilewright.compiler.tensorize.intrinsic import IMMEDIATE
-from tilewright.compiler.tensorize.search import Fit
+from tilewright.compiler.loops.intrinsic import IMMEDIATE
+from tilewright.compiler.schedule.fits import Fit
 
 TileSizes = Mapping[Var, Count]
 """The tile size of each loop that the intrinsic absorbs; an array holds many candidates."""

@@ -8,7 +8,8 @@ from dataclasses import replace
 
 from tilewright.compiler.loops.expr import Expr, Guarded, Load, guarded, reads, rewrite, walk
 from tilewright.compiler.loops.index import Guard, Var, flatten
-from tilewright.compiler.loops.stmt import Block, Kernel, Stmt, transform
+from tilewright.compiler.loops.kernel import Kernel
+from tilewright.compiler.loops.stmt import Block, Stmt, transform
 
 
 def clamp_reads(kernel: Kernel) -> Kernel:

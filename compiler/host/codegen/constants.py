@@ -4,7 +4,8 @@ from dataclasses import replace
 
 from tilewright.compiler.loops.evaluate import Arrays, run_statements
 from tilewright.compiler.loops.expr import Buffer
-from tilewright.compiler.loops.stmt import Allocate, Kernel, blocks
+from tilewright.compiler.loops.kernel import Kernel
+from tilewright.compiler.loops.stmt import Allocate, blocks
 
 _MAX_GROWTH_BYTES = 1 << 16
 

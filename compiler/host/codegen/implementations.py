@@ -6,7 +6,7 @@ from os import PathLike
 from typing import NamedTuple
 
 from tilewright.compiler.host.codegen.builder import Function, Value
-from tilewright.compiler.tensorize.intrinsic import Implementation
+from tilewright.compiler.loops.intrinsic import Implementation
 
 
 @dataclass(frozen=True)

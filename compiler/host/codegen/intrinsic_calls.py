@@ -19,9 +19,9 @@ from tilewright.compiler.host.codegen.implementations import (
 from tilewright.compiler.host.codegen.scope import Scope, stored_dtype
 from tilewright.compiler.loops.expr import Scalar, walk
 from tilewright.compiler.loops.index import Guard, linear, needed
+from tilewright.compiler.loops.intrinsic import Choice, IntrinsicCall
 from tilewright.compiler.loops.lower_reductions import in_place, lower_reductions
 from tilewright.compiler.loops.stmt import For, Stmt, perfect_nest
-from tilewright.compiler.tensorize.intrinsic import Choice, IntrinsicCall
 
 EmitBody = Callable[[Sequence[Stmt], Scope], None]
 

@@ -28,12 +28,12 @@ from tilewright.compiler.host.codegen.scope import Scope, Storage, stored_dtype
 from tilewright.compiler.host.codegen.tails import has_short_end, live_extent
 from tilewright.compiler.loops.expr import walk
 from tilewright.compiler.loops.index import IndexLike, Var
+from tilewright.compiler.loops.kernel import Kernel
 from tilewright.compiler.loops.lower_reductions import lower_reductions
 from tilewright.compiler.loops.stmt import (
     Allocate,
     Block,
     For,
-    Kernel,
     LoopKind,
     Stmt,
     blocks,

@@ -10,8 +10,9 @@ from tilewright.accel.isa import Rounding
 from tilewright.compiler.loops import te
 from tilewright.compiler.loops.expr import Call, Cast, Const, Expr, children, walk, with_children
 from tilewright.compiler.loops.functions import rescale_function
+from tilewright.compiler.loops.kernel import Kernel
 from tilewright.compiler.loops.ranges import Ranges
-from tilewright.compiler.loops.stmt import Block, Kernel, Stmt, transform
+from tilewright.compiler.loops.stmt import Block, Stmt, transform
 
 _SAME_IN_ANY_WIDTH = frozenset({"add", "subtract", "multiply", "minimum", "maximum"})
 

@@ -15,8 +15,8 @@ from tilewright.compiler.host.cpu import Cpu
 from tilewright.compiler.host.cross.header import BAD_INDEX, header_text
 from tilewright.compiler.host.object_code import object_code
 from tilewright.compiler.host.schedules import schedule_for_host
+from tilewright.compiler.loops.intrinsic import Intrinsic
 from tilewright.compiler.program import Argument, HostCall, Program, Segment
-from tilewright.compiler.tensorize.intrinsic import Intrinsic
 
 # The C driver of the exported design. RISC-V passes 32-bit integers sign-extended.
 _DRIVER = """

@@ -7,10 +7,11 @@ from tilewright.compiler.host.pieces import streamlined
 from tilewright.compiler.host.schedules.declared import is_routines, schedule_routines
 from tilewright.compiler.host.schedules.products import schedule_product
 from tilewright.compiler.host.schedules.vectors import relayout_constants, schedule_loops
-from tilewright.compiler.loops.stmt import Block, Kernel, LoopKind, blocks, perfect_nest
+from tilewright.compiler.loops.intrinsic import Intrinsic
+from tilewright.compiler.loops.kernel import Kernel
+from tilewright.compiler.loops.stmt import Block, LoopKind, blocks, perfect_nest
 from tilewright.compiler.schedule import Schedule
 from tilewright.compiler.schedule.inlining import inline_stages
-from tilewright.compiler.tensorize.intrinsic import Intrinsic
 
 __all__ = ["schedule_for_host", "schedule_the_rest"]
 

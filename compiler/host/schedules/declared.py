@@ -5,10 +5,10 @@ from collections.abc import Iterable
 
 from tilewright.compiler.host.codegen.implementations import Generated, Routines
 from tilewright.compiler.loops.expr import Reduce
+from tilewright.compiler.loops.intrinsic import Intrinsic
 from tilewright.compiler.schedule import Schedule
 from tilewright.compiler.schedule.automatic import fit_block, tensorize_tiles
 from tilewright.compiler.schedule.tree import ScheduleError
-from tilewright.compiler.tensorize.intrinsic import Intrinsic
 
 
 def tensorize_on_host(schedule: Schedule, block: str, intrinsic: Intrinsic) -> Schedule:

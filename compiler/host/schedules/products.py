@@ -11,6 +11,7 @@ from typing import NamedTuple, TypeVar
 from tilewright.compiler.host.schedules.vectors import share_out
 from tilewright.compiler.loops.expr import Call, Cast, Load, Reduce, reads
 from tilewright.compiler.loops.index import Var
+from tilewright.compiler.loops.intrinsic import Intrinsic
 from tilewright.compiler.loops.stmt import Block
 from tilewright.compiler.schedule import Schedule
 from tilewright.compiler.schedule.accesses import (
@@ -20,9 +21,8 @@ from tilewright.compiler.schedule.accesses import (
     moving_loops,
     position,
 )
+from tilewright.compiler.schedule.fits import split_groups
 from tilewright.compiler.schedule.tree import ScheduleError
-from tilewright.compiler.tensorize.intrinsic import Intrinsic
-from tilewright.compiler.tensorize.search import split_groups
 
 _MIN_COLUMNS = 4
 _PANEL_BYTES = 256 << 10

@@ -4,7 +4,8 @@ from dataclasses import replace
 
 from tilewright.compiler.loops.expr import Buffer, Load
 from tilewright.compiler.loops.index import Guard, Index, Var, as_index, needed
-from tilewright.compiler.loops.stmt import Allocate, Block, Kernel, nest
+from tilewright.compiler.loops.kernel import Kernel
+from tilewright.compiler.loops.stmt import Allocate, Block, nest
 from tilewright.compiler.schedule.regions import read_window, written_box
 from tilewright.compiler.schedule.steps.placement import insert_after, insert_before, over_window
 from tilewright.compiler.schedule.tree import (

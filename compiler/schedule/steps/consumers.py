@@ -4,7 +4,8 @@ from dataclasses import replace
 
 from tilewright.compiler.loops.expr import reads
 from tilewright.compiler.loops.index import Guard, Index, IndexLike, Var, needed
-from tilewright.compiler.loops.stmt import Allocate, Block, Kernel, blocks, nest
+from tilewright.compiler.loops.kernel import Kernel
+from tilewright.compiler.loops.stmt import Allocate, Block, blocks, nest
 from tilewright.compiler.schedule.regions import WrittenBox, inner_loops, written_box
 from tilewright.compiler.schedule.steps.placement import (
     born_axes,

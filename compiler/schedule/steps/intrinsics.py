@@ -4,17 +4,17 @@ from dataclasses import replace
 
 from tilewright.compiler.loops.expr import Buffer, Expr, Load, rewrite, variables
 from tilewright.compiler.loops.index import Guard, Var, as_index, linear, needed
+from tilewright.compiler.loops.intrinsic import Intrinsic, IntrinsicCall, Mismatch
+from tilewright.compiler.loops.kernel import Kernel, storage
 from tilewright.compiler.loops.stmt import (
     Allocate,
     Block,
     For,
-    Kernel,
     LoopKind,
     Stmt,
     nest,
     perfect_nest,
     statements,
-    storage,
 )
 from tilewright.compiler.schedule.regions import PackedBuffer
 from tilewright.compiler.schedule.steps.placement import insert_before
@@ -28,7 +28,6 @@ from tilewright.compiler.schedule.tree import (
     replace_stmt,
 )
 from tilewright.compiler.tensorize.addresses import described_indices, packed_layout
-from tilewright.compiler.tensorize.intrinsic import Intrinsic, IntrinsicCall, Mismatch
 from tilewright.compiler.tensorize.match import Loops, match_nest
 from tilewright.compiler.tensorize.values import Correspondence
 

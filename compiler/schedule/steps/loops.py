@@ -5,11 +5,11 @@ from dataclasses import replace
 
 from tilewright.compiler.loops.expr import Expr, Reduce, rewrite
 from tilewright.compiler.loops.index import Guard, IndexLike, Var, needed
+from tilewright.compiler.loops.kernel import Kernel
 from tilewright.compiler.loops.stmt import (
     Allocate,
     Block,
     For,
-    Kernel,
     LoopKind,
     Stmt,
     blocks,

@@ -23,17 +23,16 @@ from tilewright.compiler.loops.expr import (
 )
 from tilewright.compiler.loops.functions import identity
 from tilewright.compiler.loops.index import Guard, Var, as_index, needed
+from tilewright.compiler.loops.kernel import Kernel, storage
 from tilewright.compiler.loops.names import Names
 from tilewright.compiler.loops.stmt import (
     Allocate,
     Block,
-    Kernel,
     LoopKind,
     Stmt,
     blocks,
     nest,
     perfect_nest,
-    storage,
 )
 from tilewright.compiler.schedule.steps.placement import compute_inline
 from tilewright.compiler.schedule.tree import (

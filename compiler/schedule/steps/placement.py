@@ -6,17 +6,9 @@ from functools import cache
 
 from tilewright.compiler.loops.expr import Expr, Gather, Load, reads, rewrite, substitute
 from tilewright.compiler.loops.index import Guard, Index, IndexLike, Var, needed
+from tilewright.compiler.loops.kernel import Kernel
 from tilewright.compiler.loops.names import Names
-from tilewright.compiler.loops.stmt import (
-    Allocate,
-    Block,
-    For,
-    Kernel,
-    LoopKind,
-    Stmt,
-    blocks,
-    nest,
-)
+from tilewright.compiler.loops.stmt import Allocate, Block, For, LoopKind, Stmt, blocks, nest
 from tilewright.compiler.schedule.regions import inner_loops, read_window
 from tilewright.compiler.schedule.tree import (
     ScheduleError,

@@ -5,7 +5,8 @@ from dataclasses import replace
 from tilewright.compiler.loops import te
 from tilewright.compiler.loops.functions import identity
 from tilewright.compiler.loops.index import Var
-from tilewright.compiler.loops.stmt import Block, Kernel, nest
+from tilewright.compiler.loops.kernel import Kernel
+from tilewright.compiler.loops.stmt import Block, nest
 from tilewright.compiler.schedule.steps.placement import insert_before
 from tilewright.compiler.schedule.tree import (
     ScheduleError,

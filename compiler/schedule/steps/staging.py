@@ -18,8 +18,9 @@ from tilewright.compiler.loops.expr import (
     walk,
 )
 from tilewright.compiler.loops.index import Guard, Index, Var, as_index
+from tilewright.compiler.loops.kernel import Kernel
 from tilewright.compiler.loops.ranges import Ranges
-from tilewright.compiler.loops.stmt import Allocate, Block, Kernel, blocks, nest
+from tilewright.compiler.loops.stmt import Allocate, Block, blocks, nest
 from tilewright.compiler.schedule.steps.placement import (
     insert_after,
     insert_before,

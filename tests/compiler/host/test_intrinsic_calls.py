@@ -10,8 +10,8 @@ from tilewright.compiler.host.codegen.implementations import ExternalCall, LlvmC
 from tilewright.compiler.host.execution import jit
 from tilewright.compiler.loops import te
 from tilewright.compiler.loops.expr import Scalar
+from tilewright.compiler.loops.intrinsic import Flexible, Intrinsic, Operand
 from tilewright.compiler.schedule import Schedule
-from tilewright.compiler.tensorize.intrinsic import Flexible, Intrinsic, Operand
 
 # The functions add 1000 to the first output, so that a test can tell where they ran.
 GEMV_SOURCE = """

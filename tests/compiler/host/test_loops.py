@@ -13,7 +13,8 @@ from tilewright.compiler.host.execution import jit
 from tilewright.compiler.loops import te
 from tilewright.compiler.loops.expr import Buffer
 from tilewright.compiler.loops.index import Guard, Var, as_index
-from tilewright.compiler.loops.stmt import Allocate, Block, For, Kernel, LoopKind, nest
+from tilewright.compiler.loops.kernel import Kernel
+from tilewright.compiler.loops.stmt import Allocate, Block, For, LoopKind, nest
 
 VECTORIZED, PARALLEL = LoopKind.VECTORIZED, LoopKind.PARALLEL
 

@@ -10,6 +10,7 @@ from support.registries import scratch_registries
 from tilewright import graph, te
 from tilewright.compiler.graph.ir import Graph, Port
 from tilewright.compiler.loops.evaluate import evaluate
+from tilewright.compiler.ops.shapes import Window
 
 SEEDS = [*range(12), *(pytest.param(seed, marks=pytest.mark.full) for seed in range(12, 150))]
 
@@ -146,4 +147,12 @@ def test_the_reason_for_the_host_names_the_key_that_brings_a_unit_back():
     config = tw.Config().override({"units.lookup": False})
     first, second = assert_right_bits(network, net.sample(), config).report().layers
     assert (first.device, second.device) == ("accel", "host")
-    assert second.reason == "this design leaves out the unit that runs it; set units.lookup=true"
+    assert second.reason == "this design leaves out a unit that it needs; set units.lookup=true"
+
+
+def test_a_fused_layer_names_the_key_of_each_unit_that_it_needs():
+    net = Network((1, 8, 8, 16))
+    network = net.build(net.pool(net.add(net.input, net.input), "max", (2, 2), Window()))
+    config = tw.Config().override({"units.elementwise": False, "units.pool": False})
+    (layer,) = assert_right_bits(network, net.sample(), config).report().layers
+    assert layer.reason.endswith("set units.pool=true and units.elementwise=true")

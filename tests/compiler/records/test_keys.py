@@ -17,7 +17,7 @@ from support.kernels import matmul
 from support.keyed_kernels import dense_layer, product
 from tilewright import te
 from tilewright.compiler.loops import index, printer
-from tilewright.compiler.loops.stmt import Kernel
+from tilewright.compiler.loops.kernel import Kernel
 from tilewright.compiler.loops.structure import structure_of
 from tilewright.compiler.records import keys
 from tilewright.compiler.records.apply import recorded_kernel
@@ -44,8 +44,7 @@ def db(tmp_path, monkeypatch):
 
 
 def change_the_printer(monkeypatch):
-    for name in ("kernel_text", "expr_text"):
-        monkeypatch.setattr(printer, name, lambda *arguments: "changed")
+    monkeypatch.setattr(printer, "expr_text", lambda *arguments: "changed")
     for printed in (Kernel, index.Var, index.Digit, index.Index, index.Guard):
         monkeypatch.setattr(printed, "__str__", lambda self: "changed")
 

@@ -20,6 +20,7 @@ from tilewright.compiler.loops.expr import (
     Load,
     Reduce,
     Scalar,
+    Tensor,
     as_expr,
     call,
     children,
@@ -30,7 +31,6 @@ from tilewright.compiler.loops.expr import (
 )
 from tilewright.compiler.loops.index import Guard, Index, Var, linear
 from tilewright.compiler.loops.printer import expr_text
-from tilewright.compiler.loops.te import Tensor
 
 IMMEDIATE = "immediate"
 """The scope of an operand that the implementation reads at compile time. It must be constant."""

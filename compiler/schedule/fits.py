@@ -1,20 +1,18 @@
-"""Automatic tensorisation: find which of an untiled block's loops an intrinsic can absorb."""
+"""Finding which of an untiled block's loops an intrinsic can absorb."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from tilewright.compiler.loops.expr import Load, reads
 from tilewright.compiler.loops.index import Digit, Var
+from tilewright.compiler.loops.intrinsic import BoundOperand, Intrinsic, Mismatch
+from tilewright.compiler.schedule.schedule import Schedule
 from tilewright.compiler.tensorize.assignments import assignments, tensors_following
-from tilewright.compiler.tensorize.intrinsic import BoundOperand, Intrinsic, Mismatch
 from tilewright.compiler.tensorize.match import Loops, bind_operands
 from tilewright.compiler.tensorize.values import Correspondence, match_values
-
-if TYPE_CHECKING:
-    from tilewright.compiler.schedule import Schedule
 
 
 class Fit(NamedTuple):
