@@ -8,9 +8,8 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 from functools import lru_cache
 
 from tilewright.accel.memories import Memory, bank_bytes, capacity_bytes
@@ -24,15 +23,14 @@ _AMPLE_SHARE = 1 / 2
 """With this share of the banks, a single stage tiles about as well as with all of them."""
 
 
-@dataclass
 class Room:
     """The activation scratchpad while one chain runs."""
 
-    chain: Chain
-    free_banks: frozenset[int]
-    resident: dict[Value, int] = field(default_factory=dict)
-    """The address of each resident value that the chain touches."""
-    touched: frozenset[Value] = frozenset()
+    def __init__(self, chain: Chain, search: TilingSearch) -> None:
+        self.chain, self._search = chain, search
+        self.free_banks = frozenset(range(search.config.sram.activation_banks))
+        self.resident: dict[Value, int] = {}
+        """The address of each resident value that the chain touches."""
 
     @property
     def tile_banks(self) -> range:
@@ -41,34 +39,74 @@ class Room:
     def tile_banks_without(self, taken: frozenset[int]) -> range:
         return _longest_run(self.free_banks - taken)
 
+    def cycles_saved(self, value: Value, taken: frozenset[int]) -> float:
+        """If the value were resident in those banks; minus infinity if the chain would not fit."""
+        search, banks = self._search, len(self.tile_banks_without(taken))
+        resident = [*self.resident, value]
+        first, *others = self.chain
+        if not others and banks >= _AMPLE_SHARE * search.config.sram.activation_banks:
+            fits = search.has_tiles(first.template.options, first.names_of(resident), banks)
+            return 0 if fits else -math.inf
+        after = least_cycles(self.chain, search, resident, banks)
+        return least_cycles(self.chain, search, self.resident, len(self.tile_banks)) - after
+
 
 def choose_residents(
     chains: Sequence[Chain], read_counts: Mapping[Value, int], search: TilingSearch
 ) -> list[Room]:
-    config = search.config
-    all_banks = frozenset(range(config.sram.activation_banks))
-    rooms = [Room(c, all_banks, touched=frozenset(outside_values(c))) for c in chains]
+    rooms = [Room(chain, search) for chain in chains]
     reads_here = Counter(value for chain in chains for stage in chain for value in stage.inputs)
-    last_use = {value: number for number, room in enumerate(rooms) for value in room.touched}
+    users: defaultdict[Value, list[int]] = defaultdict(list)
+    for number, chain in enumerate(chains):
+        for value in outside_values(chain):
+            users[value].append(number)
+
     live: dict[Value, range] = {}
     for number, chain in enumerate(chains):
-        live = {value: span for value, span in live.items() if last_use[value] >= number}
         result = chain[-1].output
-        if not 0 < reads_here[result] == read_counts[result]:
-            continue  # The host or the user reads it, from DRAM.
-        live_range = rooms[number : last_use[result] + 1]
-        spans = _spans_in_gaps(aligned(result.size_bytes), list(live.values()), search)
-        if not spans:
-            continue
-        span = max(spans, key=lambda span: _banks_left(_banks_of(span, search), live_range))
-        banks = _banks_of(span, search)
-        if _pays(result, banks, live_range, search):
-            live[result] = span
-            for room in live_range:
-                room.free_banks -= banks
-                if result in room.touched:
-                    room.resident[result] = span.start
+        # What the host or the user reads has to be in DRAM.
+        if 0 < reads_here[result] == read_counts[result]:
+            spans = _spans_in_gaps(aligned(result.size_bytes), list(live.values()), search)
+            if span := _claim(result, spans, rooms, users[result], search):
+                live[result] = span
+        for value in outside_values(chain):
+            if users[value][-1] == number:
+                live.pop(value, None)
     return rooms
+
+
+def _claim(
+    value: Value,
+    spans: Sequence[range],
+    rooms: Sequence[Room],
+    users: Sequence[int],
+    search: TilingSearch,
+) -> range | None:
+    """Make a value resident in the best of the spans, if that pays. `users` are the numbers of the
+    rooms whose chains touch it, so its live range runs from the first to the last."""
+    if not spans:
+        return None
+    first, last = rooms[users[0]], rooms[users[-1]]
+    span = max(spans, key=lambda span: _banks_left(_banks_of(span, search), first, last))
+    taken = _banks_of(span, search)
+    # Whatever is resident later in the live range is there at its start too. So the rooms that
+    # would lose a bank are its last ones, and a long range need not be walked to find them.
+    backwards = range(users[-1], users[0], -1)
+    losers = itertools.takewhile(lambda n: not rooms[n].free_banks.isdisjoint(taken), backwards)
+    affected = [rooms[number] for number in sorted({*users, *losers})]
+
+    saved_cycles = 0.0
+    for room in affected:
+        saved_cycles += room.cycles_saved(value, taken)
+        if saved_cycles == -math.inf:
+            break
+    if saved_cycles < 0:
+        return None
+    for room in affected:
+        room.free_banks -= taken
+    for number in users:
+        rooms[number].resident[value] = span.start
+    return span
 
 
 def _spans_in_gaps(size_bytes: int, taken: list[range], search: TilingSearch) -> list[range]:
@@ -88,34 +126,11 @@ def _banks_of(span: range, search: TilingSearch) -> frozenset[int]:
     return frozenset(range(span.start // bank, ceil_div(span.stop, bank)))
 
 
-def _banks_left(taken: frozenset[int], live_range: Sequence[Room]) -> tuple[int, int, int]:
+def _banks_left(taken: frozenset[int], first: Room, last: Room) -> tuple[int, int, int]:
     """A score for a place: the banks that it leaves for tiles at the worse end of the live range,
-    then at its last group, then at its first."""
-    first, last = (len(live_range[end].tile_banks_without(taken)) for end in (0, -1))
-    return min(first, last), last, first
-
-
-def _pays(
-    value: Value, taken: frozenset[int], live_range: Sequence[Room], search: TilingSearch
-) -> bool:
-    ample_banks = _AMPLE_SHARE * search.config.sram.activation_banks
-    saved_cycles = 0.0
-    for room in live_range:
-        if value not in room.touched and room.free_banks.isdisjoint(taken):
-            continue
-        banks, resident = len(room.tile_banks_without(taken)), [*room.resident, value]
-        first, *others = room.chain
-        if banks >= ample_banks and not others:
-            if not search.has_tiles(first.template.options, first.names_of(resident), banks):
-                return False
-            continue
-        cycles = least_cycles(room.chain, search, resident, banks)
-        if cycles == math.inf:
-            return False
-        saved_cycles += (
-            least_cycles(room.chain, search, room.resident, len(room.tile_banks)) - cycles
-        )
-    return saved_cycles >= 0
+    then at its last chain, then at its first."""
+    at_first, at_last = (len(room.tile_banks_without(taken)) for room in (first, last))
+    return min(at_first, at_last), at_last, at_first
 
 
 @lru_cache(maxsize=1024)
