@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,6 +25,7 @@ from tilewright.compiler.accelerator.codegen.synchronize import synchronize
 from tilewright.compiler.graph import limits
 from tilewright.compiler.graph.ir import Port, Value
 from tilewright.compiler.loops.evaluate import Arrays, run_statements
+from tilewright.compiler.loops.expr import Buffer
 from tilewright.compiler.loops.kernel import Kernel
 from tilewright.compiler.loops.stmt import For, statements
 from tilewright.compiler.program import Binding, Contents, HostCall, Layer, Program, Segment
@@ -111,9 +112,7 @@ def _with_packing_apart(bound: BoundLayer) -> list[BoundLayer]:
         return [bound]
     values = dict(zip((*layer.kernel.inputs, *layer.kernel.outputs), bound.arguments, strict=True))
     constants, on_host, main = separate_packing(layer.kernel)
-    packed = cache(partial(_packed_arrays, constants))
-    for b in constants.outputs:
-        values[b] = _Packed(b.name, b.shape, b.dtype, compute=partial(lambda b: packed()[b], b))
+    values |= _packed_later(constants)
 
     def arguments_of(kernel: Kernel) -> tuple[Value, ...]:
         buffers = (*kernel.inputs, *kernel.outputs)
@@ -127,10 +126,25 @@ def _with_packing_apart(bound: BoundLayer) -> list[BoundLayer]:
     return parts
 
 
-def _packed_arrays(kernel: Kernel) -> Arrays:
-    arrays: Arrays = {}
-    run_statements(kernel.body, arrays)
-    return arrays
+def _packed_later(kernel: Kernel) -> dict[Buffer, Value]:
+    """The outputs of a kernel that packs constants, which runs when the first of them is wanted."""
+    # A user's array may be filled with something else by then.
+    arrays: Arrays = {
+        buffer: buffer.data.copy()
+        for buffer in kernel.inputs
+        if buffer.data is not None and buffer.data.flags.writeable
+    }
+
+    def packed(buffer: Buffer) -> NDArray[Any]:
+        if buffer not in arrays:
+            results = dict(arrays)
+            run_statements(kernel.body, results)
+            arrays.update(results)
+        return arrays[buffer]
+
+    return {
+        b: _Packed(b.name, b.shape, b.dtype, compute=partial(packed, b)) for b in kernel.outputs
+    }
 
 
 def _lay_out_tensors(

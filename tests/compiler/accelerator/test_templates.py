@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 import tilewright as tw
@@ -72,3 +73,15 @@ def test_timing_alone_packs_no_weights(monkeypatch):
     module.run()
     module.run()
     assert len(packed) == 1
+
+
+def test_weights_are_those_that_the_array_held_when_it_was_built():
+    weights, x = np.ones((16, 32), "int8"), te.placeholder((4, 32), "int8")
+    w, k = te.constant(weights), te.reduce_axis(32)
+
+    def element(i, j):
+        return te.sum(x[i, k].astype("int32") * w[j, k].astype("int32"), k)
+
+    function = tw.build(te.kernel([x], te.compute((4, 16), element)), device="sim")
+    weights[...] = 2
+    np.testing.assert_array_equal(function(np.ones(x.shape, "int8")), np.full((4, 16), 32))
