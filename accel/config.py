@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
@@ -161,6 +162,8 @@ class Energy(_Section):
 class Config(_Section):
     """One accelerator. Start from `Config.load` and change keys with `override`."""
 
+    __slots__ = ("_hash",)
+
     clock_mhz: float = Field(default=100.0, gt=0, description="turns cycles into time")
     gemm: Gemm = Field(default_factory=Gemm)
     vector: Vector = Field(default_factory=Vector)
@@ -176,7 +179,7 @@ class Config(_Section):
     def load(cls, source: str | os.PathLike[str] = "default") -> Config:
         """A preset by name, or a TOML file of the keys that differ from `default`."""
         if isinstance(source, str) and source.strip().lower() in PRESETS:
-            return cls().override(PRESETS[source.strip().lower()])
+            return _preset(cls, source.strip().lower(), _registered_units())
         if not isinstance(source, str | os.PathLike):
             raise TilewrightError(f"Config.load takes a preset's name or a path, not {source!r}")
         overrides = read_overrides(source, presets=PRESETS)
@@ -200,6 +203,12 @@ class Config(_Section):
                     + HOW_TO_REGISTER
                 )
         return base.override(wanted)
+
+    def __hash__(self) -> int:
+        """Kept, since caches that are keyed by a design ask thousands of times in a compile."""
+        if not hasattr(self, "_hash"):
+            object.__setattr__(self, "_hash", hash(tuple(vars(self).values())))
+        return self._hash  # type: ignore[attr-defined, no-any-return]
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle names its plug-in units, as a file does."""
@@ -254,6 +263,12 @@ class Config(_Section):
     def lanes(self) -> int:
         """The vector lanes that are built: the array cannot feed more than `block_out`."""
         return min(self.vector.lanes, self.gemm.block_out)
+
+
+@lru_cache(maxsize=16)
+def _preset(cls: type[Config], name: str, registered_units: tuple[Any, ...]) -> Config:
+    """One object for each, which caches then recognise without comparing every key."""
+    return cls().override(PRESETS[name])
 
 
 def unknown_key(key: str, known: Iterable[str]) -> TilewrightError:

@@ -157,8 +157,9 @@ class Instruction:
     if not TYPE_CHECKING:
 
         def __init__(self, **given):
-            vars(self).update(self._defaults, **given)
-            if len(vars(self)) > len(self._defaults):
+            fields = self._defaults | given
+            object.__setattr__(self, "__dict__", fields)
+            if len(fields) > len(self._defaults):
                 unknown = next(name for name in given if name not in self._defaults)
                 raise TypeError(f"{type(self).__name__} has no field '{unknown}'")
 
@@ -198,13 +199,14 @@ def instruction(
 def from_fields(cls: type[_I], fields: Iterable[tuple[str, Any]]) -> _I:
     """An instruction from all of its fields. A frozen dataclass's own way is ten times slower."""
     op = object.__new__(cls)
-    vars(op).update(fields)
+    object.__setattr__(op, "__dict__", dict(fields))
     return op
 
 
 def with_waits(op: _I, waits: Waits) -> _I:
-    copy = object.__new__(type(op))
-    vars(copy).update(vars(op), waits=waits)
+    copy, fields = object.__new__(type(op)), vars(op).copy()
+    fields["waits"] = waits
+    object.__setattr__(copy, "__dict__", fields)
     return copy
 
 

@@ -1,6 +1,7 @@
 """The memories that instructions address, and their sizes for a configuration."""
 
 from enum import StrEnum
+from functools import lru_cache
 
 from tilewright.accel.config import PARAMETER_BYTES, Config
 
@@ -19,9 +20,9 @@ _BYTES_PER_COLUMN = {Memory.PARAMETER: PARAMETER_BYTES, Memory.ACCUMULATOR: 4}
 
 def row_bytes(memory: Memory, config: Config) -> int:
     """Bytes per address. DRAM and activations are addressed by byte, the others by row."""
-    if memory == Memory.WEIGHT:
-        return config.multipliers
-    return _BYTES_PER_COLUMN[memory] * config.gemm.block_out if memory in _BYTES_PER_COLUMN else 1
+    if memory in _BYTES_PER_COLUMN:
+        return _BYTES_PER_COLUMN[memory] * config.gemm.block_out
+    return config.multipliers if memory == Memory.WEIGHT else 1
 
 
 def row_count(memory: Memory, config: Config) -> int:
@@ -36,6 +37,7 @@ def row_count(memory: Memory, config: Config) -> int:
     return kib * 1024 // row_bytes(memory, config)
 
 
+@lru_cache(maxsize=256)
 def capacity_bytes(memory: Memory, config: Config) -> int:
     return row_count(memory, config) * row_bytes(memory, config)
 

@@ -94,13 +94,23 @@ def _on_chip(op: Transfer, writes: bool) -> Access:
 
 
 def _transfer_bursts(op: Transfer, config: Config) -> Bursts:
-    bus_bytes, length, row_stride = config.dram.bytes_per_cycle, op.length, op.dram_row_stride
+    bus_bytes = config.dram.bytes_per_cycle
     beats: list[int] = []
     for plane in range(op.planes):
-        first = op.dram + plane * op.dram_plane_stride
-        for row in range(op.rows):
-            beats += _split_run((first + row * row_stride) % PAGE_BYTES, length, bus_bytes)
+        page_offset = (op.dram + plane * op.dram_plane_stride) % PAGE_BYTES
+        beats += _split_rows(page_offset, op.rows, op.dram_row_stride, op.length, bus_bytes)
     return Bursts(beats, bus_bytes)
+
+
+@lru_cache(maxsize=4096)
+def _split_rows(
+    page_offset: int, rows: int, stride: int, length: int, beat_bytes: int
+) -> tuple[int, ...]:
+    """The beats in each burst of one plane. The simulator asks first, and the report asks again."""
+    beats: list[int] = []
+    for row in range(rows):
+        beats += _split_run((page_offset + row * stride) % PAGE_BYTES, length, beat_bytes)
+    return tuple(beats)
 
 
 @lru_cache(maxsize=4096)

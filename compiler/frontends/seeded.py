@@ -9,6 +9,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tilewright.accel.errors import TilewrightError
 from tilewright.accel.fixed_point import to_fixed_point
@@ -114,7 +115,7 @@ class SeededNetwork:
                 f"'{name}' passes the limits of {_MAX_CHANNELS:,} channels in a layer and "
                 f"{limits.MAX_GENERATED_BYTES >> 30} GiB of seeded weights in all"
             )
-        weights = self._random.integers(-128, 128, shape, np.int8)
+        weights = self._random_int8(shape)
         weights += weights == -128  # Weights are symmetric.
         rows = weights.reshape(shape[0], -1)
         bias = np.rint(-x.mean * rows.sum(axis=1, dtype=np.int32))
@@ -129,6 +130,14 @@ class SeededNetwork:
                 for n, a in records.items()
             ),
         ]
+
+    def _random_int8(self, shape: tuple[int, ...]) -> NDArray[np.int8]:
+        """What `integers(-128, 128, shape, np.int8)` gives, four at a time, which is faster."""
+        count = math.prod(shape)
+        words = self._random.integers(0, 1 << 32, -(-count // 4), np.uint32)
+        unsigned = words.astype("<u4", copy=False).view(np.uint8)[:count]
+        unsigned -= 128
+        return unsigned.view(np.int8).reshape(shape)
 
 
 def _requantization(relu: bool) -> Requantization:

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from tilewright.accel.errors import TilewrightError
 from tilewright.compiler.graph import limits
 from tilewright.compiler.graph.folding import drop_dead_nodes, folded
-from tilewright.compiler.graph.ir import Graph, Node, Port, Value
+from tilewright.compiler.graph.ir import Graph, Node, Port, Value, dtype_name
 from tilewright.compiler.graph.operator import Operator
 from tilewright.compiler.loops import te
 from tilewright.compiler.loops.functions import DTYPES
@@ -52,12 +52,11 @@ class GraphBuilder:
     def constant(self, array: ArrayLike, name: str = "constant") -> Value:
         """A tensor that is known at compile time. The array is not copied."""
         data = np.asarray(array)
-        if data.dtype.name not in DTYPES:
-            raise TilewrightError(
-                f"'{name}' has dtype {data.dtype.name}; the dtypes are {', '.join(DTYPES)}"
-            )
-        limits.check_tensor(name, data.shape, data.dtype.name)
-        return Value.constant(self._names.fresh(name), data.astype(data.dtype.name, copy=False))
+        dtype = dtype_name(data.dtype)
+        if dtype not in DTYPES:
+            raise TilewrightError(f"'{name}' has dtype {dtype}; the dtypes are {', '.join(DTYPES)}")
+        limits.check_tensor(name, data.shape, dtype)
+        return Value.constant(self._names.fresh(name), data.astype(dtype, copy=False))
 
     def apply(self, op: Operator, *inputs: Value, name: str | None = None) -> Value:
         """The operator's output. If every input is a constant, so is the output."""

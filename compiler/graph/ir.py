@@ -6,8 +6,10 @@ import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, is_dataclass, replace
+from functools import lru_cache
 from numbers import Real
 from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +21,12 @@ from tilewright.compiler.loops.kernel import Kernel
 from tilewright.compiler.loops.names import Names
 
 _T = TypeVar("_T")
+
+
+@lru_cache(maxsize=64)
+def dtype_name(dtype: np.dtype[Any]) -> str:
+    """NumPy spells `dtype.name` out anew each time, which is slower than making a constant."""
+    return dtype.name
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +41,7 @@ class Value:
     @classmethod
     def constant(cls, name: str, values: NDArray[Any]) -> Value:
         data = np.asarray(values, order="C")
-        return cls(name, data.shape, data.dtype.name, data)
+        return cls(name, data.shape, dtype_name(data.dtype), data)
 
     @property
     def size_bytes(self) -> int:
@@ -53,27 +61,51 @@ class Node:
     @classmethod
     def apply(cls, name: str, op: Operator, inputs: Sequence[Value]) -> Node:
         """A node whose output, also called `name`, has the type that the operator gives it."""
+        tensors = _as_parameters(op, inputs)
         try:
-            result = op.compute(*(value.as_tensor() for value in inputs))
+            result = op.compute(*tensors)
         except TilewrightError as error:
-            raise TilewrightError(f"{name} ({op.name}): {error}") from None
-        return cls(name, op, tuple(inputs), Value(name, result.shape, result.dtype))
+            raise TilewrightError(f"{name} ({op.name}): {_refusal(op, inputs) or error}") from None
+        node = cls(name, op, tuple(inputs), Value(name, result.shape, result.dtype))
+        if type(op).as_kernel is Operator.as_kernel:
+            _UNUSED_EXPRESSIONS[node] = tensors, result
+        return node
 
     def tensors(self) -> list[te.Tensor]:
         """The inputs, named as the operator's `compute` names them."""
-        code = self.op.compute.__code__
-        given = code.co_varnames[1 : code.co_argcount]
-        wanted = [*given, *["input"] * len(self.inputs)]
-        names = Names()
-        return [v.as_tensor(names.fresh(n)) for v, n in zip(self.inputs, wanted, strict=False)]
+        return _as_parameters(self.op, self.inputs)
 
     def kernel(self) -> Kernel:
         """The node as unscheduled loop nests, with a kernel input for each input of the node."""
+        if expression := _UNUSED_EXPRESSIONS.pop(self, None):
+            return te.kernel(*expression, "_".join(self.op.labels))
         return self.op.as_kernel(*self.tensors())
 
     @property
     def macs(self) -> int:
         return self.op.macs(*self.tensors())
+
+
+_UNUSED_EXPRESSIONS: WeakKeyDictionary[Node, tuple[list[te.Tensor], te.Tensor]]
+_UNUSED_EXPRESSIONS = WeakKeyDictionary()
+"""The inputs and the result that `Node.apply` built to learn a node's type. Building them is slow,
+so the node's first kernel takes them. Later ones do not, since kernels may not share buffers."""
+
+
+def _as_parameters(op: Operator, inputs: Sequence[Value]) -> list[te.Tensor]:
+    code = op.compute.__code__
+    wanted = [*code.co_varnames[1 : code.co_argcount], *["input"] * len(inputs)]
+    names = Names()
+    return [v.as_tensor(names.fresh(n)) for v, n in zip(inputs, wanted, strict=False)]
+
+
+def _refusal(op: Operator, inputs: Sequence[Value]) -> TilewrightError | None:
+    """Why an operator does not take these inputs, calling them by their names in the model."""
+    try:
+        op.compute(*(value.as_tensor() for value in inputs))
+    except TilewrightError as error:
+        return error
+    return None
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from dataclasses import replace
 from tilewright.compiler.loops.expr import Const, Expr, Guarded
 from tilewright.compiler.loops.index import Var
 from tilewright.compiler.loops.kernel import Kernel
-from tilewright.compiler.loops.stmt import Block, Stmt, nest, perfect_nest
+from tilewright.compiler.loops.stmt import Block, Stmt, blocks, nest, perfect_nest
 from tilewright.compiler.schedule import Schedule
 from tilewright.compiler.schedule.inlining import inline_stages
 from tilewright.compiler.schedule.tree import block_names, loop_names
@@ -25,6 +25,8 @@ def streamlined(kernel: Kernel) -> Kernel:
 
 def split_pieces(kernel: Kernel) -> Kernel:
     """For a kernel of plain nests."""
+    if not any(_boundary(block.value) for block in blocks(kernel.body)):
+        return kernel
     fresh_blocks, fresh_loops = block_names(kernel), loop_names(kernel)
     body: list[Stmt] = []
     for stmt in kernel.body:

@@ -116,8 +116,11 @@ def window_fields(call: PlacedCall, result: Result, transposed: bool = False) ->
 
 def _real_range(call: PlacedCall, source: Placed, axes: tuple[str, ...]) -> tuple[int, int]:
     """Along one side of the image: the bytes of padding, then those both real and reached."""
-    reach = 1 + sum((call.extents.get(axis, 1) - 1) * source.step(axis) for axis in axes)
-    bound = next((b for b in source.bounds if axes[0] in b.axes), None)
+    reach = 1
+    for axis in axes:
+        if (extent := call.extents.get(axis, 1)) != 1:
+            reach += (extent - 1) * source.step(axis)
+    bound = next((b for b in source.bounds if axes[0] in b.axes), None) if source.bounds else None
     if bound is None or bound.limit is None:
         return 0, reach
     before = max(-bound.start, 0)

@@ -3,7 +3,6 @@
 import itertools
 from collections.abc import Iterator
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 
@@ -11,7 +10,7 @@ from tilewright.accel.codec import field_limit
 from tilewright.accel.config import Config
 from tilewright.accel.isa import Instruction, Load, LoadParameters, LoadWeights, Store, Transfer
 from tilewright.accel.memories import Memory, capacity_bytes, row_bytes
-from tilewright.compiler.accelerator.codegen.calls import Instructions, PlacedCall
+from tilewright.compiler.accelerator.codegen.calls import Instructions, Placed, PlacedCall
 from tilewright.compiler.loops import te
 from tilewright.compiler.loops.expr import GLOBAL
 from tilewright.compiler.loops.intrinsic import Flexible, Intrinsic, Operand
@@ -19,10 +18,9 @@ from tilewright.compiler.loops.intrinsic import Flexible, Intrinsic, Operand
 _BOX_RANK = 6
 
 
-class _Loop(NamedTuple):
-    extent: int
-    dram_stride: int
-    stride: int
+_Loop = tuple[int, int, int]
+"""An extent, a stride in DRAM and a stride on chip."""
+_ONCE: _Loop = (1, 0, 0)
 
 
 def load_intrinsics(config: Config) -> list[Intrinsic]:
@@ -61,33 +59,46 @@ def _transfer(config: Config, kind: type[Transfer], dtype: str) -> Intrinsic:
 def _emit_transfer(
     kind: type[Transfer], item_bytes: int, most_rows: int, call: PlacedCall
 ) -> Iterator[Instruction]:
-    dram, chip = (
-        call.operands[name] for name in ("source", "target")[:: 1 if kind is Load else -1]
-    )
-    # Merge loops that continue each other on both sides: long runs make full bursts.
-    loops = [_Loop(item_bytes, 1, 1)]
-    for axis, count in reversed(list(call.extents.items())):
-        inner, loop = loops[-1], _Loop(count, dram.step(axis), chip.step(axis))
-        if loop[1:] == (inner.extent * inner.dram_stride, inner.extent * inner.stride):
-            loops[-1] = inner._replace(extent=inner.extent * count)
-        elif count > 1:
-            loops.append(loop)
-    run, rows, planes, *outer = *loops, *[_Loop(1, 0, 0)] * (3 - len(loops))
-    strided = (rows, planes, *outer)
-    starts = [range(0, loop.extent, most_rows if i < 2 else 1) for i, loop in enumerate(strided)]
+    source, target = call.operands["source"], call.operands["target"]
+    dram, chip = (source, target) if kind is Load else (target, source)
+    (length, _, _), *loops = _merged_loops(call, dram, chip, item_bytes)
+    loops += [_ONCE] * (2 - len(loops))
+    (rows, dram_row_stride, row_stride), (planes, dram_plane_stride, plane_stride), *outer = loops
+    # An instruction holds two loops, of limited extents. The rest take more instructions.
+    starts = [range(0, rows, most_rows), range(0, planes, most_rows)]
+    starts += [range(extent) for extent, _, _ in outer]
     for first in itertools.product(*starts):
-        moves = list(zip(first, strided, strict=True))
+        in_dram, on_chip = dram.address, chip.address
+        for count, (_, dram_stride, stride) in zip(first, loops, strict=True):
+            in_dram += count * dram_stride
+            on_chip += count * stride
         yield kind(
-            dram=dram.address + sum(count * loop.dram_stride for count, loop in moves),
-            address=chip.address + sum(count * loop.stride for count, loop in moves),
-            length=run.extent,
-            rows=min(rows.extent - first[0], most_rows),
-            planes=min(planes.extent - first[1], most_rows),
-            dram_row_stride=rows.dram_stride,
-            dram_plane_stride=planes.dram_stride,
-            row_stride=rows.stride,
-            plane_stride=planes.stride,
+            dram=in_dram,
+            address=on_chip,
+            length=length,
+            rows=min(rows - first[0], most_rows),
+            planes=min(planes - first[1], most_rows),
+            dram_row_stride=dram_row_stride,
+            dram_plane_stride=dram_plane_stride,
+            row_stride=row_stride,
+            plane_stride=plane_stride,
         )
+
+
+def _merged_loops(call: PlacedCall, dram: Placed, chip: Placed, item_bytes: int) -> list[_Loop]:
+    """Innermost first, from the loop over a run's bytes. Loops that continue each other on both
+    sides are one, since long runs make full bursts."""
+    loops = [(item_bytes, 1, 1)]
+    for axis, count in reversed(list(call.extents.items())):
+        if count == 1:
+            continue
+        extent, dram_stride, stride = loops[-1]
+        steps = dram.step(axis), chip.step(axis)
+        if steps == (extent * dram_stride, extent * stride):
+            loops[-1] = extent * count, dram_stride, stride
+        elif count > 1:
+            loops.append((count, *steps))
+    return loops
 
 
 def _row_load(config: Config, kind: type[LoadWeights | LoadParameters], dtype: str) -> Intrinsic:

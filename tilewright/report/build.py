@@ -1,7 +1,6 @@
 """From a program and its traces to a report."""
 
 import math
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from typing import Any
@@ -162,10 +161,11 @@ def _has_float_products(program: Program, graph: Graph) -> bool:
 
 
 def _added(records: Iterable[Iterable[tuple[Any, Any]]]) -> dict[Any, Any]:
-    total: Counter[Any] = Counter()
+    total: dict[Any, Any] = {}
     for record in records:
-        total.update(dict(record))
-    return dict(total)
+        for key, amount in record:
+            total[key] = total.get(key, 0) + amount
+    return total
 
 
 def _check_rates(config: Config) -> None:

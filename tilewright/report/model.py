@@ -67,7 +67,8 @@ class Breakdown(_Record):
     def _without_unknown_keys(cls, parts: Any) -> Any:
         if not isinstance(parts, dict):
             return parts
-        return {k: n for k, n in parts.items() if k in cls.model_fields or UNIT_CATEGORY.match(k)}
+        known = cls.model_fields
+        return {k: n for k, n in parts.items() if k in known or UNIT_CATEGORY.match(k)}
 
     def __iter__(self) -> Generator[tuple[str, Any], None, None]:
         """All the work, and then the waits."""
@@ -80,7 +81,8 @@ class Breakdown(_Record):
 
     @property
     def total(self) -> int:
-        return sum(cycles for _, cycles in self)
+        built_in: int = sum(getattr(self, part) for part in type(self).model_fields)
+        return built_in + sum(self.__pydantic_extra__.values())
 
 
 class EnergyEstimate(_Record):

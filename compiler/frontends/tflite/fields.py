@@ -8,12 +8,37 @@ from typing import Any
 
 import numpy as np
 from flatbuffers.number_types import Int32Flags, SOffsetTFlags, Uint8Flags, VOffsetTFlags
+from flatbuffers.table import Table
 
 from tilewright.accel.errors import TilewrightError
 from tilewright.compiler.frontends.tflite.schema import schema_class
 
 # A vtable starts with its own size and its table's, then has the offset of each field.
 _VTABLE_HEADER_ENTRIES = 2
+
+
+class _QuickTable(Table):  # type: ignore[misc]
+    """The two methods that every accessor calls. The library's own check and convert each number
+    in Python, which takes four times as long as reading it."""
+
+    __slots__ = ()
+
+    def Get(self, flags: Any, offset: int) -> Any:
+        if offset < 0:  # `struct` would count from the end.
+            raise ValueError("an offset before the start of the file")
+        return flags.packer_type.unpack_from(self.Bytes, offset)[0]
+
+    def Offset(self, entry: int) -> Any:
+        vtable = self.Pos - self.Get(SOffsetTFlags, self.Pos)
+        is_listed = entry < self.Get(VOffsetTFlags, vtable)
+        return self.Get(VOffsetTFlags, vtable + entry) if is_listed else 0
+
+
+def table_at(data: bytes, position: int, name: str) -> Any:
+    """The table of the named kind that starts at a position in the file."""
+    table = schema_class(name)()
+    table._tab = _QuickTable(data, position)
+    return table
 
 
 def integer_field(table: Any, number: int) -> int:
@@ -30,7 +55,7 @@ def inner_table(table: Any, number: int, name: str) -> Any:
     """A field that is a table of the named kind, or None if it is absent."""
     raw = table._tab
     offset = raw.Offset(_vtable_entry(number))
-    return _table_at(raw, raw.Pos + offset, name) if offset else None
+    return _pointed_to(raw, raw.Pos + offset, name) if offset else None
 
 
 def inner_tables(table: Any, number: int, name: str) -> list[Any]:
@@ -41,13 +66,11 @@ def inner_tables(table: Any, number: int, name: str) -> list[Any]:
     start, count = raw.Vector(offset), raw.VectorLen(offset)
     if count * width > len(raw.Bytes):
         raise ValueError("more entries than the file can hold")
-    return [_table_at(raw, start + index * width, name) for index in range(count)]
+    return [_pointed_to(raw, start + index * width, name) for index in range(count)]
 
 
-def _table_at(raw: Any, pointer: int, name: str) -> Any:
-    table = schema_class(name)()
-    table.Init(raw.Bytes, raw.Indirect(pointer))
-    return table
+def _pointed_to(raw: Any, pointer: int, name: str) -> Any:
+    return table_at(raw.Bytes, raw.Indirect(pointer), name)
 
 
 def _vtable_entry(number: int) -> int:

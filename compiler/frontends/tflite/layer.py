@@ -57,15 +57,17 @@ def channel_quantization(tensor: FileTensor) -> tuple[NDArray[np.float32], NDArr
     scales, zeros = tensor.scales, tensor.zero_points
     if not scales.size:
         raise TilewrightError(f"'{tensor.name}' is {tensor.dtype} and has no scale")
-    if not np.all(np.isfinite(scales) & (scales >= 0)):
+    if not 0 <= scales.min() <= scales.max() < np.inf:
         raise TilewrightError(f"'{tensor.name}' has a scale that is negative or not finite")
     if zeros.size not in (0, 1, scales.size):
         raise TilewrightError(
             f"'{tensor.name}' has {zeros.size} zero points and {scales.size} scales"
         )
-    zeros = np.broadcast_to(zeros if zeros.size else 0, scales.shape)
-    zeros = zeros - (128 if tensor.dtype == "uint8" else 0)
-    if graph_dtype(tensor) == "int8" and not np.all((zeros >= -128) & (zeros <= 127)):
+    if zeros.size != scales.size:
+        zeros = np.broadcast_to(zeros if zeros.size else 0, scales.shape)
+    if tensor.dtype == "uint8":
+        zeros = zeros - 128
+    if graph_dtype(tensor) == "int8" and not -128 <= zeros.min() <= zeros.max() <= 127:
         raise TilewrightError(f"'{tensor.name}' has a zero point outside {tensor.dtype}")
     return scales, zeros
 

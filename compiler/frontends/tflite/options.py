@@ -15,6 +15,7 @@ from tilewright.compiler.frontends.tflite.fields import (
     bytes_field,
     fields_after,
     refuse_newer_fields,
+    table_at,
 )
 from tilewright.compiler.frontends.tflite.schema import (
     DAMAGE,
@@ -90,8 +91,7 @@ def builtin_options(operator: Any, kind: str) -> dict[str, Any]:
     stored, name = operator.BuiltinOptions(), _TABLE_NAMES.get(operator.BuiltinOptionsType())
     if stored is None or name in (None, "NONE"):
         return {}
-    table = schema_class(name)()
-    table.Init(stored.Bytes, stored.Pos)
+    table = table_at(stored.Bytes, stored.Pos, name)
     options: dict[str, Any] = {}
     for number in fields_after(table, field_count(name)):
         if (name, number) in _LATER_OPTIONS:
@@ -129,7 +129,7 @@ def custom_options(raw: bytes) -> dict[str, float | None]:
 
 def refuse_unread(options: Mapping[str, Any], read: Collection[str]) -> None:
     for name, value in options.items():
-        if np.size(value) and name not in read and name not in _HARMLESS:
+        if name not in read and name not in _HARMLESS and np.size(value):
             raise TilewrightError(
                 f"the option {schema_name(name)} is set, and is not supported here; "
                 "export the model without it"

@@ -36,7 +36,9 @@ def clamp_range(output: Quantization, low: float | None, high: float | None) -> 
 
 
 def _finish(steps: Any, output: Quantization) -> Table:
-    return np.asarray(np.clip(np.nan_to_num(steps) + output.zero, -128, 127)).astype(np.int8)
+    # `nan_to_num` and `clip` say the same, and take several times as long on so few numbers.
+    stored = np.where(np.isnan(steps), 0, steps) + output.zero
+    return np.asarray(np.minimum(np.maximum(stored, -128), 127)).astype(np.int8)
 
 
 def _scaled(values: Any, scale: float) -> NDArray[np.int64]:

@@ -6,6 +6,7 @@ ends of cycles: an instruction covers `start - 1` to `retire`.
 
 import bisect
 from collections.abc import Iterator, Mapping
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -64,18 +65,19 @@ def split_windows(
     moved = np.diff(_beats_until(times, segment, trace, bus, config))
     busy = np.diff(_accumulated(edges, times, np.minimum(waited, moved)[:, None])[:, 0])
     windows = []
-    for shares, cycles, on_busy_bus in zip(in_windows, np.diff(edges), busy, strict=True):
-        whole = dict(zip(parts, _whole_cycles(shares, int(cycles)), strict=True))
+    for cycles, on_busy_bus in zip(_whole_cycles(in_windows, np.diff(edges)), busy, strict=True):
+        whole = dict(zip(parts, cycles, strict=True))
         waiting = sum(whole[part] for part in _WAITS.values())
         windows.append(Window(Breakdown(**whole), min(round(on_busy_bus), waiting)))
     return windows
 
 
-def _parts(machine: Machine) -> list[str]:
+@lru_cache(maxsize=64)
+def _parts(machine: Machine) -> tuple[str, ...]:
     """The waits come last, since the last part takes whatever rounding leaves."""
     of_units = (unit.category for unit in machine.plug_ins)
     parts = dict.fromkeys([*Breakdown.model_fields, *of_units])
-    return sorted(parts, key=lambda part: part in _WAITS.values())
+    return tuple(sorted(parts, key=lambda part: part in _WAITS.values()))
 
 
 def _spans(
@@ -115,7 +117,9 @@ def _stretches(
     taken: list[_Stretch] = []
     for engine in machine.on_chip_engines:
         own = [p for p in work if machine.unit_of[type(segment.instructions[p])].engine == engine]
-        added = [x for p in own for x in _uncovered(_Stretch(begins[p], ends[p], p), taken)]
+        added = [_Stretch(begins[p], ends[p], p) for p in own if begins[p] < ends[p]]
+        if taken:
+            added = [free for stretch in added for free in _uncovered(stretch, taken)]
         taken = sorted(taken + added)
     return taken
 
@@ -180,7 +184,10 @@ def _accumulated(at: NDArray[np.int64], times: Floats, spans: Floats) -> Floats:
     return np.column_stack([np.interp(at, times, column) for column in totals.T])
 
 
-def _whole_cycles(parts: Floats, total: int) -> list[int]:
-    """Rounding the running total keeps the sum exact."""
-    running = np.minimum(np.maximum(parts, 0).cumsum().round(), total).astype(int).tolist()
-    return [b - a for a, b in zip([0, *running[:-1]], [*running[:-1], total], strict=True)]
+def _whole_cycles(parts: Floats, totals: NDArray[np.int64]) -> list[list[int]]:
+    """[window, part]. Rounding the running total keeps each window's sum exact."""
+    rounded = np.maximum(parts, 0).cumsum(axis=1).round()
+    running = np.minimum(rounded, totals[:, None]).astype(np.int64)
+    running[:, -1] = totals
+    whole: list[list[int]] = np.diff(running, prepend=0).tolist()
+    return whole

@@ -61,9 +61,9 @@ def traffic_of(
                 row_loads.add((op.dram, size))
             elif isinstance(op, Load):
                 traffic.dram_read += math.prod(bus[position])
-                traffic.sram_write[Memory.ACTIVATION] += _payload(op)
-                loads[op.dram, op.length, op.rows, op.planes] = _payload(op)
-                loaded += _payload(op)
+                size = loads[op.dram, op.length, op.rows, op.planes] = _payload(op)
+                traffic.sram_write[Memory.ACTIVATION] += size
+                loaded += size
             elif isinstance(op, Store):
                 traffic.dram_write += math.prod(bus[position])
                 traffic.sram_read[Memory.ACTIVATION] += _payload(op)
