@@ -1,3 +1,5 @@
+import dataclasses
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -11,14 +13,17 @@ from tilewright.accel.codec import (
 from tilewright.accel.config import Config
 from tilewright.accel.isa import (
     INSTRUCTIONS,
+    NO_WAITS,
     End,
     Gemm,
     IllegalInstruction,
     Load,
+    LoadParameters,
     LoadWeights,
     Pool,
     PoolOp,
     Rounding,
+    with_waits,
 )
 
 TINY = Config.load("tiny")
@@ -100,3 +105,15 @@ def test_any_bytes_are_refused_or_decode_to_the_bits_that_they_hold(random):
         return
     used_bits = 40 + sum(field.width for field in bit_fields(type(first), TINY))
     assert word(first) == int.from_bytes(code, "little") % (1 << used_bits)
+
+
+def test_a_built_in_instruction_is_a_frozen_value_that_refuses_unknown_fields():
+    load = LoadWeights(rows=2, dram=64)
+    assert load == dataclasses.replace(LoadWeights(dram=64), rows=2) != LoadWeights()
+    assert load != LoadParameters(rows=2, dram=64)
+    assert len({load, with_waits(load, NO_WAITS)}) == 1
+    assert repr(load) == "LoadWeights(waits=(0, 0, 0, 0), dram=64, rows=2, row=0)"
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        load.rows = 3
+    with pytest.raises(TypeError, match="LoadWeights has no field 'rwos'"):
+        LoadWeights(rwos=2)

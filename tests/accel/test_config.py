@@ -104,3 +104,10 @@ def test_override_leaves_the_original_alone():
     config = Config()
     assert config.override({"dram.latency": 100}).dram.latency == 100
     assert config.dram.latency == 32
+
+
+def test_a_copy_of_a_design_hashes_by_its_own_keys():
+    design = Config.load()
+    assert hash(design) == hash(design.override({}))
+    faster = design.model_copy(update={"clock_mhz": 200.0})
+    assert hash(faster) == hash(design.override({"clock_mhz": 200})) != hash(design)

@@ -22,6 +22,7 @@ finally:
 """
 _ONLY_FOR_VALUES = {"llvmlite", "tilewright.runtime.executor", "tilewright.tensorize_intrins.cpu"}
 _FOR_OTHER_WORK = {"amaranth", "jinja2", "onnx", "plotly", "PIL", "sqlite3", "tflite", "torch"}
+_FOR_OTHER_WORK |= {"tilewright.cli.commands.explore", "tilewright.compiler.serialize"}
 
 
 def imported_by(*arguments):

@@ -18,6 +18,7 @@ DAMAGE = (struct.error, ValueError, TypeError, LookupError, AttributeError, Over
 """The flatbuffers runtime verifies nothing: a bad offset fails wherever it is followed."""
 
 
+@cache
 def schema_class(name: str) -> Any:
     """A table or an enumeration, by its name in TFLite's schema."""
     return getattr(_module(name), name)
@@ -38,11 +39,16 @@ def field_count(name: str) -> int:
 
 
 @cache
-def _module(name: str) -> ModuleType:
+def _folder() -> Path:
     package = find_spec("tflite")
     if package is None or package.origin is None:
         raise ModuleNotFoundError("No module named 'tflite'", name="tflite")
-    spec = spec_from_file_location(f"tflite.{name}", Path(package.origin).with_name(f"{name}.py"))
+    return Path(package.origin).parent
+
+
+@cache
+def _module(name: str) -> ModuleType:
+    spec = spec_from_file_location(f"tflite.{name}", _folder() / f"{name}.py")
     assert spec and spec.loader
     module = module_from_spec(spec)
     spec.loader.exec_module(module)
