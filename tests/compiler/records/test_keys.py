@@ -16,6 +16,7 @@ from support import keyed_kernels
 from support.kernels import matmul
 from support.keyed_kernels import dense_layer, product
 from tilewright import te
+from tilewright.compiler.host.cpu import X86_LEVELS, Cpu
 from tilewright.compiler.loops import index, printer
 from tilewright.compiler.loops.kernel import Kernel
 from tilewright.compiler.loops.structure import structure_of
@@ -104,7 +105,8 @@ def test_a_released_database_gives_its_host_schedules(db):
     assert "cache_read('C', 'B'" in str(tw.tune_kernel(product(), trials=0, db=db).trace)
     module = tw.compile(dense_layer(), device="host", db=db)
     assert len(module.source.tuned) == 1
-    assert recorded_kernel(module.kernels()[0], module.source.tuned, cpu_intrinsics(), 1)
+    tuned_with = cpu_intrinsics(Cpu("x86_64-linux-gnu", features=X86_LEVELS["avx2"]))
+    assert recorded_kernel(module.kernels()[0], module.source.tuned, tuned_with, 1)
 
 
 def test_tuning_again_starts_from_the_released_winner_and_keeps_its_trials(db):
