@@ -10,7 +10,6 @@ from tilewright.compiler.loops.expr import (
     Gather,
     Guarded,
     Load,
-    children,
     own_variables,
     walk,
 )
@@ -48,7 +47,7 @@ def _operations(nodes: set[Expr], loops: Sequence[Var]) -> int:
     @cache
     def depth_of(node: Expr) -> int:
         own = (depths.get(loop, 0) for loop in own_variables(node))
-        return max([0, *own, *map(depth_of, children(node))])
+        return max([0, *own, *map(depth_of, node.children)])
 
     return sum(_cost(node) * iterations(loops[: depth_of(node)]) for node in nodes)
 

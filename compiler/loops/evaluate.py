@@ -24,7 +24,6 @@ from tilewright.compiler.loops.expr import (
     Guarded,
     IndexValue,
     Load,
-    children,
     rewrite,
     variables,
 )
@@ -63,7 +62,7 @@ def constant_value(expr: Expr) -> int | float | None:
     """The value of an expression that no memory or loop affects, or else None."""
 
     def rule(node: Expr) -> Expr:
-        parts = children(node)
+        parts = node.children
         known = [part for part in parts if isinstance(part, Const)]
         if isinstance(node, Call | Cast) and len(known) == len(parts):
             with np.errstate(all="ignore"):

@@ -347,10 +347,6 @@ def guarded(guards: Iterable[Guard], value: Expr, otherwise: Expr) -> Expr:
     return Guarded(kept, value, as_expr(otherwise, value.dtype), value.dtype) if kept else value
 
 
-def children(expr: Expr) -> tuple[Expr, ...]:
-    return expr.children
-
-
 def with_children(expr: Expr, new: Sequence[Expr]) -> Expr:
     match expr:
         case Call():

@@ -23,7 +23,6 @@ from tilewright.compiler.loops.expr import (
     Tensor,
     as_expr,
     call,
-    children,
     reads,
     variables,
     walk,
@@ -198,7 +197,7 @@ def may_be_padded(load: Expr, fill: ExprLike, along: Iterable[Iterable[Var]]) ->
 
 def _with_options_shown(expr: Expr) -> Expr:
     """For printing: a choice names all its functions, and a load that may be padded says so."""
-    parts = [_with_options_shown(child) for child in children(expr)]
+    parts = [_with_options_shown(child) for child in expr.children]
     if isinstance(expr, Choice):
         return Call(f"{{{' or '.join(expr.functions)}}}", tuple(parts), expr.dtype)
     if isinstance(expr, Guarded):

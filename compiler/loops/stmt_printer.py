@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-from tilewright.compiler.loops.expr import GLOBAL, Buffer, Expr, children, walk
+from tilewright.compiler.loops.expr import GLOBAL, Buffer, Expr, walk
 from tilewright.compiler.loops.printer import INFIX, REDUCTIONS, expr_text
 from tilewright.compiler.loops.stmt import Allocate, Block, For, LoopKind, Stmt
 
@@ -48,14 +48,14 @@ def _block_lines(block: Block, indent: str) -> Iterator[str]:
         yield f"{indent}if {' and '.join(map(str, block.guards))}:"
         indent += "  "
     # Naming shared subexpressions keeps the text as small as the expression.
-    uses = Counter(child for node in walk(block.value) for child in children(node))
+    uses = Counter(child for node in walk(block.value) for child in node.children)
     names: dict[Expr, str] = {}
 
     def define(node: Expr) -> Iterator[str]:
-        for child in children(node):
+        for child in node.children:
             if child not in names:
                 yield from define(child)
-        if uses[node] > 1 and children(node):
+        if uses[node] > 1 and node.children:
             names[node] = f"t{len(names)}"
             yield f"{indent}{names[node]} = {expr_text(node, names)}"
 

@@ -23,7 +23,6 @@ from tilewright.compiler.loops.expr import (
     Load,
     Reduce,
     Scalar,
-    children,
     rewrite,
     variables,
     walk,
@@ -177,7 +176,7 @@ def _reads(
         return
     if isinstance(expr, Load | Gather):
         yield _Access(expr, loops, guards, unless)
-    for child in children(expr):
+    for child in expr.children:
         yield from _reads(child, loops, guards, unless, seen)
 
 

@@ -16,7 +16,6 @@ from tilewright.compiler.loops.expr import (
     Load,
     Reduce,
     Scalar,
-    children,
     walk,
 )
 from tilewright.compiler.loops.index import Atom, Guard, Index, Var
@@ -150,14 +149,14 @@ def _block_lines(block: Block, indent: str) -> Iterator[str]:
     if block.guards:
         yield f"{indent}if {_guards_text(block.guards)}:"
         indent += "  "
-    uses = Counter(child for node in walk(block.value) for child in children(node))
+    uses = Counter(child for node in walk(block.value) for child in node.children)
     names: dict[Expr, str] = {}
 
     def define(node: Expr) -> Iterator[str]:
-        for child in children(node):
+        for child in node.children:
             if child not in names:
                 yield from define(child)
-        if uses[node] > 1 and children(node):
+        if uses[node] > 1 and node.children:
             names[node] = f"t{len(names)}"
             yield f"{indent}{names[node]} = {expr_text(node, names)}"
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator, Sequence
 
-from tilewright.compiler.loops.expr import GLOBAL, Load, Reduce, children, reads, walk
+from tilewright.compiler.loops.expr import GLOBAL, Load, Reduce, reads, walk
 from tilewright.compiler.loops.index import Var
 from tilewright.compiler.loops.intrinsic import IMMEDIATE, Intrinsic, Mismatch
 from tilewright.compiler.schedule.fits import Fit, find_fits, split_groups
@@ -101,7 +101,7 @@ def _stagings(schedule: Schedule, name: str, intrinsic: Intrinsic) -> Iterator[S
             s.split_epilogue(name)
             yield s
     s = s.copy()
-    for factor in children(fold.term):
+    for factor in fold.term.children:
         loads = reads(factor)
         if len(loads) == 1 and not isinstance(factor, Load):
             narrow = {t.dtype for t in intrinsic.tensors[:-1] if t in _loaded(intrinsic)}

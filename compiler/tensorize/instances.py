@@ -19,7 +19,6 @@ from tilewright.compiler.loops.expr import (
     Load,
     Reduce,
     Scalar,
-    children,
     guarded,
     reads,
     rewrite,
@@ -108,7 +107,7 @@ def _chosen(
 ) -> Expr:
     """Each `one_of` as one of its functions. `rewrite` would lose the choice as it rebuilds it."""
     if expr not in done:
-        parts = [_chosen(child, rng, scalars, done) for child in children(expr)]
+        parts = [_chosen(child, rng, scalars, done) for child in expr.children]
         done[expr] = with_children(expr, parts) if parts else expr
         if isinstance(expr, Choice):
             position = scalars.setdefault(expr.name, int(rng.integers(len(expr.functions))))

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from tilewright.accel.isa import Rounding
 from tilewright.compiler.loops import te
-from tilewright.compiler.loops.expr import Call, Cast, Const, Expr, children, walk, with_children
+from tilewright.compiler.loops.expr import Call, Cast, Const, Expr, walk, with_children
 from tilewright.compiler.loops.functions import rescale_function
 from tilewright.compiler.loops.kernel import Kernel
 from tilewright.compiler.loops.ranges import Ranges
@@ -34,7 +34,7 @@ def _is_wide_call(expr: Expr) -> bool:
 
 def _narrowed(expr: Expr, ranges: Ranges, done: dict[Expr, Expr]) -> Expr:
     if expr not in done:
-        parts = [_narrowed(child, ranges, done) for child in children(expr)]
+        parts = [_narrowed(child, ranges, done) for child in expr.children]
         result = with_children(expr, parts) if parts else expr
         if isinstance(expr, Call) and _is_wide_call(expr):
             if expr.function.startswith("rescale"):
