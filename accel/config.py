@@ -82,6 +82,8 @@ class Units(_Section):
     pool: bool = Field(default=True, description="maximum and average pooling, and means")
     elementwise: bool = Field(default=True, description="add, subtract and multiply")
     lookup: bool = Field(default=True, description="unary functions, through a table")
+    move: bool = Field(default=True, description="concatenation, slices, pads and transposes")
+    alu: bool = Field(default=True, description="other integer arithmetic: softmax, norms, int16")
 
 
 def _registered_units() -> tuple[Any, ...]:

@@ -23,6 +23,8 @@ WAIT_BITS = 8
 MAX_WAIT = (1 << WAIT_BITS) - 1
 ADD_HEADROOM_BITS = 20
 """An add shifts both inputs left by this much before it rescales them, as TFLite does."""
+MAX_BYTE_STEP = 4
+"""A move can take every byte of a vector, or every second, third or fourth."""
 
 
 class IllegalInstruction(TilewrightError):
@@ -64,6 +66,52 @@ class ElementwiseOp(IntEnum):
     ADD = 0
     SUBTRACT = 1
     MULTIPLY = 2
+
+
+class AluOp(IntEnum):
+    """What the ALU makes of its operands `a` and `b`, in int32 that wraps."""
+
+    ADD = 0
+    SUBTRACT = 1
+    MINIMUM = 2
+    MAXIMUM = 3
+    AND = 4
+    OR = 5
+    XOR = 6
+    LESS = 7  # 1 or 0
+    LEADING_ZEROS = 8  # of a's 32 bits
+    MULTIPLY = 9  # a, with b in place of the multiplier
+    SHIFT = 10  # a, with b's low 6 bits in place of the shift
+    GATHER = 11  # entry a of the table at b
+
+
+class AluRounding(IntEnum):
+    """The modes of `Rounding`, under the same numbers, and two more."""
+
+    DOUBLE = 0
+    AWAY = 1
+    EVEN = 2
+    UP = 3  # once, ties up
+    FLOOR = 4
+
+
+class Storage(IntEnum):
+    """Where an operand of the ALU is. The integer types are in the activation scratchpad."""
+
+    NUMBER = 0  # in the instruction
+    ROWS = 1  # in the accumulator scratchpad, a block of lanes to a row
+    INT8 = 2
+    UINT8 = 3
+    INT16 = 4
+    INT32 = 5
+
+
+class Fold(IntEnum):
+    """Whether the ALU reduces, and how the terms of one result lie."""
+
+    NONE = 0
+    STEPS = 1  # a stride apart, so that each lane has a result of its own
+    LANES = 2  # next to each other, so that all lanes work on one result
 
 
 @dataclass(frozen=True)
@@ -113,7 +161,8 @@ OFFSET = Kind("window bytes", _address(Memory.ACTIVATION, extra_bits=2))
 TILE = Kind("weight tiles", _address(Memory.WEIGHT))
 RECORDS = Kind("parameter rows", _address(Memory.PARAMETER))
 SUMS = Kind("accumulator rows", _address(Memory.ACCUMULATOR))
-INT8 = integer(8, signed=True)
+PLACE = Kind("bytes or rows", _address(Memory.ACTIVATION))
+INT8, INT17, INT32 = (integer(bits, signed=True) for bits in (8, 17, 32))
 FLAG = Kind("flag", lambda _: 1)
 MULTIPLIER = Kind("multiplier", lambda _: 31)
 SHIFT = Kind("shift", lambda _: 6)
@@ -396,3 +445,68 @@ class Lookup(Compute):
     instruction first copies into every lane."""
 
     table: int = operand(ACTIVATION, "address of the table", default=0)
+
+
+@instruction("move", 11, Engine.COMPUTE)
+class Move(Compute):
+    """Copy bytes. Channel c is `c * input_step` bytes into the input and `c * output_step` bytes
+    into the output. Neither step is above 4, and at least one of them is 1."""
+
+    input_step: int = operand(integer(3), "input step per c; 0 repeats one byte", default=1)
+    output_step: int = operand(_count(3), "output step per c", default=1)
+
+
+@instruction("transpose", 12, Engine.COMPUTE)
+class Transpose(Compute):
+    """Copy bytes, with x and c swapped: result (y, x, c) is the byte at
+    `input + y * y_stride + c * x_stride + x`."""
+
+
+@instruction("alu", 13, Engine.COMPUTE)
+class Alu(Instruction):
+    """General integer arithmetic. Result (y, x, c) is `rescale(op(a, b)) + zero`. That is exact,
+    and then either clamped or cut to the low bits that the output holds.
+
+    An operand in the activation scratchpad is little-endian, at any alignment, and element
+    (y, x, c) is at `address + y * y_stride + x * x_stride + c * element bytes`. One in rows is in
+    lane `c % lanes` of row `address + y * y_stride + x * x_stride + c // lanes`. If an operand
+    repeats, the last term is left out: every channel reads one element, or every block one row.
+    The lanes of an output row that hold no result become 0. The output may not overlap an input.
+
+    A fold takes no `b`. It applies `op`, which is `add`, `minimum` or `maximum`, over `depth` terms
+    of `a`. By `steps`, term k is `k * k_stride` further on. By `lanes`, term k lies where channel k
+    would, and `channels` is 1.
+
+    `gather` takes its index `a` from rows, and holds it between 0 and `depth - 1`. `b` is the
+    address of a table of that many elements, which is read one element a cycle."""
+
+    op: AluOp = operand(choice(AluOp), "the operation", default=AluOp.ADD)
+    fold: Fold = operand(choice(Fold), "the reduction", default=Fold.NONE)
+    height: int = operand(SIDE, "extent of y", default=1)
+    width: int = operand(SIDE, "extent of x", default=1)
+    channels: int = operand(CHANNELS, "extent of c; the last block may be partial", default=1)
+    depth: int = operand(CHANNELS, "terms of a fold, or entries of a table", default=1)
+    a_in: Storage = operand(choice(Storage), "anything but `number`", default=Storage.INT8)
+    a: int = operand(PLACE, "its address", default=0)
+    a_y_stride: int = operand(PLACE, "its step per y", default=0)
+    a_x_stride: int = operand(PLACE, "its step per x", default=0)
+    k_stride: int = operand(PLACE, "its step per term of a fold by steps", default=0)
+    a_repeats: int = operand(FLAG, "it does not move with c", default=0)
+    b_in: Storage = operand(choice(Storage), "where b is", default=Storage.NUMBER)
+    b: int = operand(INT32, "its address, or the number itself", default=0)
+    b_y_stride: int = operand(PLACE, "its step per y", default=0)
+    b_x_stride: int = operand(PLACE, "its step per x", default=0)
+    b_repeats: int = operand(FLAG, "it does not move with c", default=0)
+    output_in: Storage = operand(choice(Storage), "anything but `number`", default=Storage.INT8)
+    output: int = operand(PLACE, "its address", default=0)
+    output_y_stride: int = operand(PLACE, "its step per y", default=0)
+    output_x_stride: int = operand(PLACE, "its step per x", default=0)
+    multiplier: int = operand(INT32, "of the rescale", default=1)
+    shift: int = operand(SHIFT, "of the rescale", default=0)
+    rounding: AluRounding = operand(
+        choice(AluRounding), "of the rescale", default=AluRounding.FLOOR
+    )
+    zero: int = operand(INT17, "added after the rescale", default=0)
+    clamps: int = operand(FLAG, "whether `low` and `high` apply", default=0)
+    low: int = operand(INT17, "smallest result", default=0)
+    high: int = operand(INT17, "largest result; it wins over `low`", default=0)

@@ -10,8 +10,10 @@ from tilewright.accel.config import Config
 from tilewright.accel.isa import ISA_VERSION, Engine, IllegalInstruction, Instruction
 from tilewright.accel.plug_ins import HOW_TO_REGISTER
 from tilewright.accel.state import Access, State
+from tilewright.accel.units.alu import AluUnit
 from tilewright.accel.units.array import ArrayUnit
 from tilewright.accel.units.base import BusUnit, Unit
+from tilewright.accel.units.move import MoveUnit
 from tilewright.accel.units.pool import PoolUnit
 from tilewright.accel.units.transfers import LoadUnit, StoreUnit, WeightsUnit
 from tilewright.accel.units.vector import ElementwiseUnit, LookupUnit
@@ -24,6 +26,8 @@ BUILT_IN_UNITS: tuple[Unit, ...] = (
     PoolUnit(),
     ElementwiseUnit(),
     LookupUnit(),
+    MoveUnit(),
+    AluUnit(),
 )
 FIRST_ENGINES = tuple(engine.name.lower() for engine in Engine)
 """Every machine has these, under these numbers. Any others come after them."""

@@ -14,7 +14,7 @@ from tilewright.accel.memories import Memory
 from tilewright.accel.state import Access
 from tilewright.accel.units.base import Port, Unit
 
-_PLACES = (isa.ACTIVATION, isa.OFFSET, isa.TILE, isa.RECORDS, isa.SUMS)
+_PLACES = (isa.ACTIVATION, isa.OFFSET, isa.TILE, isa.RECORDS, isa.SUMS, isa.PLACE)
 """The kinds of addresses and strides."""
 
 _PORTS = {

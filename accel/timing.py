@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from tilewright.accel.config import Config
-from tilewright.accel.isa import Result
+from tilewright.accel.isa import Fold, Result, Storage
 
 Count: TypeAlias = Any
 """An integer, or an array of them."""
@@ -85,3 +85,39 @@ def sliding_steps(
 def vector_steps(config: Config, positions: Count, channels: Count, inputs: int) -> Count:
     """Steps of an elementwise instruction; its inputs share one read port."""
     return ceil_div(channels, config.lanes) * positions * inputs
+
+
+def move_steps(config: Config, positions: Count, channels: Count, byte_step: int) -> Count:
+    """Steps of a move whose larger step is `byte_step`: it copies what one vector spans."""
+    return ceil_div(channels, ceil_div(config.lanes, max(byte_step, 1))) * positions
+
+
+def transpose_steps(config: Config, height: Count, width: Count, channels: Count) -> Count:
+    """A square block is read a channel at a time, and then written a column at a time."""
+    reads, writes = (
+        channels * ceil_div(width, config.lanes),
+        width * ceil_div(channels, config.lanes),
+    )
+    return height * (reads + writes)
+
+
+ITEM_BYTES = {Storage.INT8: 1, Storage.UINT8: 1, Storage.INT16: 2, Storage.INT32: 4}
+
+
+def alu_term_steps(*operands: tuple[Storage, int]) -> int:
+    """Cycles to read one block of each operand, given as its storage and whether it repeats. A lane
+    takes a byte a cycle, and the two scratchpads are read side by side."""
+    sizes = (1 if repeats else ITEM_BYTES[s] for s, repeats in operands if s in ITEM_BYTES)
+    return max(sum(sizes), sum(storage == Storage.ROWS for storage, _ in operands))
+
+
+def alu_turns(output: Storage, fold: Fold) -> int:
+    """Cycles to write one block of results."""
+    return 1 if fold == Fold.LANES else ITEM_BYTES.get(output, 1)
+
+
+def alu_block_steps(config: Config, fold: Fold, depth: Count, term_steps: int) -> Count:
+    """Cycles to compute one block of results. A fold by lanes ends by halving them down to one."""
+    if fold == Fold.LANES:
+        return ceil_div(depth, config.lanes) * term_steps + config.lanes.bit_length() - 1
+    return depth * term_steps if fold == Fold.STEPS else term_steps

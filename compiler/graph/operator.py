@@ -56,6 +56,11 @@ class Operator:
     def as_kernel(self, *inputs: Tensor) -> Kernel:
         return te.kernel(inputs, self.compute(*inputs), "_".join(self.labels))
 
+    def for_accelerator(self, *inputs: Tensor) -> Tensor | None:
+        """The same bits as `compute`, in steps that suit the accelerator, if those are others. It
+        is used only where the accelerator can run all of it."""
+        return None
+
     def macs(self, *inputs: Tensor) -> int:
         return self.as_kernel(*inputs).macs
 

@@ -16,6 +16,7 @@ from tilewright.compiler.accelerator.templates import Templates
 from tilewright.compiler.graph.ir import Graph, Node, Port, Value
 from tilewright.compiler.graph.operator import Operator, OpKind
 from tilewright.compiler.host.work import operator_shares
+from tilewright.compiler.loops import te
 from tilewright.compiler.loops.kernel import Kernel
 from tilewright.compiler.loops.parts import nests_of, part_of
 from tilewright.compiler.loops.stmt import blocks
@@ -67,8 +68,21 @@ class Partitioner:
             kernel, arguments = node.kernel(), (*node.inputs, node.output)
             macs = kernel.macs if type(node.op).macs is Operator.macs else node.macs
             whole = Region(node.name, node.op.labels, "host", macs, kernel, arguments)
-            self._regions[node] = self._split(whole)
+            self._regions[node] = self._in_other_steps(node, whole) or self._split(whole)
         return self._regions[node]
+
+    def _in_other_steps(self, node: Node, whole: Region) -> list[Region]:
+        """The regions of the operator's form for the accelerator, if all of them run there."""
+        if (
+            type(node.op).for_accelerator is Operator.for_accelerator
+            or not self.accelerator.intrinsics
+        ):
+            return []
+        inputs = node.tensors()
+        if (result := node.op.for_accelerator(*inputs)) is None:
+            return []
+        regions = self._split(replace(whole, kernel=te.kernel(inputs, result, whole.kernel.name)))
+        return regions if all(region.device == "accel" for region in regions) else []
 
     def _split(self, whole: Region) -> list[Region]:
         """`whole` has all of a kernel on the host. Returns it with a reason, or its parts."""

@@ -16,6 +16,7 @@ from tilewright.compiler.loops.expr import GLOBAL
 from tilewright.compiler.loops.intrinsic import Flexible, Intrinsic, Operand
 
 _BOX_RANK = 6
+_DTYPES = ("int8", "uint8", "bool", "int16", "int32", "int64")
 
 
 _Loop = tuple[int, int, int]
@@ -24,11 +25,11 @@ _ONCE: _Loop = (1, 0, 0)
 
 
 def load_intrinsics(config: Config) -> list[Intrinsic]:
-    return [_transfer(config, Load, "int8")]
+    return [_transfer(config, Load, dtype) for dtype in _DTYPES]
 
 
 def store_intrinsics(config: Config) -> list[Intrinsic]:
-    return [_transfer(config, Store, "int8"), _transfer(config, Store, "int32")]
+    return [_transfer(config, Store, dtype) for dtype in _DTYPES]
 
 
 def weights_intrinsics(config: Config) -> list[Intrinsic]:

@@ -85,12 +85,16 @@ class Instructions(Implementation):
     `cycles` and `fits` rank and filter tilings. They get the extents of many candidates at once,
     as NumPy arrays. An intrinsic that only copies needs neither. `latency_cycles` is what a call
     takes on top of `cycles`, whatever its size.
+
+    One that `only_saves_launches` is not much faster than the host, so the partitioner leaves its
+    work there when the host is at work beside it anyway.
     """
 
     emit: Callable[[PlacedCall], Iterable[Instruction]]
     cycles: Callable[[Extents, Mapping[str, BoundOperand]], Count] | None = None
     fits: Callable[[Extents], Any] | None = None
     latency_cycles: int = COMPUTE_LATENCY
+    only_saves_launches: bool = False
 
 
 def is_for_accelerator(intrinsic: Intrinsic) -> bool:

@@ -1,0 +1,178 @@
+"""The unit for general integer arithmetic, of which softmax, norms and the like are made."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tilewright.accel.config import Config
+from tilewright.accel.fixed_point import MAX_SHIFT, rescale
+from tilewright.accel.isa import (
+    Alu,
+    AluOp,
+    AluRounding,
+    Fold,
+    IllegalInstruction,
+    Rounding,
+    Storage,
+)
+from tilewright.accel.memories import Memory, row_bytes
+from tilewright.accel.state import Access, Loop, State, enclose
+from tilewright.accel.timing import ITEM_BYTES, alu_block_steps, alu_term_steps, alu_turns, ceil_div
+from tilewright.accel.units.base import Work
+from tilewright.accel.units.pipeline import PipelineUnit
+
+_Values = NDArray[np.int64]
+
+_FOLDS: dict[AluOp, np.ufunc] = {
+    AluOp.ADD: np.add,
+    AluOp.MINIMUM: np.minimum,
+    AluOp.MAXIMUM: np.maximum,
+}
+_BINARY: dict[AluOp, Callable[[_Values, _Values], Any]] = {
+    **_FOLDS,
+    AluOp.SUBTRACT: np.subtract,
+    AluOp.AND: np.bitwise_and,
+    AluOp.OR: np.bitwise_or,
+    AluOp.XOR: np.bitwise_xor,
+    AluOp.LESS: np.less,
+}
+_DTYPES = {Storage.INT8: "i1", Storage.UINT8: "u1", Storage.INT16: "<i2", Storage.INT32: "<i4"}
+
+
+class _Operand(NamedTuple):
+    """A run of `count` elements at each step of some loops."""
+
+    storage: Storage
+    address: int
+    loops: tuple[Loop, ...]
+    count: int
+    repeats: int = 0
+
+    def access(self, config: Config, writes: bool = False) -> Access:
+        if self.storage != Storage.ROWS:
+            run_bytes = ITEM_BYTES[self.storage] * (1 if self.repeats else self.count)
+            return enclose(Memory.ACTIVATION, self.address, run_bytes, self.loops, writes)
+        size = row_bytes(Memory.ACCUMULATOR, config)
+        rows = 1 if self.repeats else ceil_div(self.count, config.lanes)
+        loops = tuple((extent, stride * size) for extent, stride in self.loops)
+        return enclose(Memory.ACCUMULATOR, self.address * size, rows * size, loops, writes)
+
+    def read(self, state: State) -> _Values:
+        """With an axis for each loop, and one for the run."""
+        if self.storage == Storage.ROWS:
+            lanes = self._rows(state)[..., : state.config.lanes]
+            stored = lanes.reshape(*lanes.shape[:-2], -1)
+        else:
+            stored = state.array(self.access(state.config), _DTYPES[self.storage])
+        if self.repeats:
+            stored = np.tile(stored, ceil_div(self.count, stored.shape[-1]))
+        return stored[..., : self.count].astype(np.int64)
+
+    def write(self, state: State, values: _Values) -> None:
+        if self.storage != Storage.ROWS:
+            state.array(self.access(state.config), _DTYPES[self.storage])[...] = values
+            return
+        rows, lanes = self._rows(state), state.config.lanes
+        padded = np.zeros((*values.shape[:-1], rows.shape[-2] * lanes), np.int32)
+        padded[..., : self.count] = values
+        rows[..., :lanes] = padded.reshape(*rows.shape[:-1], lanes)
+        rows[..., lanes:] = 0
+
+    def _rows(self, state: State) -> NDArray[np.int32]:
+        run = state.array(self.access(state.config), "<i4")
+        return run.reshape(*run.shape[:-1], -1, state.config.gemm.block_out)
+
+
+class AluUnit(PipelineUnit):
+    name = "alu"
+    instructions = (Alu,)
+
+    def accesses(self, op: Alu, config: Config) -> list[Access]:
+        _check(op)
+        inputs = [_first(op)] + [_second(op)] * (op.b_in != Storage.NUMBER)
+        return [*(side.access(config) for side in inputs), _output(op).access(config, writes=True)]
+
+    def execute(self, op: Alu, state: State) -> None:
+        a = _first(op).read(state)
+        b: Any = op.b if op.b_in == Storage.NUMBER else _second(op).read(state)
+        multiplier = b if op.op == AluOp.MULTIPLY else op.multiplier
+        shift = b & MAX_SHIFT if op.op == AluOp.SHIFT else op.shift
+        value = _combined(op, a, b).astype(np.int32).astype(np.int64)
+        results = _rescaled(value, multiplier, shift, op.rounding)
+        if op.clamps:
+            results = np.minimum(np.maximum(results + op.zero, op.low), op.high)
+        else:
+            results += op.zero
+        _output(op).write(state, results)
+
+    def steps(self, op: Alu, config: Config) -> int:
+        blocks = op.height * op.width * ceil_div(op.channels, config.lanes)
+        if op.op == AluOp.GATHER:
+            return int(blocks * config.lanes)
+        term_steps = alu_term_steps((op.a_in, op.a_repeats), (op.b_in, op.b_repeats))
+        block_steps = alu_block_steps(config, op.fold, op.depth, term_steps)
+        return int(blocks * max(block_steps, alu_turns(op.output_in, op.fold)))
+
+    def cycles(self, op: Alu, config: Config) -> int:
+        """No later step hides the turns that the last block takes to be written."""
+        return super().cycles(op, config) + alu_turns(op.output_in, op.fold) - 1
+
+    def work(self, op: Alu, config: Config) -> Work:
+        results = op.height * op.width * op.channels
+        return super().work(op, config)._replace(steps=self.steps(op, config), rescales=results)
+
+
+def _check(op: Alu) -> None:
+    if Storage.NUMBER in (op.a_in, op.output_in):
+        raise IllegalInstruction("only b can be a number")
+    if op.fold != Fold.NONE and (op.op not in _FOLDS or op.b_in != Storage.NUMBER):
+        raise IllegalInstruction("a fold is by add, minimum or maximum, and takes no b")
+    if op.fold == Fold.LANES and (op.channels != 1 or op.a_repeats):
+        raise IllegalInstruction("a fold by lanes has one channel, and its a does not repeat")
+    if op.op == AluOp.GATHER and (op.a_in != Storage.ROWS or op.b_in not in ITEM_BYTES):
+        raise IllegalInstruction("gather takes a from rows, and b from the activation scratchpad")
+    if op.op == AluOp.LEADING_ZEROS and op.b_in != Storage.NUMBER:
+        raise IllegalInstruction("leading_zeros takes no b")
+
+
+def _first(op: Alu) -> _Operand:
+    loops: tuple[Loop, ...] = (op.height, op.a_y_stride), (op.width, op.a_x_stride)
+    if op.fold == Fold.STEPS:
+        loops += ((op.depth, op.k_stride),)
+    count = op.depth if op.fold == Fold.LANES else op.channels
+    return _Operand(op.a_in, op.a, loops, count, op.a_repeats)
+
+
+def _second(op: Alu) -> _Operand:
+    if op.op == AluOp.GATHER:
+        return _Operand(op.b_in, op.b, (), op.depth)
+    loops = (op.height, op.b_y_stride), (op.width, op.b_x_stride)
+    return _Operand(op.b_in, op.b, loops, op.channels, op.b_repeats)
+
+
+def _output(op: Alu) -> _Operand:
+    loops = (op.height, op.output_y_stride), (op.width, op.output_x_stride)
+    return _Operand(op.output_in, op.output, loops, op.channels)
+
+
+def _combined(op: Alu, a: _Values, b: Any) -> Any:
+    if op.fold != Fold.NONE:
+        return _FOLDS[op.op].reduce(a, axis=2, keepdims=op.fold == Fold.LANES)
+    if op.op == AluOp.GATHER:
+        return b[np.clip(a, 0, op.depth - 1)]
+    if op.op == AluOp.LEADING_ZEROS:
+        _, bit_length = np.frexp(a.astype(np.uint32).astype(np.float64))
+        return 32 - bit_length
+    return _BINARY[op.op](a, b) if op.op in _BINARY else a
+
+
+def _rescaled(value: _Values, multiplier: Any, shift: Any, rounding: AluRounding) -> _Values:
+    if rounding == AluRounding.FLOOR:
+        return np.asarray(value * multiplier >> shift)
+    if rounding == AluRounding.UP:
+        product = value * multiplier
+        half_bit = (product >> np.maximum(shift - 1, 0)) & (shift > 0)
+        return np.asarray((product >> shift) + half_bit)
+    return rescale(value, multiplier, shift, Rounding(rounding))
