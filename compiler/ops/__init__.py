@@ -3,6 +3,7 @@
 from tilewright.compiler.ops import (  # noqa: F401
     detection,
     elementwise,
+    int16_layers,
     movement,
     nn,
     quantized,

@@ -32,7 +32,8 @@ from tilewright.tensorize_intrins.accelerator.common import (
 def intrinsics(config: Config) -> list[Intrinsic]:
     """The window is refilled at the start of each line, so it pays to slide along the longer side
     of the image, and each kind comes in both directions."""
-    return [kind(config, along).declare() for kind in (_Whole, _ByLines) for along in "xy"]
+    kinds = itertools.product((Result.INT8, Result.INT32), (_Whole, _ByLines), "xy")
+    return [kind(config, along, result).declare() for result, kind, along in kinds]
 
 
 class _Whole:
@@ -40,9 +41,10 @@ class _Whole:
 
     suffix = ""
 
-    def __init__(self, config: Config, along: str) -> None:
+    def __init__(self, config: Config, along: str, result: Result) -> None:
         self.config, self.along, self.across = config, along, "y" if along == "x" else "x"
         self.taps, self.lanes = config.gemm.block_in, config.gemm.block_out
+        self.result = result
 
     def declare(self) -> Intrinsic:
         side, most_taps, channels = Limits.of(self.config)
@@ -59,13 +61,18 @@ class _Whole:
             weight = weights[(c // self.lanes, *tap_indices, c % self.lanes)]
             left = centered(tap, int8_scalar("input_zero", "int32"))
             term = left * centered(weight, int8_scalar("weight_zero", "int32"))
-            return requantized_per_channel(te.sum(term, (ky, kx)), c)
+            total = te.sum(term, (ky, kx))
+            return requantized_per_channel(total, c) if self.result == Result.INT8 else total
 
+        direction, width = (
+            "_downwards" * (self.along == "y"),
+            "_int32" * (self.result != Result.INT8),
+        )
         return Intrinsic(
-            f"depthwise{self.suffix}{'_downwards' * (self.along == 'y')}",
+            f"depthwise{self.suffix}{direction}{width}",
             te.compute((side, side, channels), element),
             Instructions(self.emit, self.cycles, self.fits),
-            array_operands(self.config, (None, *tap_strides, 1), Result.INT8),
+            array_operands(self.config, (None, *tap_strides, 1), self.result),
             # The taps of a window column lie next to each other in a tile, so none can be missing.
             dict.fromkeys(("y", "x", f"k{self.along}"), Flexible())
             | {"c": Flexible(self.lanes), f"k{self.across}": Flexible(tails=False)},
@@ -80,7 +87,7 @@ class _Whole:
 
     def cycles(self, tile: Extents, operands: Mapping[str, BoundOperand]) -> Count:
         tall, wide = tile[f"k{self.across}"], tile[f"k{self.along}"]
-        return self.pass_cycles(tile, operands, tall, wide, Result.INT8)
+        return self.pass_cycles(tile, operands, tall, wide, self.result)
 
     def pass_cycles(
         self,
@@ -106,7 +113,7 @@ class _Whole:
             part = replace(call, accumulator=row).narrowed(
                 self.along, phase, call.extents[self.along], phases
             )
-            fields = window_fields(part, Result.INT8, transposed=self.along == "y")
+            fields = window_fields(part, self.result, transposed=self.along == "y")
             advance = _advance(fields["x_stride"], fields["kx_stride"], fields["kernel_width"])
             fields |= weight_fields(part, self.config) | scalar_fields(part)
             yield Depthwise(advance=int(advance), **fields)
@@ -136,7 +143,7 @@ class _ByLines(_Whole):
         pieces = ceil_div(self.result_blocks(tile), row_count(Memory.ACCUMULATOR, self.config))
         one, last = (
             self.pass_cycles(tile, operands, 1, np.minimum(wide, self.taps), result)
-            for result in (Result.PARTIAL, Result.INT8)
+            for result in (Result.PARTIAL, self.result)
         )
         return (passes - 1) * one + last + (passes * pieces - 1) * timing.COMPUTE_LATENCY
 

@@ -47,7 +47,12 @@ quantized_add: a_zero a_scale b_zero b_scale multiplier shift output={} subtract
 quantized_average_pool: kernel window={} low=-128 high=127
 quantized_bilinear:
 quantized_conv2d: window={} groups=1 input_zero=0 weight_zero=0 output={}
+quantized_conv2d_16x8: window={} groups=1
+    input_zero=0 dtype="int16" output_zero=0 low=-32768 high=32767
+    rounding=0
 quantized_matmul: input_zero=0 weight_zero=0 output={}
+quantized_matmul_16x8: input_zero=0 dtype="int16" output_zero=0 low=-32768 high=32767
+    rounding=0
 quantized_max_pool: kernel window={} low=-128 high=127
 quantized_multiply: a_zero b_zero multiplier shift output={}
 quantized_prelu: input_zero slope_zero positive_scale negative_scale output={}
