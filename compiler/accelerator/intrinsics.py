@@ -19,7 +19,11 @@ class Accelerator:
 
     @cached_property
     def compute_intrinsics(self) -> tuple[Intrinsic, ...]:
-        return tuple(i for i in self.intrinsics if not isinstance(i.body, Load))
+        return tuple(i for i in self.intrinsics if not _route(i))
+
+    @cached_property
+    def moves_on_chip(self) -> bool:
+        return any(isinstance(intrinsic.body, Load) for intrinsic in self.compute_intrinsics)
 
     def copy_intrinsic(self, source_scope: str, target_scope: str, dtype: str) -> Intrinsic | None:
         return self._copies.get((source_scope, target_scope, dtype))
@@ -28,7 +32,14 @@ class Accelerator:
     def _copies(self) -> dict[tuple[str, ...], Intrinsic]:
         found: dict[tuple[str, ...], Intrinsic] = {}
         for intrinsic in self.intrinsics:
-            if isinstance(intrinsic.body, Load):
-                scopes = (intrinsic.operand(end).scope for end in intrinsic.tensors)
-                found.setdefault((*scopes, intrinsic.body.dtype), intrinsic)
+            if route := _route(intrinsic):
+                found.setdefault((*route, intrinsic.body.dtype), intrinsic)
         return found
+
+
+def _route(intrinsic: Intrinsic) -> tuple[str, ...]:
+    """The scopes that it copies from and to, if all it does is copy from one to another."""
+    if not isinstance(intrinsic.body, Load):
+        return ()
+    source, target = (intrinsic.operand(end).scope for end in intrinsic.tensors)
+    return () if source == target else (source, target)

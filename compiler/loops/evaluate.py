@@ -74,6 +74,12 @@ def constant_value(expr: Expr) -> int | float | None:
     return folded.value if isinstance(folded, Const) else None
 
 
+def values_over(expr: Expr, loops: Mapping[Var, Any]) -> Any:
+    """What an expression that reads only constants gives, for arrays of its loops' values."""
+    with np.errstate(all="ignore"):
+        return _value(expr, loops, {}, np.True_, {})
+
+
 def _run_block(block: Block, loops: list[Var], arrays: Arrays) -> None:
     axes = block.reduction.axes if block.reduction else ()
     spatial = [var for var in loops if var not in axes]

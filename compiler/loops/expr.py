@@ -18,7 +18,16 @@ from numpy.typing import NDArray
 
 from tilewright.accel.errors import TilewrightError, did_you_mean
 from tilewright.compiler.loops.functions import DTYPES, FUNCTIONS
-from tilewright.compiler.loops.index import Guard, Index, IndexLike, Var, as_index, needed
+from tilewright.compiler.loops.index import (
+    Guard,
+    Index,
+    IndexLike,
+    Var,
+    as_index,
+    dense_strides,
+    linear,
+    needed,
+)
 
 GLOBAL = "global"
 """The scope of ordinary memory, which is DRAM to the accelerator."""
@@ -26,13 +35,16 @@ GLOBAL = "global"
 
 @dataclass(frozen=True, eq=False)
 class Buffer:
-    """A dense row-major array. It has `data` if its contents are known at compile time."""
+    """A row-major array. It has `data` if its contents are known at compile time."""
 
     name: str
     shape: tuple[int, ...]
     dtype: str
     scope: str = GLOBAL
     data: NDArray[Any] | None = field(default=None, repr=False)
+    strides: tuple[int, ...] | None = field(default=None, repr=False, kw_only=True)
+    """In elements, if it is not dense. Only the partitioner makes such a buffer, as an argument of
+    a kernel for the accelerator that works on part of a larger tensor in place."""
 
     @cached_property
     def item_bytes(self) -> int:
@@ -41,6 +53,14 @@ class Buffer:
     @property
     def size_bytes(self) -> int:
         return math.prod(self.shape) * self.item_bytes
+
+    @property
+    def stored_strides(self) -> tuple[int, ...]:
+        return dense_strides(self.shape) if self.strides is None else self.strides
+
+    def position(self, indices: Iterable[IndexLike]) -> Index:
+        """Where an element is stored, in elements from the first."""
+        return linear(zip(indices, self.stored_strides, strict=True))
 
     def __getitem__(self, key: IndexLike | Expr | tuple[IndexLike | Expr, ...]) -> Expr:
         keys = key if isinstance(key, tuple) else (key,)

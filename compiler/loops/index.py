@@ -307,6 +307,11 @@ def flatten(indices: Iterable[IndexLike], shape: Iterable[int]) -> Index:
     return linear(parts)
 
 
+def dense_strides(shape: Iterable[int]) -> tuple[int, ...]:
+    strides = [*itertools.accumulate(reversed(list(shape)), operator.mul, initial=1)]
+    return tuple(reversed(strides[:-1]))
+
+
 def unflatten(position: IndexLike, shape: Iterable[int]) -> tuple[Index, ...]:
     """The inverse of `flatten`, for positions inside the shape."""
     indices, rest = [], as_index(position)

@@ -101,6 +101,8 @@ class Allocate:
 
     def position(self, indices: Iterable[Index]) -> Index:
         """Where an element is stored, in elements from the start of the window."""
+        if self.buffer.strides is not None:  # An argument, whose window is the whole of it.
+            return self.buffer.position(indices)
         position = flatten(indices, self.extents)
         moved = any(start.terms or start.constant for start in self.origin)
         return position - flatten(self.origin, self.extents) if moved else position

@@ -10,7 +10,8 @@ from tilewright.compiler.loops.stmt import Allocate, Block, For, LoopKind, Stmt
 
 def declaration(buffer: Buffer) -> str:
     scope = "" if buffer.scope == GLOBAL else f" @{buffer.scope}"
-    return f"{buffer.name}: {buffer.dtype}{list(buffer.shape)}{scope}"
+    strides = "" if buffer.strides is None else f" strides {list(buffer.strides)}"
+    return f"{buffer.name}: {buffer.dtype}{list(buffer.shape)}{strides}{scope}"
 
 
 def statement_lines(body: Iterable[Stmt], indent: str) -> Iterator[str]:

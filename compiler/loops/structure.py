@@ -62,7 +62,8 @@ class _Numbering:
     def buffer(self, buffer: Buffer) -> int:
         if buffer not in self._numbers:
             shape, is_constant = tuple(map(int, buffer.shape)), buffer.data is not None
-            self._define(buffer, ("buffer", shape, buffer.dtype, buffer.scope, is_constant))
+            facts = shape, buffer.dtype, buffer.scope, is_constant, *(buffer.strides or ())
+            self._define(buffer, ("buffer", *facts))
             self.names.append(buffer.name)
         return self._numbers[buffer]
 

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from tilewright.compiler.loops.expr import Load
-from tilewright.compiler.loops.index import Var, flatten
+from tilewright.compiler.loops.index import Var
 from tilewright.compiler.loops.intrinsic import Intrinsic
 from tilewright.compiler.tensorize.match import Loops
 from tilewright.compiler.tensorize.values import Correspondence
@@ -70,7 +70,7 @@ def _drop_wrong_steps(
     for pattern, found, *_ in values.pairs:
         if not isinstance(found, Load) or intrinsic.operand(pattern.buffer).packed:
             continue
-        position = flatten(found.indices, found.buffer.shape)
+        position = found.buffer.position(found.indices)
         for index, stride in zip(pattern.indices, intrinsic.strides(pattern.buffer), strict=True):
             axis = index.as_var()
             if stride is None or axis is None:

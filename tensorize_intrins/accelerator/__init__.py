@@ -8,13 +8,14 @@ from tilewright.accel.errors import TilewrightError
 from tilewright.accel.machine import machine_of
 from tilewright.accel.units.base import Unit
 from tilewright.compiler.loops.intrinsic import Intrinsic
-from tilewright.tensorize_intrins.accelerator import copies, depthwise, gemm, pools, vector
+from tilewright.tensorize_intrins.accelerator import copies, depthwise, gemm, moves, pools, vector
 
 _BUILT_IN: dict[str, Callable[[Config], Iterable[Intrinsic]]] = {
     "array": lambda config: [*gemm.intrinsics(config), *depthwise.intrinsics(config)],
     "pool": pools.intrinsics,
     "elementwise": vector.elementwise_intrinsics,
     "lookup": vector.lookup_intrinsics,
+    "move": moves.intrinsics,
     "load": copies.load_intrinsics,
     "store": copies.store_intrinsics,
     "weights": copies.weights_intrinsics,

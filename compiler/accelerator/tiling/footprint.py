@@ -12,7 +12,7 @@ from tilewright.accel.memories import Memory, bank_bytes, capacity_bytes, row_co
 from tilewright.accel.timing import Count, ceil_div
 from tilewright.compiler.accelerator.codegen.allocation import BankRole, aligned
 from tilewright.compiler.accelerator.tiling.options import Option, Stream, TileSizes
-from tilewright.compiler.loops.index import Index, Var
+from tilewright.compiler.loops.index import Index, Var, dense_strides
 from tilewright.compiler.tensorize.addresses import packed_layout
 
 
@@ -38,32 +38,31 @@ class Window:
             self.extents = self._spans  # even where the last tile overhangs the tensor
         else:
             self.extents = list(map(np.minimum, self._spans, shape))
-        self.data_bytes = self.run_bytes = stream.buffer.item_bytes
-        is_contiguous = True
-        for extent, whole in zip(self.extents[::-1], shape[::-1], strict=True):
-            self.data_bytes = self.data_bytes * extent
-            self.run_bytes = np.where(is_contiguous, self.data_bytes, self.run_bytes)
-            is_contiguous = is_contiguous & (extent == whole)
+        elements, run, is_contiguous = 1, 1, True
+        strides = stream.buffer.stored_strides
+        for extent, stride in zip(self.extents[::-1], strides[::-1], strict=True):
+            is_contiguous = is_contiguous & ((elements == stride) | (extent == 1))
+            elements = elements * extent
+            run = np.where(is_contiguous, elements, run)
+        self.data_bytes, self.run_bytes = (n * stream.buffer.item_bytes for n in (elements, run))
         self.size_bytes = aligned(self.data_bytes)
 
     @cached_property
     def is_addressable_as_tile(self) -> Count:
-        return not self.stream.is_padded or self._strides_reach(self.extents)
+        return not self.stream.is_padded or self._strides_reach(dense_strides(self.extents))
 
     @cached_property
     def is_addressable_in_place(self) -> Count:
-        return not self.stream.is_padded or self._strides_reach(list(self.stream.buffer.shape))
+        return not self.stream.is_padded or self._strides_reach(self.stream.buffer.stored_strides)
 
-    def _strides_reach(self, stored_extents: list[Count]) -> Count:
+    def _strides_reach(self, strides: tuple[Count, ...]) -> Count:
         """Whether an instruction's strides can reach across the box, padding included.
 
         Padding takes no room, so a box that fits can still reach too far: three taps that are 36
         rows apart span 73 rows, even of an image that has 4.
         """
-        reach_bytes, stride_bytes = 0, self.stream.buffer.item_bytes
-        for span, extent in zip(self._spans[::-1], stored_extents[::-1], strict=True):
-            reach_bytes = reach_bytes + (span - 1) * stride_bytes
-            stride_bytes = stride_bytes * extent
+        reach = sum((span - 1) * stride for span, stride in zip(self._spans, strides, strict=True))
+        reach_bytes = reach * self.stream.buffer.item_bytes
         return reach_bytes <= field_limit(Windowed, "ky_stride", self._config)
 
 
