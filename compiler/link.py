@@ -40,6 +40,8 @@ class BoundLayer(NamedTuple):
     """Activation addresses of the values that are on chip."""
     banks: range = range(0)
     """Activation banks that are free for its tiles."""
+    offsets: tuple[int, ...] = ()
+    """The byte of each argument at which the kernel's buffer starts, if not all are 0."""
 
     def changes_in_dram(self, value: Value) -> bool:
         return not _is_constant(value) and value not in self.resident
@@ -111,6 +113,7 @@ def _with_packing_apart(bound: BoundLayer) -> list[BoundLayer]:
     if layer.device == "host":
         return [bound]
     values = dict(zip((*layer.kernel.inputs, *layer.kernel.outputs), bound.arguments, strict=True))
+    starts = dict(zip(values, bound.offsets, strict=False))
     constants, on_host, main = separate_packing(layer.kernel)
     values |= _packed_later(constants)
 
@@ -118,9 +121,11 @@ def _with_packing_apart(bound: BoundLayer) -> list[BoundLayer]:
         buffers = (*kernel.inputs, *kernel.outputs)
         return tuple(values.setdefault(b, Value(b.name, b.shape, b.dtype, b.data)) for b in buffers)
 
-    parts = [bound._replace(layer=replace(layer, kernel=main), arguments=arguments_of(main))]
+    offsets = tuple(starts.get(buffer, 0) for buffer in (*main.inputs, *main.outputs))
+    on_chip = replace(layer, kernel=main)
+    parts = [bound._replace(layer=on_chip, arguments=arguments_of(main), offsets=offsets)]
     if on_host.body:
-        reason = "the array takes its second operand as weight tiles"
+        reason = "the array takes its second operand as weight tiles; set units.move=true"
         packing = Layer(f"{layer.name} (packing)", ("pack",), "host", 0, on_host, reason)
         parts.insert(0, BoundLayer(packing, arguments_of(on_host)))
     return parts
@@ -190,19 +195,21 @@ class _Linker:
             self.steps.append(HostCall(layer, tuple(arguments)))
             return
         buffers = (*layer.kernel.inputs, *layer.kernel.outputs)
-        addresses = {
-            buffer: bound.resident[value] if value in bound.resident else self.address(value)
-            for buffer, value in zip(buffers, bound.arguments, strict=True)
-        }
-        for buffer, value in zip(buffers, bound.arguments, strict=True):
+        addresses = {}
+        for buffer, value, offset in zip(buffers, bound.arguments, bound.offsets, strict=True):
+            first = bound.resident[value] if value in bound.resident else self.address(value)
+            addresses[buffer] = first + offset
             if bound.changes_in_dram(value):
                 if buffer in layer.kernel.outputs:
-                    self._outputs[addresses[buffer]] = value.size_bytes
-                elif addresses[buffer] not in self._outputs:
-                    self._inputs[addresses[buffer]] = value.size_bytes
+                    self._outputs[first] = value.size_bytes
+                elif first not in self._outputs:
+                    self._inputs[first] = value.size_bytes
         _check_dram(self.top, self._config)  # before an address fails to fit its instruction
         start = len(self._instructions)
         self._instructions += self._emitter.emit(layer.kernel, addresses, bound.banks)
+        if self._layers and self._layers[-1][0].name == layer.name:
+            earlier, positions = self._layers.pop()
+            layer, start = earlier.followed_by(layer), positions.start
         self._layers.append((layer, range(start, len(self._instructions))))
 
     def end_segment(self) -> None:

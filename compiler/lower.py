@@ -2,9 +2,11 @@
 
 from tilewright.compiler.accelerator.codegen.calls import accelerator_calls
 from tilewright.compiler.accelerator.lowering import GroupScheduler
-from tilewright.compiler.accelerator.plan.groups import Group
+from tilewright.compiler.accelerator.plan.groups import Group, tilings_for
 from tilewright.compiler.graph.ir import Graph
 from tilewright.compiler.link import BoundLayer, link
+from tilewright.compiler.partition.copies import box_stage
+from tilewright.compiler.partition.packing import packing_as_copies
 from tilewright.compiler.partition.regions import Region
 from tilewright.compiler.plan import Plan, make_plan
 from tilewright.compiler.program import Layer, Program
@@ -17,7 +19,7 @@ def lower(graph: Graph, target: Target, *, plan_memory: bool = True) -> Program:
 
 def plan_graph(graph: Graph, target: Target, *, plan_memory: bool = True) -> Plan:
     partition = target.partitioner.partition(graph)
-    return make_plan(partition, target.partitioner.templates.search, plan_memory=plan_memory)
+    return make_plan(partition, target.partitioner.templates, plan_memory=plan_memory)
 
 
 def lower_plan(plan: Plan, target: Target, progress: Progress | None = None) -> Program:
@@ -27,22 +29,30 @@ def lower_plan(plan: Plan, target: Target, progress: Progress | None = None) -> 
 
 def schedule_plan(plan: Plan, target: Target, progress: Progress | None = None) -> list[BoundLayer]:
     scheduler, layers = GroupScheduler(target.accelerator), []
-    for step in plan.steps:
+    for done, step in enumerate(plan.steps, start=1):
         if isinstance(step, Group):
-            layers.append(_of_group(step, scheduler))
+            layers += _of_group(step, scheduler, target)
         else:
             layers.append(_of_region(step, target))
         if progress:
-            progress("Compiling", len(layers), len(plan.steps))
+            progress("Compiling", done, len(plan.steps))
     return layers
 
 
-def _of_group(group: Group, scheduler: GroupScheduler) -> BoundLayer:
-    kernel, arguments = scheduler.schedule(group)
+def _of_group(group: Group, scheduler: GroupScheduler, target: Target) -> list[BoundLayer]:
+    """Its own layer comes last, after any that pack an operand for it."""
+    bound, layers = scheduler.schedule(group), []
+    if group.stages[0].packs_activations and target.accelerator.moves_on_chip:
+        templates = target.partitioner.templates
+        copies, bound = packing_as_copies(bound)
+        for copy in copies:
+            chain = (box_stage(copy, f"{group.name} (packing)", ("pack",), templates),)
+            (tiling,) = tilings_for(chain, templates.search, (), len(group.banks))
+            layers += _of_group(Group(chain, tiling, {}, group.banks), scheduler, target)
     ops = tuple(op for stage in group.stages for op in stage.ops)
     macs = sum(stage.macs for stage in group.stages)
-    layer = Layer(group.name, ops, "accel", macs, kernel, tiling=str(group.tiling))
-    return BoundLayer(layer, arguments, group.resident, group.banks)
+    layer = Layer(group.name, ops, "accel", macs, bound.kernel, tiling=str(group.tiling))
+    return [*layers, BoundLayer(layer, bound.arguments, group.resident, group.banks, bound.offsets)]
 
 
 def _of_region(region: Region, target: Target) -> BoundLayer:

@@ -30,9 +30,10 @@ def lower_kernel(kernel: Kernel, target: Target) -> tuple[Kernel, Program]:
     if all(region.device == "host" for region in partition.regions):
         reason = partition.regions[0].reason
         raise TilewrightError(f"no accelerator intrinsic computes '{kernel.name}'; {reason}")
-    plan = make_plan(partition, target.partitioner.templates.search)
+    plan = make_plan(partition, target.partitioner.templates)
     layers = [_without_tile_sizes(layer) for layer in schedule_plan(plan, target)]
-    scheduled = _as_one_kernel(kernel, partition, layers) if plan.groups else kernel
+    is_one_kernel = plan.groups and not any(map(_has_views, layers))
+    scheduled = _as_one_kernel(kernel, partition, layers) if is_one_kernel else kernel
     return scheduled, link(layers, partition.inputs, partition.outputs, target.config)
 
 
@@ -57,6 +58,17 @@ def _without_tile_sizes(bound: BoundLayer) -> BoundLayer:
     """A function's report names only the intrinsics, whoever scheduled it."""
     intrinsics, _, _ = bound.layer.tiling.partition(":")
     return bound._replace(layer=replace(bound.layer, tiling=intrinsics))
+
+
+def _has_views(bound: BoundLayer) -> bool:
+    """Whether it reads a value, or writes part of one, under another shape than the value's own.
+    One kernel has no way to say that."""
+    kernel, split = bound.layer.kernel, len(bound.layer.kernel.inputs)
+    reads = zip(kernel.inputs, bound.arguments[:split], strict=True)
+    writes = zip(kernel.outputs, bound.arguments[split:], strict=True)
+    return any(
+        b.strides is not None or (b.shape, b.dtype) != (v.shape, v.dtype) for b, v in reads
+    ) or any(b.strides is not None or b.size_bytes != v.size_bytes for b, v in writes)
 
 
 def _as_one_kernel(kernel: Kernel, partition: Partition, layers: Sequence[BoundLayer]) -> Kernel:

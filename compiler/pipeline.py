@@ -66,7 +66,7 @@ def legalize(graph: Graph, target: Target) -> Graph:
 
 def fuse_ops(graph: Graph, target: Target) -> Graph:
     """Fuse by operator kind whatever the accelerator does not take."""
-    return fusion.fuse_ops(graph, set(filter(target.partitioner.uses_accelerator, graph.nodes)))
+    return fusion.fuse_ops(graph, target.partitioner.accelerator_nodes(graph))
 
 
 def print_ir(graph: Graph) -> Graph:

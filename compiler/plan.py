@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from tilewright.compiler.accelerator.plan.groups import Group, Stage
 from tilewright.compiler.accelerator.plan.planner import plan_run
-from tilewright.compiler.accelerator.tiling.search import TilingSearch
+from tilewright.compiler.accelerator.templates import Templates
 from tilewright.compiler.accelerator.tiling.tilings import Tiling
 from tilewright.compiler.graph.ir import Value
 from tilewright.compiler.partition.regions import Partition, Region
@@ -37,14 +37,14 @@ class Plan:
         return "\n".join(map(str, self.steps))
 
 
-def make_plan(partition: Partition, search: TilingSearch, *, plan_memory: bool = True) -> Plan:
+def make_plan(partition: Partition, templates: Templates, *, plan_memory: bool = True) -> Plan:
     """Without `plan_memory`, each stage is planned alone, so no tensor stays on chip."""
     read_counts = Counter(_reads(partition))
     steps: list[Group | Region] = []
     run: list[Stage] = []
 
     def end_run() -> None:
-        steps.extend(plan_run(run, read_counts, search))
+        steps.extend(plan_run(run, read_counts, templates.search))
         run.clear()
 
     for region in partition.regions:
@@ -52,7 +52,8 @@ def make_plan(partition: Partition, search: TilingSearch, *, plan_memory: bool =
             end_run()
             steps.append(region)
         for stage in region.stages:
-            if stage.packs_activations or not plan_memory:  # Packing is a visit to the host.
+            visits_host = stage.packs_activations and not templates.accelerator.moves_on_chip
+            if visits_host or not plan_memory:
                 end_run()
             run.append(stage)
     end_run()
@@ -60,10 +61,10 @@ def make_plan(partition: Partition, search: TilingSearch, *, plan_memory: bool =
 
 
 def _reads(partition: Partition) -> Iterator[Value]:
-    """Each value as often as it is read. The user reads the outputs."""
+    """Each value as often as it is read. The user reads the outputs, and packing reads too."""
     for region in partition.regions:
         if not region.stages:
             yield from region.arguments[: len(region.kernel.inputs)]
         for stage in region.stages:
-            yield from stage.inputs
+            yield from (*stage.uses, *stage.packed_inputs)
     yield from (value for _, value in partition.outputs)

@@ -1,7 +1,7 @@
 """What the compiler produces: a DRAM image, and the steps that run on it."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -28,6 +28,13 @@ class Layer:
     tiling: str = ""
     origins: tuple[tuple[str, int], ...] = ()
     """The model's operators that a host layer runs, each with a weight for its share of time."""
+
+    def followed_by(self, rest: "Layer") -> "Layer":
+        """One row for two parts of a node, such as two of the copies of a concatenation."""
+        first, second = self.kernel, rest.kernel
+        inputs, outputs = first.inputs + second.inputs, first.outputs + second.outputs
+        kernel = Kernel(first.name, inputs, outputs, first.body + second.body)
+        return replace(self, macs=self.macs + rest.macs, kernel=kernel)
 
 
 @dataclass(frozen=True, eq=False)

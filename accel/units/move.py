@@ -19,7 +19,7 @@ class MoveUnit(PipelineUnit):
         steps = op.input_step, op.output_step
         if max(steps) > MAX_BYTE_STEP or 1 not in steps:
             raise IllegalInstruction(
-                f"one of input_step and output_step must be 1, and the other at most {MAX_BYTE_STEP}"
+                f"of input_step and output_step, one must be 1 and both at most {MAX_BYTE_STEP}"
             )
         source = (op.height, op.y_stride), (op.width, op.x_stride), (op.channels, op.input_step)
         rows, columns = (op.height, op.output_y_stride), (op.width, op.output_x_stride)

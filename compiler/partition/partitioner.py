@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
-from functools import cached_property
 
 from tilewright.compiler.accelerator.codegen.calls import accelerator_calls
 from tilewright.compiler.accelerator.forms import MatchedBlock, match_blocks
@@ -13,6 +12,7 @@ from tilewright.compiler.accelerator.intrinsics import Accelerator
 from tilewright.compiler.accelerator.merge_columns import merge_columns
 from tilewright.compiler.accelerator.plan.groups import Stage
 from tilewright.compiler.accelerator.templates import Templates
+from tilewright.compiler.graph.fused import Fused
 from tilewright.compiler.graph.ir import Graph, Node, Port, Value
 from tilewright.compiler.graph.operator import Operator, OpKind
 from tilewright.compiler.host.work import operator_shares
@@ -20,7 +20,10 @@ from tilewright.compiler.loops import te
 from tilewright.compiler.loops.kernel import Kernel
 from tilewright.compiler.loops.parts import nests_of, part_of
 from tilewright.compiler.loops.stmt import blocks
+from tilewright.compiler.partition.copies import box_stage, with_fewest_copies
+from tilewright.compiler.partition.cutting import cut, is_worth_cutting, only_moves
 from tilewright.compiler.partition.pieces import Pieces
+from tilewright.compiler.partition.placement import better_on_host, in_fewest_launches, is_light
 from tilewright.compiler.partition.regions import Partition, Region
 from tilewright.compiler.partition.scheduled import scheduled_regions
 from tilewright.compiler.schedule.arguments import with_unique_names
@@ -31,21 +34,28 @@ class Partitioner:
     def __init__(self, accelerator: Accelerator) -> None:
         self.accelerator, self.templates = accelerator, Templates(accelerator)
         self._regions: dict[Node, list[Region]] = {}
+        self._with_units_back: dict[frozenset[str], Partitioner] = {}
 
     def partition(self, graph: Graph) -> Partition:
         """A view is no region: those that read it read the value whose bytes it shares."""
+        left_to_host = better_on_host(graph, self._of_node)
         stored_as: dict[Value, Value] = {}
         regions = []
         for node in graph.nodes:
             if node.op.kind is OpKind.VIEW:
                 stored_as[node.output] = stored_as.get(node.inputs[0], node.inputs[0])
                 continue
-            found = [region.reading(stored_as) for region in self._of_node(node)]
-            if not self.uses_accelerator(node):
-                found = [replace(found[0], origins=operator_shares(node, graph.origins))]
-            regions += found
+            found = self._of_node(node)
+            if node in left_to_host:
+                found = [replace(_on_host(node), reason=left_to_host[node])]
+            if _is_all_on_host(found):
+                whole = self._naming_absent_units(found[0], node)
+                found = [replace(whole, origins=operator_shares(node, graph.origins))]
+            else:
+                found = list(map(self._naming_absent_units, found))
+            regions += (region.reading(stored_as) for region in found)
         outputs = tuple((port, stored_as.get(port.value, port.value)) for port in graph.outputs)
-        return Partition(tuple(regions), graph.inputs, outputs)
+        return self._finished(in_fewest_launches(regions), graph.inputs, outputs)
 
     def partition_kernel(self, kernel: Kernel) -> Partition:
         """Its ports are named by their positions."""
@@ -55,28 +65,37 @@ class Partitioner:
         )
         arguments = tuple(port.value for port in (*inputs, *outputs))
         whole = Region(kernel.name, (kernel.name,), "host", kernel.macs, kernel, arguments)
-        return Partition(tuple(self._split(whole)), inputs, tuple((p, p.value) for p in outputs))
+        regions = list(map(self._naming_absent_units, self._split(whole)))
+        return self._finished(regions, inputs, tuple((port, port.value) for port in outputs))
 
-    def uses_accelerator(self, node: Node) -> bool:
-        if node.op.kind is OpKind.VIEW:
-            return False
-        return any(region.device == "accel" for region in self._of_node(node))
+    def accelerator_nodes(self, graph: Graph) -> set[Node]:
+        """Those that run on the accelerator, in whole or in part."""
+        able = {node for node in graph.nodes if self._could_run(node)}
+        return able - better_on_host(graph, self._of_node).keys()
+
+    def _finished(
+        self,
+        regions: Sequence[Region],
+        inputs: tuple[Port, ...],
+        outputs: tuple[tuple[Port, Value], ...],
+    ) -> Partition:
+        regions = with_fewest_copies(regions, [value for _, value in outputs], self.templates)
+        return Partition(tuple(regions), inputs, outputs)
+
+    def _could_run(self, node: Node) -> bool:
+        return node.op.kind is not OpKind.VIEW and not _is_all_on_host(self._of_node(node))
 
     def _of_node(self, node: Node) -> list[Region]:
         """Fusion asks before lowering does, so the answer is kept."""
         if node not in self._regions:
-            kernel, arguments = node.kernel(), (*node.inputs, node.output)
-            macs = kernel.macs if type(node.op).macs is Operator.macs else node.macs
-            whole = Region(node.name, node.op.labels, "host", macs, kernel, arguments)
+            whole = _on_host(node)
             self._regions[node] = self._in_other_steps(node, whole) or self._split(whole)
         return self._regions[node]
 
     def _in_other_steps(self, node: Node, whole: Region) -> list[Region]:
         """The regions of the operator's form for the accelerator, if all of them run there."""
-        if (
-            type(node.op).for_accelerator is Operator.for_accelerator
-            or not self.accelerator.intrinsics
-        ):
+        has_other_form = type(node.op).for_accelerator is not Operator.for_accelerator
+        if not has_other_form or not self.accelerator.intrinsics:
             return []
         inputs = node.tensors()
         if (result := node.op.for_accelerator(*inputs)) is None:
@@ -95,32 +114,59 @@ class Partitioner:
             return scheduled_regions(whole)
         if reason := self._reason_not_to_try(kernel):
             return [replace(whole, reason=reason)]
+        first, *later = blocks(kernel.body)
+        if not later and only_moves(first.value) and (moves := self._cut(kernel, Pieces(whole))):
+            return [moves]
         matched = match_blocks(kernel, self.templates)
-        if not any(block.template.options for block in matched):
-            return [replace(whole, reason=self._reason(whole.ops, kernel, matched))]
-        return self._regions_of(whole, matched)
+        regions = self._regions_of(whole, matched)
+        # Light work is not worth a launch of its own in the middle of the host's.
+        is_in_part = not regions or any(region.device == "host" for region in regions)
+        if is_in_part and all(region.device == "host" or is_light(region) for region in regions):
+            return [replace(whole, reason=_reason(whole.ops, kernel, matched))]
+        return regions
 
     def _regions_of(self, whole: Region, matched: Sequence[MatchedBlock]) -> list[Region]:
-        pieces, regions = Pieces(whole), []
-        if len(matched) == 1:
-            stage = self._only_stage(matched[0], pieces)
-            return [replace(whole, device="accel", stages=(stage,))]
-        offloaded = sum(bool(block.template.options) for block in matched)
-        for on_chip, run in itertools.groupby(matched, lambda block: bool(block.template.options)):
+        pieces, regions = Pieces(whole), list[Region]()
+        in_boxes = {
+            block.kernel: region
+            for block in matched
+            if (not block.template.options or only_moves(blocks(block.kernel.body)[0].value))
+            and (region := self._cut(block.kernel, pieces))
+        }
+
+        def place_of(block: MatchedBlock) -> Region | bool:
+            return in_boxes.get(block.kernel) or bool(block.template.options)
+
+        offloaded = sum(bool(place_of(block)) for block in matched)
+        for place, run in itertools.groupby(matched if offloaded else (), place_of):
             members = list(run)
-            part = part_of(whole.kernel, [block.kernel.body[0] for block in members])
-            if not on_chip:
-                regions.append(pieces.on_host(part, self._reason((), part, members)))
-                continue
-            stages = []
-            for kernel, template, macs in members:
-                name = pieces.name_of(kernel) if offloaded > 1 else whole.name
-                arguments = pieces.values_of((*kernel.inputs, *kernel.outputs))
-                named = with_unique_names(kernel)
-                stages.append(Stage(name, whole.ops, macs, named, arguments, template))
-            macs = sum(stage.macs for stage in stages)
-            regions.append(replace(pieces.on_accelerator(part), stages=tuple(stages), macs=macs))
+            if isinstance(place, Region):
+                regions.append(place)
+            elif len(matched) == 1:
+                stage = self._only_stage(members[0], pieces)
+                regions.append(replace(whole, device="accel", stages=(stage,)))
+            else:
+                part = part_of(whole.kernel, [block.kernel.body[0] for block in members])
+                if place:
+                    regions.append(_in_stages(part, members, pieces, offloaded > 1))
+                else:
+                    regions.append(pieces.on_host(part, _reason((), part, members)))
         return regions
+
+    def _cut(self, kernel: Kernel, pieces: Pieces) -> Region | None:
+        """A kernel of one block in boxes, if the accelerator can run them all."""
+        (block,), whole = blocks(kernel.body), pieces.whole
+        if not self.accelerator.moves_on_chip or not is_worth_cutting(block):
+            return None
+        buffers = (*kernel.inputs, *kernel.outputs)
+        places = {
+            b: (value, 0) for b, value in zip(buffers, pieces.values_of(buffers), strict=True)
+        }
+        boxes, region = cut(nests_of(kernel)[0], places), pieces.on_accelerator(kernel)
+        if not any(box.element for box in boxes):
+            return replace(region, copies=tuple(boxes)) if boxes else None
+        stages = tuple(box_stage(box, whole.name, whole.ops, self.templates) for box in boxes)
+        return replace(region, stages=stages) if all(s.template.options for s in stages) else None
 
     def _only_stage(self, block: MatchedBlock, pieces: Pieces) -> Stage:
         """No other block reads its result, which is therefore free to take another shape."""
@@ -128,7 +174,7 @@ class Partitioner:
         arguments = pieces.values_of((*kernel.inputs, *block.kernel.outputs))
         named = with_unique_names(kernel)
         template = block.template if kernel is block.kernel else self.templates.of(named)
-        return Stage(whole.name, whole.ops, whole.macs, named, arguments, template)
+        return Stage.of_whole_values(whole.name, whole.ops, whole.macs, named, arguments, template)
 
     def _reason_not_to_try(self, kernel: Kernel) -> str:
         if kernel.external:
@@ -137,32 +183,73 @@ class Partitioner:
             return "compiled for the host alone"
         return "it has a schedule of its own" if is_scheduled(kernel) else ""
 
-    def _reason(self, ops: Sequence[str], kernel: Kernel, matched: Sequence[MatchedBlock]) -> str:
-        """Why a kernel, or a part of one, is left to the host."""
-        if keys := self._keys_that_would_help(kernel):
-            settings = " and ".join(f"{key}=true" for key in keys)
-            return f"this design leaves out a unit that it needs; set {settings}"
-        if floats := [b.dtype for b in (*kernel.inputs, *kernel.outputs) if "float" in b.dtype]:
-            return f"it works on {floats[0]} and the accelerator on int8"
-        near_misses = (block.template.reason for block in matched if block.template.reason)
-        what = " + ".join(ops) or ", ".join(block.name for block in blocks(kernel.body))
-        return next(near_misses, f"no intrinsic computes {what}")
+    def _naming_absent_units(self, region: Region, node: Node | None = None) -> Region:
+        """With the keys that would take it off the host as its reason, if there are any. Work that
+        fell to the host may have been fused there, so each member of its node counts alone too."""
+        if region.device == "accel" or not self.accelerator.left_out:
+            return region
+        members = _members(node) if node else []
+        stranded = [member for member in members if not self._could_run(member)]
+        was_refused = _is_all_on_host(self._split(region))
 
-    def _keys_that_would_help(self, kernel: Kernel) -> list[str]:
-        """Work that fell to the host may have been fused there, so each block counts alone too."""
-        keys = []
-        for key, templates in self._with_units_back.items():
-            forms = [kernel, *(part_of(kernel, [nest]) for nest in nests_of(kernel))]
-            matched = (block for form in forms for block in match_blocks(form, templates))
-            options = (option for block in matched for option in block.template.options)
-            if any(option.intrinsic in self.accelerator.left_out[key] for option in options):
-                keys.append(key)
-        return keys
+        def would_help(keys: Collection[str]) -> bool:
+            other = self._with_back(frozenset(keys))
+            helps_whole = was_refused and not _is_all_on_host(other._split(region))
+            return helps_whole or any(map(other._could_run, stranded))
 
-    @cached_property
-    def _with_units_back(self) -> dict[str, Templates]:
-        accelerator = self.accelerator
-        return {
-            key: Templates(Accelerator(accelerator.config, (*accelerator.intrinsics, *missing)))
-            for key, missing in accelerator.left_out.items()
-        }
+        absent = set(self.accelerator.left_out)
+        if not would_help(absent):
+            return region
+        keys = [key for key in self.accelerator.left_out if would_help({key})]
+        needed = (key for key in self.accelerator.left_out if not would_help(absent - {key}))
+        joint = " or " if keys and len(members) < 2 else " and "
+        settings = joint.join(f"{key}=true" for key in keys or list(needed) or sorted(absent))
+        return replace(
+            region, reason=f"this design leaves out a unit that it needs; set {settings}"
+        )
+
+    def _with_back(self, keys: frozenset[str]) -> Partitioner:
+        if keys not in self._with_units_back:
+            own = self.accelerator
+            returned = (i for key, lost in own.left_out.items() if key in keys for i in lost)
+            accelerator = Accelerator(own.config, (*own.intrinsics, *returned))
+            self._with_units_back[keys] = Partitioner(accelerator)
+        return self._with_units_back[keys]
+
+
+def _on_host(node: Node) -> Region:
+    kernel, arguments = node.kernel(), (*node.inputs, node.output)
+    macs = kernel.macs if type(node.op).macs is Operator.macs else node.macs
+    return Region(node.name, node.op.labels, "host", macs, kernel, arguments)
+
+
+def _is_all_on_host(regions: Sequence[Region]) -> bool:
+    return all(region.device == "host" for region in regions)
+
+
+def _members(node: Node) -> list[Node]:
+    if not isinstance(node.op, Fused):
+        return [node]
+    return node.op.unfused(node.inputs, [member.name for member in node.op.members])
+
+
+def _in_stages(
+    part: Kernel, members: Sequence[MatchedBlock], pieces: Pieces, names_blocks: bool
+) -> Region:
+    stages, whole = [], pieces.whole
+    for kernel, template, macs in members:
+        name = pieces.name_of(kernel) if names_blocks else whole.name
+        arguments = pieces.values_of((*kernel.inputs, *kernel.outputs))
+        named = with_unique_names(kernel)
+        stages.append(Stage.of_whole_values(name, whole.ops, macs, named, arguments, template))
+    macs = sum(stage.macs for stage in stages)
+    return replace(pieces.on_accelerator(part), stages=tuple(stages), macs=macs)
+
+
+def _reason(ops: Sequence[str], kernel: Kernel, matched: Sequence[MatchedBlock]) -> str:
+    """Why a kernel, or a part of one, is left to the host."""
+    if floats := [b.dtype for b in (*kernel.inputs, *kernel.outputs) if "float" in b.dtype]:
+        return f"it works on {floats[0]} and the accelerator on int8"
+    near_misses = (block.template.reason for block in matched if block.template.reason)
+    what = " + ".join(ops) or ", ".join(block.name for block in blocks(kernel.body))
+    return next(near_misses, f"no intrinsic computes {what}")

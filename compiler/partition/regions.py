@@ -8,6 +8,7 @@ from typing import Literal
 from tilewright.compiler.accelerator.plan.groups import Stage
 from tilewright.compiler.graph.ir import Port, Value
 from tilewright.compiler.loops.kernel import Kernel
+from tilewright.compiler.partition.boxes import Box
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +24,8 @@ class Region:
     """The value of each of the kernel's inputs, then of each of its outputs."""
     stages: tuple[Stage, ...] = ()
     """Its blocks, for the planner. The host needs none, nor does a kernel with its own schedule."""
+    copies: tuple[Box, ...] = field(default=(), repr=False)
+    """In place of stages, if it only moves data, until it is known which copies are needed."""
     reason: str = ""
     """Why it is on the host."""
     origins: tuple[tuple[str, int], ...] = ()
@@ -37,7 +40,8 @@ class Region:
         if stored_as.keys().isdisjoint(self.arguments):
             return self
         stages = tuple(replace(stage, arguments=stored(stage.arguments)) for stage in self.stages)
-        return replace(self, arguments=stored(self.arguments), stages=stages)
+        copies = tuple(copy.reading(stored_as) for copy in self.copies)
+        return replace(self, arguments=stored(self.arguments), stages=stages, copies=copies)
 
     def __str__(self) -> str:
         heading = f"{self.device} {self.name!r} ({' + '.join(self.ops)})"
@@ -52,6 +56,12 @@ class Region:
                 lines.append(
                     f"  {result.name}{list(result.shape)} fits {option.intrinsic.name}({loops})"
                 )
+            for position, buffer in enumerate(stage.buffers):
+                if stage.is_in_part(position):
+                    lines.append(
+                        f"    {buffer.name} lies in {stage.arguments[position].name!r} from byte "
+                        f"{stage.offsets[position]}, with strides {list(buffer.stored_strides)}"
+                    )
         return "\n".join(lines)
 
 

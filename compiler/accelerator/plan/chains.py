@@ -37,12 +37,15 @@ def _can_follow(
     producer: Stage, consumer: Stage, read_counts: Mapping[Value, int], small: Collection[Value]
 ) -> bool:
     value = producer.output
-    if value not in consumer.inputs or read_counts[value] > 1 or producer.packs_activations:
+    if value not in consumer.inputs or read_counts[value] > 1:
+        return False
+    if producer.packs_activations or consumer.packs_activations:
         return False
     if value in small and consumer.output in small:
         return False
-    read_as = consumer.kernel.inputs[consumer.inputs.index(value)]
-    is_reshaped = read_as.shape != producer.kernel.outputs[0].shape
+    position = consumer.inputs.index(value)
+    is_reshaped = consumer.buffers[position].shape != producer.buffers[-1].shape
+    is_reshaped |= consumer.is_in_part(position)
     return not is_reshaped and has_own_axes(producer.kernel) and has_own_axes(consumer.kernel)
 
 

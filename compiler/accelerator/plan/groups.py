@@ -5,13 +5,26 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from tilewright.compiler.accelerator.templates import Template
 from tilewright.compiler.accelerator.tiling.bands import ChainLink
 from tilewright.compiler.accelerator.tiling.search import TilingSearch
 from tilewright.compiler.accelerator.tiling.tilings import Tiling
 from tilewright.compiler.graph.ir import Value
+from tilewright.compiler.loops.expr import Buffer
 from tilewright.compiler.loops.kernel import Kernel
+
+_BANKS_TO_PACK = 2
+"""Packing comes just before its stage, and has the same banks: one to load, and one to store."""
+
+
+class BoundKernel(NamedTuple):
+    kernel: Kernel
+    arguments: tuple[Value, ...]
+    """The stored value of each of its inputs, then that of its output."""
+    offsets: tuple[int, ...]
+    """The byte of each value at which the kernel's buffer starts."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +39,35 @@ class Stage:
     arguments: tuple[Value, ...] = field(repr=False)
     """The stored value of each of the kernel's inputs, then that of its output."""
     template: Template = field(repr=False)
+    offsets: tuple[int, ...] = field(repr=False)
+    """For each argument, the byte of its value at which the kernel's buffer starts."""
+
+    @classmethod
+    def of_whole_values(
+        cls,
+        name: str,
+        ops: tuple[str, ...],
+        macs: int,
+        kernel: Kernel,
+        arguments: tuple[Value, ...],
+        template: Template,
+    ) -> Stage:
+        return cls(name, ops, macs, kernel, arguments, template, (0,) * len(arguments))
+
+    @property
+    def buffers(self) -> tuple[Buffer, ...]:
+        return (*self.kernel.inputs, *self.kernel.outputs)
+
+    def is_in_part(self, position: int) -> bool:
+        """Whether an argument is anything but all of its value, in the order that it is stored."""
+        buffer, value = self.buffers[position], self.arguments[position]
+        return buffer.strides is not None or buffer.size_bytes != value.size_bytes
+
+    @property
+    def uses(self) -> tuple[Value, ...]:
+        """The values that it reads. One that it writes only in part counts too, since the rest of
+        it has to be in the same place."""
+        return self.arguments if self.is_in_part(-1) else self.inputs
 
     @property
     def inputs(self) -> tuple[Value, ...]:
@@ -39,9 +81,17 @@ class Stage:
     def packs_activations(self) -> bool:
         return self.template.options[0].packs_activations
 
+    @property
+    def packed_inputs(self) -> list[Value]:
+        """Those that an option would rearrange as the program runs, which reads them from DRAM."""
+        packed = (s for option in self.template.options for s in option.streams if s.is_packed)
+        names = {load.buffer.name for s in packed for load in s.sources if load.buffer.data is None}
+        pairs = zip(self.kernel.inputs, self.inputs, strict=True)
+        return [value for buffer, value in pairs if buffer.name in names]
+
     def names_of(self, values: Collection[Value]) -> frozenset[str]:
         """What its kernel calls those of the values that it touches."""
-        pairs = zip((*self.kernel.inputs, *self.kernel.outputs), self.arguments, strict=True)
+        pairs = zip(self.buffers, self.arguments, strict=True)
         return frozenset(buffer.name for buffer, value in pairs if value in values)
 
 
@@ -98,6 +148,8 @@ def tilings_for(
     count: int = 1,
 ) -> Sequence[Tiling]:
     """The cheapest ways to run a chain in so many banks, best first; none if it does not fit."""
+    if banks < _BANKS_TO_PACK and chain[0].packs_activations:
+        return []
     names = [stage.names_of(resident) for stage in chain]
     if len(chain) > 1:
         return search.bands(links_of(chain), names, banks, count)

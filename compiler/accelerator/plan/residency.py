@@ -55,7 +55,7 @@ def choose_residents(
     chains: Sequence[Chain], read_counts: Mapping[Value, int], search: TilingSearch
 ) -> list[Room]:
     rooms = [Room(chain, search) for chain in chains]
-    reads_here = Counter(value for chain in chains for stage in chain for value in stage.inputs)
+    reads_here = Counter(value for chain in chains for stage in chain for value in stage.uses)
     users: defaultdict[Value, list[int]] = defaultdict(list)
     for number, chain in enumerate(chains):
         for value in outside_values(chain):
@@ -65,7 +65,7 @@ def choose_residents(
     for number, chain in enumerate(chains):
         result = chain[-1].output
         # What the host or the user reads has to be in DRAM.
-        if 0 < reads_here[result] == read_counts[result]:
+        if 0 < reads_here[result] == read_counts[result] and users[result][0] == number:
             spans = _spans_in_gaps(aligned(result.size_bytes), list(live.values()), search)
             if span := _claim(result, spans, rooms, users[result], search):
                 live[result] = span

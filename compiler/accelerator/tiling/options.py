@@ -101,6 +101,10 @@ class Option:
         return self._instructions.latency_cycles
 
     @property
+    def only_saves_launches(self) -> bool:
+        return self._instructions.only_saves_launches
+
+    @property
     def outer_calls(self) -> int:
         """The calls that it needs even with no limit on a tile's size."""
         return math.prod(loop.extent for loop in self.fit.outer)
