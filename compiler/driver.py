@@ -7,6 +7,7 @@ from tilewright.compiler.graph.ir import Graph
 from tilewright.compiler.listings import assembly_text, kernels_text
 from tilewright.compiler.loops.intrinsic import Intrinsic
 from tilewright.compiler.lower import lower_plan, plan_graph
+from tilewright.compiler.passes.dilate_convolutions import dilate_convolutions
 from tilewright.compiler.passes.fold_padding import fold_padding
 from tilewright.compiler.pipeline import Pipeline
 from tilewright.compiler.program import Program
@@ -16,7 +17,8 @@ from tilewright.compiler.target import Progress, Target
 Dump = Callable[[str, object], None]
 """Told the name of each stage, and the IR after it."""
 
-_LEGALIZING_PASSES = (fold_padding,)
+_HOST_PASSES = (fold_padding,)
+_ACCELERATOR_PASSES = (dilate_convolutions, fold_padding)
 
 
 def accelerator_target(
@@ -25,13 +27,13 @@ def accelerator_target(
     left_out: Mapping[str, tuple[Intrinsic, ...]] | None = None,
 ) -> Target:
     """Earlier intrinsics are tried first."""
-    return Target(config, tuple(intrinsics), passes=_LEGALIZING_PASSES, left_out=left_out or {})
+    return Target(config, tuple(intrinsics), passes=_ACCELERATOR_PASSES, left_out=left_out or {})
 
 
 def host_target(config: Config, intrinsics: Sequence[Intrinsic]) -> Target:
     """It leaves out those of the intrinsics that run on the accelerator."""
     on_host = Target(config, tuple(intrinsics)).host_intrinsics
-    return Target(config, on_host, passes=_LEGALIZING_PASSES)
+    return Target(config, on_host, passes=_HOST_PASSES)
 
 
 def compile_graph(

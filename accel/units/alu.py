@@ -42,20 +42,20 @@ _DTYPES = {Storage.INT8: "i1", Storage.UINT8: "u1", Storage.INT16: "<i2", Storag
 
 
 class _Operand(NamedTuple):
-    """A run of `count` elements at each step of some loops."""
+    """A run of `length` elements at each step of some loops."""
 
     storage: Storage
     address: int
     loops: tuple[Loop, ...]
-    count: int
+    length: int
     repeats: int = 0
 
     def access(self, config: Config, writes: bool = False) -> Access:
         if self.storage != Storage.ROWS:
-            run_bytes = ITEM_BYTES[self.storage] * (1 if self.repeats else self.count)
+            run_bytes = ITEM_BYTES[self.storage] * (1 if self.repeats else self.length)
             return enclose(Memory.ACTIVATION, self.address, run_bytes, self.loops, writes)
         size = row_bytes(Memory.ACCUMULATOR, config)
-        rows = 1 if self.repeats else ceil_div(self.count, config.lanes)
+        rows = 1 if self.repeats else ceil_div(self.length, config.lanes)
         loops = tuple((extent, stride * size) for extent, stride in self.loops)
         return enclose(Memory.ACCUMULATOR, self.address * size, rows * size, loops, writes)
 
@@ -67,8 +67,8 @@ class _Operand(NamedTuple):
         else:
             stored = state.array(self.access(state.config), _DTYPES[self.storage])
         if self.repeats:
-            stored = np.tile(stored, ceil_div(self.count, stored.shape[-1]))
-        return stored[..., : self.count].astype(np.int64)
+            stored = np.tile(stored, ceil_div(self.length, stored.shape[-1]))
+        return stored[..., : self.length].astype(np.int64)
 
     def write(self, state: State, values: _Values) -> None:
         if self.storage != Storage.ROWS:
@@ -76,7 +76,7 @@ class _Operand(NamedTuple):
             return
         rows, lanes = self._rows(state), state.config.lanes
         padded = np.zeros((*values.shape[:-1], rows.shape[-2] * lanes), np.int32)
-        padded[..., : self.count] = values
+        padded[..., : self.length] = values
         rows[..., :lanes] = padded.reshape(*rows.shape[:-1], lanes)
         rows[..., lanes:] = 0
 

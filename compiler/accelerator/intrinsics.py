@@ -1,11 +1,13 @@
 """What the compiler knows of an accelerator: its `Config`, and the intrinsics that reach it."""
 
+import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
 from tilewright.accel.config import Config
-from tilewright.compiler.loops.expr import Load
+from tilewright.accel.memories import Memory
+from tilewright.compiler.loops.expr import GLOBAL, Load
 from tilewright.compiler.loops.intrinsic import Intrinsic
 
 
@@ -23,7 +25,10 @@ class Accelerator:
 
     @cached_property
     def moves_on_chip(self) -> bool:
-        return any(isinstance(intrinsic.body, Load) for intrinsic in self.compute_intrinsics)
+        """Whether it can rearrange bytes in the scratchpad, and bring them there and back."""
+        routes = itertools.permutations((GLOBAL, Memory.ACTIVATION))
+        has_dma = all(self.copy_intrinsic(source, target, "int8") for source, target in routes)
+        return has_dma and any(isinstance(each.body, Load) for each in self.compute_intrinsics)
 
     def copy_intrinsic(self, source_scope: str, target_scope: str, dtype: str) -> Intrinsic | None:
         return self._copies.get((source_scope, target_scope, dtype))

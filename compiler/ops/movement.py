@@ -13,6 +13,7 @@ from tilewright.compiler.loops import te
 from tilewright.compiler.loops.expr import Expr, guarded
 from tilewright.compiler.loops.index import Guard, Index, Var, as_index, flatten, unflatten
 from tilewright.compiler.loops.te import Tensor
+from tilewright.compiler.ops.picking import picked_by_product
 from tilewright.compiler.ops.shapes import broadcast_element, broadcast_shape
 
 
@@ -173,6 +174,18 @@ class Slice(Operator):
 
         return te.compute(self.size, element, "sliced")
 
+    def for_accelerator(self, *inputs: Tensor) -> Tensor | None:
+        (data,), steps = inputs, self.step
+        if not steps or steps[-1] >= 0:
+            return None
+
+        def read(*at: Var) -> Expr:
+            outer = (s + i * d for s, i, d in zip(self.start, at[:-1], steps, strict=False))
+            return data[(*outer, at[-1])]
+
+        picks = self.start[-1] + steps[-1] * np.arange(self.size[-1])
+        return picked_by_product(data, picks, self.size, read)
+
 
 @operator("gather", OpKind.OPAQUE)
 class Gather(Operator):
@@ -197,6 +210,14 @@ class Gather(Operator):
 
         shape = (*data.shape[:axis], *indices.shape[paired:], *data.shape[axis + 1 :])
         return te.compute(shape, element, "gathered")
+
+    def for_accelerator(self, *inputs: Tensor) -> Tensor | None:
+        data, indices = inputs
+        is_of_channels = resolve_axis(self.axis, len(data.shape)) == len(data.shape) - 1
+        if not is_of_channels or indices.data is None or len(indices.shape) != 1:
+            return None
+        picks = indices.data.astype(np.int64) + data.shape[-1] * (indices.data < 0)
+        return picked_by_product(data, picks, (*data.shape[:-1], len(picks)), lambda *at: data[at])
 
 
 @operator("gather_nd", OpKind.OPAQUE)

@@ -9,6 +9,7 @@ from tilewright.compiler.loops.expr import Expr, ExprLike, call
 from tilewright.compiler.loops.index import Var
 from tilewright.compiler.loops.te import Tensor
 from tilewright.compiler.ops.arithmetic import Requantization, centered, rescale, saturate
+from tilewright.compiler.ops.blending import blended_by_axes
 from tilewright.compiler.ops.reductions import fold
 from tilewright.compiler.ops.shapes import broadcast_element, broadcast_shape, expect
 
@@ -188,6 +189,9 @@ class QuantizedBilinear(Operator):
 
         shape = (image.shape[0], rows.shape[0], columns.shape[0], image.shape[3])
         return te.compute(shape, element, "resized")
+
+    def for_accelerator(self, *inputs: Tensor) -> Tensor | None:
+        return blended_by_axes(*inputs, share_bits=self.SHARE_BITS)
 
     def macs(self, *inputs: Tensor) -> int:
         return 0

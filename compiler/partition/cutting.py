@@ -62,14 +62,14 @@ class _Term(NamedTuple):
     """One addend of an access's address."""
 
     access: int
-    index: Index | Expr
+    factor: Index | Expr
     stride: int
     extent: int | None = None
     """Of the axis, if the index comes from a table and has to be checked."""
 
     @property
     def loops(self) -> frozenset[Var]:
-        return self.index.variables if isinstance(self.index, Index) else variables(self.index)
+        return self.factor.variables if isinstance(self.factor, Index) else variables(self.factor)
 
 
 class _CannotCut(Exception):
@@ -167,7 +167,7 @@ def _spans(
 
     terms = [term for term in terms if is_own(term.loops)]
     guards = [guard for guard in guards if is_own(guard.position.variables)]
-    if len(loops) == 1 and not guards and all(_is_a_loop(term.index) for term in terms):
+    if len(loops) == 1 and not guards and all(_is_a_loop(term.factor) for term in terms):
         steps = [sum(term.stride for term in terms if term.access == n) for n in range(accesses)]
         if min(steps) >= 0:
             return [_Span((0,) * accesses, ((loops[0].extent, tuple(steps)),))]
@@ -201,9 +201,9 @@ def _is_a_loop(index: Index | Expr) -> bool:
 
 
 def _evaluated(term: _Term, values: Mapping[Var, Any]) -> Any:
-    if isinstance(term.index, Index):
-        return term.index.evaluate(values)
-    found = values_over(term.index, values).astype(np.int64)
+    if isinstance(term.factor, Index):
+        return term.factor.evaluate(values)
+    found = values_over(term.factor, values).astype(np.int64)
     if not 0 <= found.min() <= found.max() < term.extent:
         raise _CannotCut
     return found

@@ -40,7 +40,7 @@ class Partitioner:
         """A view is no region: those that read it read the value whose bytes it shares."""
         left_to_host = better_on_host(graph, self._of_node)
         stored_as: dict[Value, Value] = {}
-        regions = []
+        regions: list[Region] = []
         for node in graph.nodes:
             if node.op.kind is OpKind.VIEW:
                 stored_as[node.output] = stored_as.get(node.inputs[0], node.inputs[0])

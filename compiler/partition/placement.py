@@ -45,7 +45,7 @@ def better_on_host(graph: Graph, regions_of: Callable[[Node], list[Region]]) -> 
     kinds = {node: _kind(own) for node, own in regions.items()}
     heavy = (regions[node] for node, kind in kinds.items() if kind is _Kind.HEAVY)
     spare_cycles = _NEGLIGIBLE_SHARE * sum(map(_accelerator_cycles, heavy))
-    reasons = {}
+    reasons: dict[Node, str] = {}
     for cluster in _clusters(graph, kinds):
         if _Kind.HEAVY in cluster.before & cluster.after:
             continue
