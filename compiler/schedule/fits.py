@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from tilewright.compiler.loops.expr import Load, reads
 from tilewright.compiler.loops.index import Digit, Var
 from tilewright.compiler.loops.intrinsic import BoundOperand, Intrinsic, Mismatch
+from tilewright.compiler.loops.stmt import Allocate
 from tilewright.compiler.schedule.schedule import Schedule
 from tilewright.compiler.tensorize.assignments import assignments, tensors_following
 from tilewright.compiler.tensorize.match import Loops, bind_operands
@@ -95,12 +97,18 @@ def _move_together(loops: Sequence[Var], values: Correspondence) -> bool:
 
 def _best_fit(schedule: Schedule, block: str, intrinsic: Intrinsic, most_calls: float) -> Fit:
     loops = schedule.own_loops(block)
-    ways = match_values(schedule.block(block), intrinsic)
+    found = schedule.block(block)
+    ways = match_values(found, intrinsic)
+    # A strided buffer is used as it lies if it is resident, and in dense tiles if not.
+    strided = (buffer for buffer in (found.buffer, *found.inputs) if buffer.strides is not None)
+    as_tiles = {buffer: Allocate.whole(replace(buffer, strides=None)) for buffer in strided}
     fits = []
     for values in ways:
         for axes in assignments(loops, intrinsic, values, most_calls):
             try:
                 operands = bind_operands(values, intrinsic, axes, {}, placed=False)
+                if as_tiles:
+                    bind_operands(values, intrinsic, axes, as_tiles, placed=False)
             except Mismatch:
                 continue
             outer = tuple(loop for loop in loops if loop not in axes.values())

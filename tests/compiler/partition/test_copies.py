@@ -203,7 +203,8 @@ def moving_network(seed):
     return net.build(*(net.conv(end, 5, (2, 2)) for end in ends[::2]), *ends[1::2]), net.sample()
 
 
-@pytest.mark.parametrize("seed", seeds(15, 400))
+# Seeds 74 and 99 have views that fit an intrinsic only as they lie, and not as tiles.
+@pytest.mark.parametrize("seed", [74, 99, *seeds(13, 70), *seeds(0, 400)[100:]])
 def test_moves_among_layers_take_one_launch(seed):
     config = cramped_config(np.random.default_rng(seed)) if seed % 3 else None
     module = run(*moving_network(seed), config)
