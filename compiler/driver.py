@@ -1,8 +1,9 @@
 """The compiler's way in: a target from its intrinsics, then a program from a graph."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 
 from tilewright.accel.config import Config
+from tilewright.compiler.accelerator.intrinsics import Family, LeftOut
 from tilewright.compiler.graph.ir import Graph
 from tilewright.compiler.listings import assembly_text, kernels_text
 from tilewright.compiler.loops.intrinsic import Intrinsic
@@ -24,10 +25,17 @@ _ACCELERATOR_PASSES = (dilate_convolutions, fold_padding)
 def accelerator_target(
     config: Config,
     intrinsics: Sequence[Intrinsic],
-    left_out: Mapping[str, tuple[Intrinsic, ...]] | None = None,
+    left_out: LeftOut | None = None,
+    families: tuple[Family, ...] = (),
 ) -> Target:
     """Earlier intrinsics are tried first."""
-    return Target(config, tuple(intrinsics), passes=_ACCELERATOR_PASSES, left_out=left_out or {})
+    return Target(
+        config,
+        tuple(intrinsics),
+        passes=_ACCELERATOR_PASSES,
+        left_out=left_out or {},
+        families=families,
+    )
 
 
 def host_target(config: Config, intrinsics: Sequence[Intrinsic]) -> Target:

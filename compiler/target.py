@@ -6,7 +6,7 @@ from functools import cached_property
 
 from tilewright.accel.config import Config
 from tilewright.compiler.accelerator.codegen.calls import is_for_accelerator
-from tilewright.compiler.accelerator.intrinsics import Accelerator
+from tilewright.compiler.accelerator.intrinsics import Accelerator, Family, LeftOut
 from tilewright.compiler.graph.ir import Graph
 from tilewright.compiler.loops.intrinsic import Intrinsic
 from tilewright.compiler.partition.partitioner import Partitioner
@@ -29,13 +29,13 @@ class Target:
     threads: int = 1
     records: Mapping[str, str] = field(default_factory=dict, repr=False)
     """The winners of tuning, for whatever hardware, that `apply_tuning` draws on."""
-    left_out: Mapping[str, tuple[Intrinsic, ...]] = field(default_factory=dict, repr=False)
-    """The intrinsics of the units that the design lacks, by the key that brings each back."""
+    left_out: LeftOut = field(default_factory=dict, repr=False)
+    families: tuple[Family, ...] = field(default=(), repr=False)
 
     @cached_property
     def accelerator(self) -> Accelerator:
         intrinsics = tuple(filter(is_for_accelerator, self.intrinsics))
-        return Accelerator(self.config, intrinsics, self.left_out)
+        return Accelerator(self.config, intrinsics, self.left_out, self.families)
 
     @cached_property
     def partitioner(self) -> Partitioner:

@@ -1,15 +1,20 @@
 """Putting a kernel in the form that gives the accelerator the most of its work."""
 
 import contextlib
+import math
+from collections import Counter
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 from tilewright.compiler.accelerator.templates import Template, Templates
 from tilewright.compiler.accelerator.tiling.options import Option
-from tilewright.compiler.loops.intrinsic import Intrinsic
+from tilewright.compiler.loops.expr import Buffer, reads
+from tilewright.compiler.loops.intrinsic import Intrinsic, LiteralIntrinsic
 from tilewright.compiler.loops.kernel import Kernel
 from tilewright.compiler.loops.parts import nests_of, part_of
-from tilewright.compiler.loops.stmt import Block, blocks, perfect_nest
+from tilewright.compiler.loops.ranges import Ranges
+from tilewright.compiler.loops.stmt import Block, Stmt, blocks, perfect_nest
 from tilewright.compiler.schedule import Schedule
 from tilewright.compiler.schedule.accesses import iterations
 from tilewright.compiler.schedule.arguments import with_constants_folded, with_unique_names
@@ -28,21 +33,51 @@ class MatchedBlock(NamedTuple):
 
 def match_blocks(kernel: Kernel, templates: Templates) -> list[MatchedBlock]:
     """An intrinsic may compute several blocks as one, such as a pad and the window that reads it,
-    so they are first inlined. If that leaves work to the host, the blocks that an intrinsic
-    computes as they are get a turn on their own. Gives no blocks if none is of a type that any
-    intrinsic makes, which spares float models the search."""
-    made = {intrinsic.description.dtype for intrinsic in templates.accelerator.compute_intrinsics}
-    results = (e for block in blocks(kernel.body) for e in (block.value, block.reduction) if e)
-    if made.isdisjoint(result.dtype for result in results):
+    so they are first inlined. If that leaves work to the host or to a derived intrinsic, forms that
+    keep more blocks apart get a turn. Gives no blocks if none is of a type that any intrinsic
+    makes, which spares float models the search."""
+    accelerator, found = templates.accelerator, blocks(kernel.body)
+    made = {intrinsic.description.dtype for intrinsic in accelerator.compute_intrinsics}
+    results = {e.dtype for block in found for e in (block.value, block.reduction) if e is not None}
+    dtypes = results | {buffer.dtype for buffer in kernel.inputs}
+    may_derive = bool(accelerator.families) and not any("float" in dtype for dtype in dtypes)
+    if made.isdisjoint(results) and not may_derive:
         return []
-    merged = _matched(_inlined(kernel), templates)
-    if _host_iterations(merged) == 0 or len(nests_of(kernel)) == 1:
-        return merged
+
+    def form(kept: Collection[str]) -> list[MatchedBlock]:
+        matched = _matched(_inlined(kernel, kept), templates)
+        return _with_derived(matched, templates) if may_derive else matched
+
+    forms = {frozenset[str](): form(())}
+    if len(nests_of(kernel)) == 1 or all(map(_is_fixed, forms[frozenset()])):
+        return forms[frozenset()]
     parts = (part_of(kernel, [nest]) for nest in nests_of(kernel))
-    kept = [blocks(part.body)[0].name for part in parts if _template(part, templates).options]
-    if not kept:
-        return merged
-    return min(merged, _matched(_inlined(kernel, kept), templates), key=_host_iterations)
+    computed = frozenset(blocks(p.body)[0].name for p in parts if _template(p, templates).options)
+    choices = [computed]
+    if may_derive:
+        choices += [computed | _read_repeatedly(kernel), frozenset(b.name for b in found)]
+    for kept in choices:
+        if (kept := kept - {found[-1].name}) not in forms:
+            forms[kept] = form(kept)
+    return min(
+        forms.values(), key=lambda form: (_host_iterations(form), _cycles(form) * may_derive)
+    )
+
+
+def _is_fixed(block: MatchedBlock) -> bool:
+    options = block.template.options
+    return bool(options) and not isinstance(options[0].intrinsic, LiteralIntrinsic)
+
+
+def _read_repeatedly(kernel: Kernel) -> frozenset[str]:
+    """The blocks whose work inlining would repeat."""
+    counts: Counter[Buffer] = Counter()
+    for nest in nests_of(kernel):
+        (block,) = blocks([nest])
+        for buffer, _ in {(read.buffer, read.indices) for read in reads(block.value)}:
+            counts[buffer] += _iterations_of(nest)
+    found = blocks(kernel.body)
+    return frozenset(b.name for b in found if counts[b.buffer] > math.prod(b.buffer.shape))
 
 
 def _inlined(kernel: Kernel, kept: Collection[str] = ()) -> Kernel:
@@ -96,10 +131,38 @@ def _could_be_staged(block: Block, intrinsic: Intrinsic) -> bool:
     return (mine.reducer, mine.dtype) == (its.reducer, its.dtype)
 
 
+def _with_derived(matched: list[MatchedBlock], templates: Templates) -> list[MatchedBlock]:
+    """What earlier blocks can give is what proves that a later one fits the lanes."""
+    nests = tuple(block.kernel.body[0] for block in matched)
+    ranges, found = Ranges(replace(matched[0].kernel, body=nests)), []
+    written = {block.buffer for block in blocks(nests)}
+    for block in matched:
+        named = with_unique_names(block.kernel)
+        pairs = zip(block.kernel.inputs, named.inputs, strict=True)
+        given = {new: ranges[old] for old, new in pairs if old in written}
+        found.append(block._replace(template=templates.of(named, given)))
+    return found
+
+
 def _template(part: Kernel, templates: Templates) -> Template:
-    return templates.of(with_unique_names(part))
+    return templates.fixed(with_unique_names(part))
+
+
+def _iterations_of(nest: Stmt) -> int:
+    return iterations(loop.var for loop in perfect_nest(nest)[0])
 
 
 def _host_iterations(matched: list[MatchedBlock]) -> int:
-    on_host = (block.kernel.body[0] for block in matched if not block.template.options)
-    return sum(iterations(loop.var for loop in perfect_nest(nest)[0]) for nest in on_host)
+    return sum(_iterations_of(b.kernel.body[0]) for b in matched if not b.template.options)
+
+
+def _cycles(matched: list[MatchedBlock]) -> float:
+    """Each block's arithmetic, and the bus time of its result."""
+    total = 0.0
+    for kernel, template, _ in matched:
+        if template.options:
+            dram = template.options[0].config.dram
+            total += (
+                template.cycles + dram.latency + kernel.outputs[0].size_bytes / dram.bytes_per_cycle
+            )
+    return total

@@ -58,7 +58,7 @@ def merge_columns(kernel: Kernel, template: Template, templates: Templates) -> K
     enough_cycles = least_cycles / _LEAST_GAIN
     for count in counts:
         merged = product.merged(count)
-        if (cycles := _cycles(templates.of(with_unique_names(merged)))) < least_cycles:
+        if (cycles := _cycles(templates.fixed(with_unique_names(merged)))) < least_cycles:
             best, least_cycles = merged, cycles
     return best if least_cycles <= enough_cycles else kernel
 

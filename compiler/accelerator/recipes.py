@@ -14,7 +14,7 @@ from tilewright.compiler.loops.index import Var
 from tilewright.compiler.loops.intrinsic import Intrinsic
 from tilewright.compiler.loops.kernel import Kernel
 from tilewright.compiler.schedule import Schedule
-from tilewright.compiler.schedule.fits import Fit, find_fits
+from tilewright.compiler.schedule.fits import Fit, find_fits, split_groups
 
 
 class _PendingCall(NamedTuple):
@@ -74,6 +74,7 @@ def schedule_bands(
 
     calls: list[_PendingCall] = []
     for block, intrinsic, fuses_loops in zip(blocks, intrinsics, bands.fuses_loops, strict=True):
+        split_groups(s, block)
         fits = find_fits(s, block, intrinsic)
         fit = next((fit for fit in fits if bool(fit.fused) == fuses_loops), fits[0])
         s = fit.schedule

@@ -2,6 +2,8 @@
 
 Models repeat their layers with other weights, scales and zero points. Blocks that differ only in
 those share a template: the options that they have, or the reason that they have none.
+
+A block that no fixed intrinsic computes well may get one that a `Family` derives from it.
 """
 
 from __future__ import annotations
@@ -9,14 +11,16 @@ from __future__ import annotations
 import math
 import sys
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from tilewright.compiler.accelerator.intrinsics import Accelerator
+from tilewright.compiler.accelerator.intrinsics import Accelerator, Derived, Family
 from tilewright.compiler.accelerator.tiling.options import Option
 from tilewright.compiler.accelerator.tiling.search import TilingSearch
+from tilewright.compiler.loops.expr import Buffer, Const, Gather, Guarded, Load, reads, walk
 from tilewright.compiler.loops.intrinsic import Intrinsic, Mismatch
 from tilewright.compiler.loops.kernel import Kernel
+from tilewright.compiler.loops.ranges import Range, Ranges
 from tilewright.compiler.loops.stmt import Block, blocks
 from tilewright.compiler.loops.structure import Structure, structure_of
 from tilewright.compiler.schedule import Schedule
@@ -29,6 +33,11 @@ _PROMISING_RATIO = 1.25
 _MOST_CALLS_RATIO = 2
 """An option that leaves this many times the iterations outside its calls cannot catch up."""
 
+_LEAST_GAIN_OF_DERIVED = 2
+"""A fixed intrinsic that fits keeps a block unless a derived one is this many times as fast."""
+
+_TOO_LARGE = "its smallest tile does not fit the scratchpads"
+
 
 @dataclass(frozen=True, eq=False)
 class Template:
@@ -40,6 +49,11 @@ class Template:
     """Why it has no options, if some intrinsic came close."""
     unlike: tuple[Intrinsic, ...] = ()
     """The intrinsics that looked like its block, but compute something else."""
+
+    @property
+    def cycles(self) -> float:
+        """The arithmetic of its fastest option."""
+        return self.options[0].untiled_cycles if self.options else math.inf
 
     def suits(self, block: Block) -> bool:
         """For a block of its shape. An intrinsic may take only some zero points or shifts."""
@@ -54,9 +68,28 @@ class Templates:
     def __init__(self, accelerator: Accelerator) -> None:
         self.accelerator, self.search = accelerator, TilingSearch(accelerator.config)
         self._by_shape: defaultdict[Structure, list[Template]] = defaultdict(list)
+        self._derived: defaultdict[Structure, list[tuple[Derived, Template]]] = defaultdict(list)
 
-    def of(self, kernel: Kernel) -> Template:
-        """For a kernel of one plain nest, whose buffers have different names."""
+    def of(self, kernel: Kernel, given: Mapping[Buffer, Range] | None = None) -> Template:
+        """For a kernel of one plain nest, whose buffers have different names. `given` is what
+        the blocks before it are known to write."""
+        best, (block,) = self.fixed(kernel), blocks(kernel.body)
+        if not self.accelerator.families or not _is_integer_arithmetic(block):
+            return best
+        ranges = Ranges(given=given)
+        for family in self.accelerator.families:
+            first = best.options[0] if best.options else None
+            if first and not (first.leaves_lanes_idle or first.packs_activations):
+                break
+            derived = self._of_family(kernel, family, ranges)
+            if first is None:
+                best = derived if derived.options or not best.reason else best
+            elif derived.cycles * _LEAST_GAIN_OF_DERIVED < best.cycles:
+                best = derived
+        return best
+
+    def fixed(self, kernel: Kernel) -> Template:
+        """The same, with no intrinsic derived."""
         (block,) = blocks(kernel.body)
         candidates = look_alike(block, self.accelerator.compute_intrinsics)
         if not candidates:
@@ -66,6 +99,28 @@ class Templates:
         if template is None:
             template = self._match(kernel, block, candidates)
             known.append(template)
+        return template
+
+    def _of_family(self, kernel: Kernel, family: Family, ranges: Ranges) -> Template:
+        (block,), known = (
+            blocks(kernel.body),
+            self._derived[structure_of(kernel, with_numbers=False)],
+        )
+        for derived, template in known:
+            if derived.suits(block, ranges):
+                return template
+        schedule = Schedule(kernel)
+        split_groups(schedule, block.name)
+        try:
+            loops = schedule.own_loops(block.name)
+            derived = family.derive(schedule.block(block.name), loops, ranges)
+            fit = find_fits(schedule, block.name, derived.intrinsic)[0]
+        except Mismatch as mismatch:
+            return Template(kernel, (), f"{family.name} does not fit: {str(mismatch).rstrip('.')}")
+        option = Option(fit, self.accelerator.config)
+        fits = self._has_copies(option) and self.search.has_tiles([option])
+        template = Template(kernel, (option,)) if fits else Template(kernel, (), _TOO_LARGE)
+        known.append((derived, template))
         return template
 
     def _match(self, kernel: Kernel, block: Block, candidates: Sequence[Intrinsic]) -> Template:
@@ -91,7 +146,7 @@ class Templates:
                     furthest, reason = sys.maxsize, "no copy intrinsic moves its operands"
         kept = self._promising(options)
         if options:
-            reason = "" if kept else "its smallest tile does not fit the scratchpads"
+            reason = "" if kept else _TOO_LARGE
         return Template(kernel, kept, reason, tuple(unlike))
 
     def _promising(self, options: Sequence[Option]) -> tuple[Option, ...]:
@@ -112,6 +167,17 @@ class Templates:
     def _has_copies(self, option: Option) -> bool:
         find = self.accelerator.copy_intrinsic
         return all(find(*stream.route, stream.pattern.dtype) for stream in option.streams)
+
+
+def _is_integer_arithmetic(block: Block) -> bool:
+    """Work on floats is for the host, and what only moves elements is for the copies."""
+    nodes = list(walk(block.value))
+    if any(node.dtype.startswith("float") for node in nodes) or block.guards or not block.inputs:
+        return False
+    by_data = (node for node in nodes if isinstance(node, Gather))
+    if any(read.buffer.data is None for node in by_data for read in reads(node.children[0])):
+        return True
+    return not all(isinstance(node, Load | Guarded | Const | Gather) for node in nodes)
 
 
 def _most_calls(options: Sequence[Option]) -> float:

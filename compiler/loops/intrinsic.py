@@ -166,6 +166,11 @@ class Intrinsic:
 _ANY_OPERAND = Operand()
 
 
+class LiteralIntrinsic(Intrinsic):
+    """It matches only an expression that is written as its description is, with no operands
+    swapped. That takes one pass, where trying each order would double with each operation."""
+
+
 @dataclass(frozen=True, eq=False)
 class Choice(Call):
     """In a description: any of several functions. The implementation is told which by position."""

@@ -3,7 +3,8 @@
 import itertools
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -28,39 +29,52 @@ _CORNERED: dict[str, Callable[..., int]] = {
     "add": operator.add,
     "subtract": operator.sub,
     "multiply": operator.mul,
+    "negative": operator.neg,
     "minimum": min,
     "maximum": max,
 }
+_SHIFTS = {"shift_left": operator.lshift, "shift_right": operator.rshift}
 
 
 class Range(NamedTuple):
     low: int
     high: int
 
-    @classmethod
-    def of_dtype(cls, dtype: str) -> "Range":
-        return cls(0, 1) if dtype == "bool" else cls(np.iinfo(dtype).min, np.iinfo(dtype).max)
+    @staticmethod
+    @cache
+    def of_dtype(dtype: str) -> "Range":
+        return Range(0, 1) if dtype == "bool" else Range(np.iinfo(dtype).min, np.iinfo(dtype).max)
 
     @property
     def magnitude(self) -> int:
         return max(-self.low, self.high)
 
+    def within(self, low: int, high: int) -> bool:
+        return low <= self.low and self.high <= high
+
     def fits(self, dtype: str) -> bool:
-        limits = Range.of_dtype(dtype)
-        return limits.low <= self.low and self.high <= limits.high
+        return self.within(*Range.of_dtype(dtype))
 
 
 def _union(*ranges: Range) -> Range:
     return Range(min(r.low for r in ranges), max(r.high for r in ranges))
 
 
+def _corners(function: Callable[..., int], *arguments: Range) -> Range:
+    values = [function(*corner) for corner in itertools.product(*arguments)]
+    return Range(min(values), max(values))
+
+
 class Ranges:
     """Safe bounds for the expressions of one kernel, which may be wider than the truth."""
 
-    def __init__(self, kernel: Kernel) -> None:
-        self._known: dict[Expr | Buffer, Range] = {}
+    def __init__(
+        self, kernel: Kernel | None = None, given: Mapping[Buffer, Range] | None = None
+    ) -> None:
+        """`given` is what is known of buffers that are written elsewhere."""
+        self._known: dict[Expr | Buffer, Range] = {**given} if given else {}
         self._writers: dict[Buffer, list[Block]] = {}
-        for block in blocks(kernel.body):
+        for block in blocks(kernel.body) if kernel else ():
             self._writers.setdefault(block.buffer, []).append(block)
 
     def __getitem__(self, node: Expr | Buffer) -> Range:
@@ -71,6 +85,16 @@ class Ranges:
                 self._known[node] = found
         return self._known[node]
 
+    def assume(self, expr: Expr, bounds: Range) -> None:
+        """Add what is known of an expression by other means."""
+        own = self[expr]
+        self._known[expr] = Range(max(own.low, bounds.low), min(own.high, bounds.high))
+
+    def may_wrap(self, expr: Expr) -> bool:
+        """Whether its last operation can overflow its type."""
+        found = self._computed(expr)
+        return found is None or not found.fits(expr.dtype)
+
     def _stored(self, buffer: Buffer) -> Range | None:
         if buffer in self._writers:
             return _union(*(self[block.value] for block in self._writers[buffer]))
@@ -79,6 +103,7 @@ class Ranges:
         return Range(int(buffer.data.min()), int(buffer.data.max()))
 
     def _computed(self, expr: Expr) -> Range | None:
+        """As if its type had no limits."""
         match expr:
             case Const():
                 return Range(int(expr.value), int(expr.value))
@@ -93,20 +118,63 @@ class Ranges:
             case Reduce("add"):
                 count = math.prod(axis.extent for axis in expr.axes)
                 return _union(Range(0, 0), Range(*(count * end for end in self[expr.term])))
-            case Call(function) if function in _CORNERED:
-                return self._corners(_CORNERED[function], expr)
-            case Call("shift_left", (_, bits)) if self._is_shift(bits):
-                return self._corners(operator.lshift, expr)
-            case Call(function, (value, multiplier, bits)) if function.startswith("rescale"):
-                product = self[value].magnitude * self[multiplier].magnitude
-                if self._is_shift(bits) and product < 1 << 63:
-                    most = (product >> self[bits].low) + 1
-                    return Range(-most, most)
+            case Reduce("minimum" | "maximum") if not self._may_have_no_terms(expr):
+                return self[expr.term]
+            case Call("less" | "less_equal" | "equal"):
+                return Range(0, 1)
+            case Call():
+                return self._of_call(expr, *(self[argument] for argument in expr.arguments))
         return None
 
-    def _is_shift(self, bits: Expr) -> bool:
-        return self[bits].low >= 0 and self[bits].high < 64
+    def _may_have_no_terms(self, fold: Reduce) -> bool:
+        """Guards can drop all of them, which leaves the reducer's identity."""
+        writers = itertools.chain.from_iterable(self._writers.values())
+        return any(block.guards for block in writers if block.reduction is fold)
 
-    def _corners(self, function: Callable[..., int], expr: Call) -> Range:
-        values = [function(*c) for c in itertools.product(*(self[a] for a in expr.arguments))]
-        return Range(min(values), max(values))
+    def _of_call(self, expr: Call, first: Range, *others: Range) -> Range | None:
+        function, last = expr.function, others[-1] if others else first
+        if function in _CORNERED:
+            return _corners(_CORNERED[function], first, *others)
+        if function in _SHIFTS and last.within(0, 63):
+            return _corners(_SHIFTS[function], first, last)
+        if function.startswith("rescale") and last.within(0, 63):
+            return _rescaled(_corners(operator.mul, first, others[0]), last)
+        match function:
+            case "select":
+                return _union(*others)
+            case "abs":
+                return Range(max(first.low, -first.high, 0), first.magnitude)
+            case "and" | "or" | "xor":
+                return _bitwise(function, first, last)
+            case "leading_zeros":
+                bits = 8 * np.dtype(expr.dtype).itemsize
+                if first.low < 0:
+                    return Range(0, bits)
+                return Range(bits - first.high.bit_length(), bits - first.low.bit_length())
+            case "divide" if last.low > 0:
+                return _quotients(first, last)
+            case "divide_rounded" if last.low > 0:
+                nudged = Range(first.low - last.high // 2, first.high + last.high // 2)
+                return _quotients(first, last) if nudged.fits(expr.dtype) else None
+        return None
+
+
+def _quotients(dividend: Range, divisor: Range) -> Range:
+    """However they are rounded."""
+    rounded_up = _corners(lambda a, b: -(-a // b), dividend, divisor)
+    return Range(_corners(operator.floordiv, dividend, divisor).low, rounded_up.high)
+
+
+def _rescaled(product: Range, shift: Range) -> Range | None:
+    if product.magnitude >= 1 << 63:
+        return None
+    return _quotients(product, Range(1 << shift.low, 1 << shift.high))
+
+
+def _bitwise(function: str, a: Range, b: Range) -> Range:
+    """No result has more bits than the wider side, and none has a bit that a mask lacks."""
+    masks = [side.high for side in (a, b) if side.low >= 0]
+    if function == "and" and masks:
+        return Range(0, min(masks))
+    bits = max(end if end >= 0 else ~end for end in (*a, *b)).bit_length()
+    return Range(0 if len(masks) == 2 else -(1 << bits), (1 << bits) - 1)

@@ -210,10 +210,7 @@ class Partitioner:
 
     def _with_back(self, keys: frozenset[str]) -> Partitioner:
         if keys not in self._with_units_back:
-            own = self.accelerator
-            returned = (i for key, lost in own.left_out.items() if key in keys for i in lost)
-            accelerator = Accelerator(own.config, (*own.intrinsics, *returned))
-            self._with_units_back[keys] = Partitioner(accelerator)
+            self._with_units_back[keys] = Partitioner(self.accelerator.with_units_back(keys))
         return self._with_units_back[keys]
 
 

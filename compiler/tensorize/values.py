@@ -18,7 +18,13 @@ from tilewright.compiler.loops.expr import (
     walk,
 )
 from tilewright.compiler.loops.index import Guard, Index, as_index
-from tilewright.compiler.loops.intrinsic import Choice, Intrinsic, Mismatch, optional_zero_point
+from tilewright.compiler.loops.intrinsic import (
+    Choice,
+    Intrinsic,
+    LiteralIntrinsic,
+    Mismatch,
+    optional_zero_point,
+)
 from tilewright.compiler.loops.printer import expr_text
 from tilewright.compiler.loops.stmt import Block
 
@@ -83,6 +89,8 @@ class _Matcher:
     def __init__(self, intrinsic: Intrinsic) -> None:
         self._intrinsic = intrinsic
         self._deepest: tuple[int, Expr, Expr] | None = None
+        self._is_literal = isinstance(intrinsic, LiteralIntrinsic)
+        self._seen: set[tuple[Expr, Expr]] = set()
 
     def explain(self) -> str:
         assert self._deepest is not None
@@ -92,6 +100,10 @@ class _Matcher:
         return f"it has {_brief(expr)} where the intrinsic has {_brief(pattern)}."
 
     def unify(self, pattern: Expr, expr: Expr, state: Correspondence, depth: int) -> _Ways:
+        if self._is_literal:  # There is one way at most, so what is shared need not match again.
+            if (pattern, expr) in self._seen:
+                return [state]
+            self._seen.add((pattern, expr))
         ways: _Ways = []
         if pattern.dtype == expr.dtype:
             if isinstance(pattern, Call):
@@ -107,7 +119,7 @@ class _Matcher:
     def _calls(self, pattern: Call, expr: Expr, state: Correspondence, depth: int) -> _Ways:
         functions = pattern.functions if isinstance(pattern, Choice) else (pattern.function,)
         if not isinstance(expr, Call) or expr.function not in functions:
-            if zero_point := optional_zero_point(pattern):
+            if not self._is_literal and (zero_point := optional_zero_point(pattern)):
                 for zeroed in _bind(state, zero_point.name, 0):
                     return self.unify(pattern.arguments[0], expr, zeroed, depth - 1)
             return []
@@ -115,7 +127,7 @@ class _Matcher:
         if isinstance(pattern, Choice):
             starts = _bind(state, pattern.name, functions.index(expr.function))
         ways = self._in_order(pattern.arguments, expr.arguments, starts, depth)
-        if expr.function in _COMMUTATIVE:
+        if expr.function in _COMMUTATIVE and not self._is_literal:
             ways += self._in_order(pattern.arguments, expr.arguments[::-1], starts, depth)
         return ways
 

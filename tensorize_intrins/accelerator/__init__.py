@@ -7,8 +7,17 @@ from tilewright.accel.config import Config
 from tilewright.accel.errors import TilewrightError
 from tilewright.accel.machine import machine_of
 from tilewright.accel.units.base import Unit
+from tilewright.compiler.accelerator.intrinsics import Family, LeftOut
 from tilewright.compiler.loops.intrinsic import Intrinsic
-from tilewright.tensorize_intrins.accelerator import copies, depthwise, gemm, moves, pools, vector
+from tilewright.tensorize_intrins.accelerator import (
+    alu,
+    copies,
+    depthwise,
+    gemm,
+    moves,
+    pools,
+    vector,
+)
 
 _BUILT_IN: dict[str, Callable[[Config], Iterable[Intrinsic]]] = {
     "array": lambda config: [*gemm.intrinsics(config), *depthwise.intrinsics(config)],
@@ -21,6 +30,8 @@ _BUILT_IN: dict[str, Callable[[Config], Iterable[Intrinsic]]] = {
     "weights": copies.weights_intrinsics,
 }
 """Each built-in unit's, in the order of preference."""
+
+_FAMILIES: dict[str, Callable[[Config], Family]] = {"alu": alu.family}
 
 
 @lru_cache(maxsize=16)
@@ -43,9 +54,19 @@ def accelerator_intrinsics(config: Config) -> tuple[Intrinsic, ...]:
     return tuple(found)
 
 
-def absent_intrinsics(config: Config) -> dict[str, tuple[Intrinsic, ...]]:
-    """Those of each unit that the design leaves out, by the key that would bring it back."""
-    return {unit.key: _intrinsics_of(unit, config) for unit in machine_of(config).left_out}
+def accelerator_families(config: Config) -> tuple[Family, ...]:
+    return tuple(f for unit in machine_of(config).units for f in _families_of(unit, config))
+
+
+def absent_intrinsics(config: Config) -> LeftOut:
+    return {
+        unit.key: (*_intrinsics_of(unit, config), *_families_of(unit, config))
+        for unit in machine_of(config).left_out
+    }
+
+
+def _families_of(unit: Unit, config: Config) -> list[Family]:
+    return [_FAMILIES[unit.name](config)] if unit.name in _FAMILIES else []
 
 
 @lru_cache(maxsize=128)

@@ -27,7 +27,11 @@ from tilewright.modules import module_file
 from tilewright.modules import tuning_pipeline as _registers_its_pipeline  # noqa: F401
 from tilewright.modules.module import Module
 from tilewright.modules.source import Source, check_device
-from tilewright.tensorize_intrins.accelerator import absent_intrinsics, accelerator_intrinsics
+from tilewright.tensorize_intrins.accelerator import (
+    absent_intrinsics,
+    accelerator_families,
+    accelerator_intrinsics,
+)
 
 if TYPE_CHECKING:
     from tilewright.compiler.quantize.post_training import LayerError
@@ -132,7 +136,9 @@ def make_target(config: Config, device: str, users: Sequence[Intrinsic] = ()) ->
     if device in ("host", "opencl"):
         return host_target(config, users)
     intrinsics = (*users, *accelerator_intrinsics(config))
-    return accelerator_target(config, intrinsics, absent_intrinsics(config))
+    return accelerator_target(
+        config, intrinsics, absent_intrinsics(config), accelerator_families(config)
+    )
 
 
 def _pipeline(pipeline: Pipeline | str) -> Pipeline:

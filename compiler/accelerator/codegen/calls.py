@@ -65,6 +65,8 @@ class PlacedCall:
     accumulator_rows: int = 0
     """The rows from `accumulator` on that it may use. A call that is part of a longer sum has one
     for each block of results; any other has whatever is free, as scratch."""
+    scratch: range = range(0)
+    """Accumulator rows that hold nothing, whether or not the call is part of a longer sum."""
 
     def narrowed(self, axis: str, start: int, stop: int, every: int = 1) -> PlacedCall:
         """The part of the call that covers a range of one axis."""

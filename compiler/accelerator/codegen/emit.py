@@ -85,7 +85,7 @@ class InstructionEmitter:
         operands = {name: self._place(bound, values) for name, bound in call.operands.items()}
         scratch = self._rings[Memory.ACCUMULATOR].free_rows()
         placed = PlacedCall(
-            dict(extents), operands, call.scalars, True, True, scratch.start, len(scratch)
+            dict(extents), operands, call.scalars, True, True, scratch.start, len(scratch), scratch
         )
         for axis, span in spans.items():
             if span != (0, extents[axis]):
@@ -130,11 +130,10 @@ class InstructionEmitter:
         if first:
             self._partial_sums[key] = ring.allocate(f"sums of {key[0].name}", rows * size)
         address = self._partial_sums[key]
+        placed = replace(placed, first=first, last=last, scratch=ring.free_rows())
         if last:
             ring.free(self._partial_sums.pop(key))
-        return replace(
-            placed, first=first, last=last, accumulator=address // size, accumulator_rows=rows
-        )
+        return replace(placed, accumulator=address // size, accumulator_rows=rows)
 
 
 def _iterations_inside(

@@ -1,6 +1,7 @@
 """The room that tiles take on chip. Tiles and bands are both judged by this one model."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
@@ -31,7 +32,11 @@ class Window:
             """What it takes on chip."""
             return
         shape = stream.buffer.shape
-        self._spans = [_span(index, sizes) for index in stream.sources[0].indices]
+        dimensions = zip(*(source.indices for source in stream.sources), strict=True)
+        self._spans = [
+            _joint_span(indices, size, sizes)
+            for indices, size in zip(dimensions, shape, strict=True)
+        ]
         if stream.is_table:
             self.extents: list[Count] = list(shape)
         elif stream.is_result:
@@ -65,6 +70,15 @@ class Window:
         reach = sum((span - 1) * stride for span, stride in zip(self._spans, strides, strict=True))
         reach_bytes = reach * self.stream.buffer.item_bytes
         return reach_bytes <= field_limit(Windowed, "ky_stride", self._config)
+
+
+def _joint_span(indices: Sequence[Index], size: int, sizes: TileSizes) -> Count:
+    """Of all the reads of one dimension. Unless they move together, a tile holds all of it."""
+    first, *others = indices
+    if any(other.terms != first.terms for other in others):
+        return size
+    constants = [index.constant for index in indices]
+    return _span(first, sizes) + (max(constants) - min(constants))
 
 
 def _span(index: Index, sizes: TileSizes) -> Count:

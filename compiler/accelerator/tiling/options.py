@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -31,7 +31,7 @@ class Stream:
     scope: str
     pattern: Load
     sources: tuple[Load, ...]
-    """What the block accesses. Only a packed operand can have several, or none."""
+    """What the block accesses. Only a packed operand can have none."""
     loops: frozenset[Var]
     """Those that move through it."""
     is_packed: bool
@@ -53,33 +53,43 @@ class Stream:
         """The scopes that it is copied from and to."""
         return (self.scope, GLOBAL) if self.is_result else (GLOBAL, self.scope)
 
+    def joined(self, other: Stream) -> Stream:
+        return replace(
+            self,
+            sources=(*self.sources, *other.sources),
+            loops=self.loops | other.loops,
+            is_table=self.is_table or other.is_table,
+            is_padded=self.is_padded or other.is_padded,
+        )
+
     def is_among(self, buffer_names: frozenset[str]) -> bool:
         """Whether the intrinsic uses one of those buffers as it is, and not a packed copy."""
         return not self.is_packed and self.buffer.name in buffer_names
 
 
 def streams_of(fit: Fit) -> list[Stream]:
-    streams = []
+    """Operands that are parts of one buffer travel together."""
+    streams: dict[object, Stream] = {}
     for tensor in fit.intrinsic.tensors:
         operand = fit.intrinsic.operand(tensor)
         if operand.scope == IMMEDIATE:
             continue
         pairs = [pair for pair in fit.values.pairs if pair.pattern.buffer is tensor]
         sources = tuple(pair.found for pair in pairs if isinstance(pair.found, Load))
-        streams.append(
-            Stream(
-                name=tensor.name,
-                scope=operand.scope,
-                pattern=pairs[0].pattern,
-                sources=sources,
-                loops=frozenset().union(*map(variables, sources)),
-                is_packed=operand.packed,
-                is_result=tensor is fit.intrinsic.description,
-                is_table=pairs[0].whole,
-                is_padded=bool(pairs[0].guards),
-            )
+        stream = Stream(
+            name=tensor.name,
+            scope=operand.scope,
+            pattern=pairs[0].pattern,
+            sources=sources,
+            loops=frozenset().union(*map(variables, sources)),
+            is_packed=operand.packed,
+            is_result=tensor is fit.intrinsic.description,
+            is_table=pairs[0].whole,
+            is_padded=bool(pairs[0].guards),
         )
-    return streams
+        key = tensor if operand.packed else (stream.buffer, stream.scope)
+        streams[key] = streams[key].joined(stream) if key in streams else stream
+    return list(streams.values())
 
 
 class Option:
@@ -108,6 +118,12 @@ class Option:
     def outer_calls(self) -> int:
         """The calls that it needs even with no limit on a tile's size."""
         return math.prod(loop.extent for loop in self.fit.outer)
+
+    @property
+    def leaves_lanes_idle(self) -> bool:
+        """Whether no loop stands for one of the axes that the intrinsic runs at once."""
+        flexible = self.intrinsic.flexible.items()
+        return any(kind.block > 1 and axis not in self.fit.axes for axis, kind in flexible)
 
     @property
     def has_sums(self) -> bool:

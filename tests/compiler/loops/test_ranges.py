@@ -18,7 +18,7 @@ FACTORS = te.constant(np.int32([-2, 0, 5]))
         (lambda x: 3 - x.astype("int32"), (-124, 131)),
         (lambda x: te.clamp(x.astype("int32") << 4, 0, 9999), (0, 2032)),
         (lambda x: te.sum(x.astype("int32") * FACTORS[K], K), (-1920, 1905)),
-        (lambda x: rescale(x, 2**30, 33, Rounding.DOUBLE), (-17, 17)),
+        (lambda x: rescale(x, 2**30, 33, Rounding.DOUBLE), (-16, 16)),
         (lambda x: (x.astype("float32") * 9).astype("int16"), (-32768, 32767)),
     ],
 )
