@@ -66,6 +66,7 @@ class ElementwiseOp(IntEnum):
     ADD = 0
     SUBTRACT = 1
     MULTIPLY = 2
+    PRELU = 3
 
 
 class AluOp(IntEnum):
@@ -161,7 +162,7 @@ OFFSET = Kind("window bytes", _address(Memory.ACTIVATION, extra_bits=2))
 TILE = Kind("weight tiles", _address(Memory.WEIGHT))
 RECORDS = Kind("parameter rows", _address(Memory.PARAMETER))
 SUMS = Kind("accumulator rows", _address(Memory.ACCUMULATOR))
-PLACE = Kind("bytes or rows", _address(Memory.ACTIVATION))
+PLACE = Kind("bytes or rows", lambda config: max(ACTIVATION.bits(config), SUMS.bits(config)))
 INT8, INT17, INT32 = (integer(bits, signed=True) for bits in (8, 17, 32))
 FLAG = Kind("flag", lambda _: 1)
 MULTIPLIER = Kind("multiplier", lambda _: 31)
@@ -424,7 +425,9 @@ class Pool(Windowed):
 class Elementwise(Requantizing):
     """Combine two tensors, each less its zero point; a stride of 0 broadcasts. Add and subtract
     first shift each side left by 20 bits and rescale it, with double rounding, by its own
-    multiplier and shift; those shifts are at least 31. There is no bias."""
+    multiplier and shift; those shifts are at least 31. `prelu` passes on a first input from zero
+    up. It multiplies any other by the second, and then `other_multiplier` and `other_shift` are
+    those of the final rescale. There is no bias."""
 
     op: ElementwiseOp = operand(choice(ElementwiseOp), "the operation", default=ElementwiseOp.ADD)
     other: int = operand(ACTIVATION, "address of the second input", default=0)
@@ -437,6 +440,8 @@ class Elementwise(Requantizing):
     other_shift: int = operand(SHIFT, "rescales the second input", default=31)
     multiplier: int = operand(MULTIPLIER, "of the final rescale", default=1)
     shift: int = operand(SHIFT, "of the final rescale", default=0)
+    input_repeats: int = operand(FLAG, "every c reads the first input's channel 0", default=0)
+    other_repeats: int = operand(FLAG, "every c reads the second input's channel 0", default=0)
 
 
 @instruction("lookup", 10, Engine.COMPUTE)

@@ -43,6 +43,9 @@ STORE_RETIRE_LATENCY = 2
 COMPUTE_LATENCY = 16
 """Cycles that a compute instruction takes beyond its steps: the pipeline drains after each."""
 
+MOVE_LATENCY = 7
+"""Cycles that a move or a transpose takes beyond its steps. Its unit is outside the pipeline."""
+
 TABLE_ENTRIES = 256
 
 
@@ -87,9 +90,13 @@ def vector_steps(config: Config, positions: Count, channels: Count, inputs: int)
     return ceil_div(channels, config.lanes) * positions * inputs
 
 
+def move_channels(config: Config, byte_step: int) -> int:
+    """The channels in one step of a move whose larger step is `byte_step`: what a vector spans."""
+    return int(ceil_div(config.lanes, max(byte_step, 1)))
+
+
 def move_steps(config: Config, positions: Count, channels: Count, byte_step: int) -> Count:
-    """Steps of a move whose larger step is `byte_step`: it copies what one vector spans."""
-    return ceil_div(channels, ceil_div(config.lanes, max(byte_step, 1))) * positions
+    return ceil_div(channels, move_channels(config, byte_step)) * positions
 
 
 def transpose_steps(config: Config, height: Count, width: Count, channels: Count) -> Count:

@@ -3,12 +3,12 @@
 from tilewright.accel.config import Config
 from tilewright.accel.isa import MAX_BYTE_STEP, IllegalInstruction, Move, Transpose
 from tilewright.accel.state import Access, State, reads, writes
-from tilewright.accel.timing import move_steps, transpose_steps
-from tilewright.accel.units.base import Work
-from tilewright.accel.units.pipeline import PipelineUnit, output_access
+from tilewright.accel.timing import MOVE_LATENCY, move_steps, transpose_steps
+from tilewright.accel.units.base import Unit, Work
+from tilewright.accel.units.pipeline import output_access
 
 
-class MoveUnit(PipelineUnit):
+class MoveUnit(Unit):
     name = "move"
     instructions = (Move, Transpose)
 
@@ -35,6 +35,13 @@ class MoveUnit(PipelineUnit):
             return int(transpose_steps(config, op.height, op.width, op.channels))
         byte_step = max(op.input_step, op.output_step)
         return int(move_steps(config, op.height * op.width, op.channels, byte_step))
+
+    def cycles(self, op: Move | Transpose, config: Config) -> int:
+        return self.steps(op, config) + MOVE_LATENCY
+
+    @property
+    def category(self) -> str:
+        return "vector"
 
     def work(self, op: Move | Transpose, config: Config) -> Work:
         return super().work(op, config)._replace(steps=self.steps(op, config))

@@ -13,6 +13,7 @@ from tilewright.accel.machine import machine_of
 from tilewright.accel.units.base import Port, Unit
 from tilewright.hw_rtl.design.compute.pipeline import Pipeline
 from tilewright.hw_rtl.design.dma.movers import ActivationMover, RowMover
+from tilewright.hw_rtl.design.move import Mover
 from tilewright.hw_rtl.design.operands import engine_word_layout
 from tilewright.hw_rtl.design.signals import first_of
 from tilewright.hw_rtl.design.unit import UnitComponent, port_members
@@ -26,6 +27,8 @@ _BUILT_IN: dict[str, type[UnitComponent]] = {
     "pool": Pipeline,
     "elementwise": Pipeline,
     "lookup": Pipeline,
+    "alu": Pipeline,
+    "move": Mover,
 }
 _STROBES = ("mask", "enable", "data_mask")
 """The signals of a port that make it act, or say that it has. They pass only for its owner."""

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from amaranth import Const, Module, Mux, Shape, Signal, Value
+from amaranth import Cat, Const, Module, Mux, Shape, Signal, Value
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.fifo import SyncFIFO
 from amaranth.lib.wiring import In, Out
@@ -54,8 +54,26 @@ def low_ones(count: Value, width: int) -> Value:
     return Const((1 << width) - 1, width) >> (width - count)[: width.bit_length()]
 
 
+def pick(choices: Sequence[Value], index: Value) -> Value:
+    """One of a power-of-two number of choices, by the low bits of `index`."""
+    for bit in index:
+        if len(choices) > 1:
+            pairs = zip(choices[::2], choices[1::2], strict=True)
+            choices = [Mux(bit, odd, even) for even, odd in pairs]
+    return choices[0]
+
+
+def add_with_carry(left: Value, right: Value, carry: Value) -> Value:
+    """Of two signed values, in one adder. Yosys builds two for `left + right + carry`."""
+    return (Cat(carry, left).as_signed() + Cat(carry, right).as_signed()).shift_right(1)
+
+
+def bytes_of(vector: Value) -> list[Value]:
+    return [vector[bit : bit + 8] for bit in range(0, len(vector), 8)]
+
+
 def signed_bytes(vector: Value) -> list[Value]:
-    return [vector[bit : bit + 8].as_signed() for bit in range(0, len(vector), 8)]
+    return [byte.as_signed() for byte in bytes_of(vector)]
 
 
 class Fifo(wiring.Component):

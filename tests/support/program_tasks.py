@@ -8,6 +8,7 @@ import numpy as np
 from tilewright.accel.fixed_point import to_fixed_point
 from tilewright.accel.isa import (
     ADD_HEADROOM_BITS,
+    MAX_BYTE_STEP,
     Depthwise,
     Elementwise,
     ElementwiseOp,
@@ -16,11 +17,13 @@ from tilewright.accel.isa import (
     LoadParameters,
     LoadWeights,
     Lookup,
+    Move,
     Pool,
     PoolOp,
     Result,
     Rounding,
     Store,
+    Transpose,
 )
 from tilewright.accel.memories import Memory, bank_bytes, row_bytes, row_count
 
@@ -148,7 +151,7 @@ class Task:
         return multiplier >> dropped, shift - dropped
 
 
-def _shape(task):
+def random_shape(task):
     sides = [task.between(1, 4), task.between(1, 5)]
     if task.chance(0.05):
         sides = task.pick([task.between(17, 300), 1], [1, task.between(17, 300)])
@@ -163,11 +166,12 @@ def _requantization(task):
     return {"rounding": task.pick(*Rounding), "output_zero": zero, "low": low, "high": high}
 
 
-def _compute_and_store(task, op):
-    run = op.channels * (4 if getattr(op, "result", None) == Result.INT32 else 1)
+def compute_and_store(task, op, run=None, has_gaps=False):
+    """`run` is the bytes from a position's first result to its last."""
+    run = run or op.channels * (4 if getattr(op, "result", None) == Result.INT32 else 1)
     y_stride, x_stride, span = task.layout(op.height, op.width, run)
     op = replace(op, output_y_stride=y_stride, output_x_stride=x_stride)
-    if task.chance(0.5):
+    if has_gaps or task.chance(0.5):
         # Known bytes around and between the results show a write that strays.
         before = task.gap()
         size = before + span + task.gap()
@@ -177,7 +181,7 @@ def _compute_and_store(task, op):
         return
     address = task.allocate(Memory.ACTIVATION, span)
     op = replace(op, output=address)
-    if task.chance(0.3):
+    if task.chance(0.3) and task.config.units.lookup:
         # The next instruction reads these results with no wait between them.
         table = task.load(task.random.permutation(256).astype(np.uint8))
         address = task.allocate(Memory.ACTIVATION, span)
@@ -274,11 +278,11 @@ def _reduce(task, shape, draw_pass):
         last = replace(last, multiplier=multiplier, shift=shift)
     else:
         last = replace(last, parameters=_parameters(task, blocks, magnitude))
-    _compute_and_store(task, last)
+    compute_and_store(task, last)
 
 
 def gemm(task):
-    shape, spread, block_in = _shape(task), task.pick(3, 255), task.config.gemm.block_in
+    shape, spread, block_in = random_shape(task), task.pick(3, 255), task.config.gemm.block_in
 
     def draw_pass():
         kernel_height, kernel_width = task.pick(1, 1, 2, 3), task.pick(1, 1, 2, 3)
@@ -301,7 +305,7 @@ def gemm(task):
 
 
 def depthwise(task):
-    shape, spread, block_in = _shape(task), task.pick(3, 255), task.config.gemm.block_in
+    shape, spread, block_in = random_shape(task), task.pick(3, 255), task.config.gemm.block_in
 
     def draw_pass():
         kernel_height = task.between(1, 4)
@@ -318,7 +322,7 @@ def depthwise(task):
 
 
 def pool(task):
-    shape, spread, reduction = _shape(task), task.pick(20, 255), task.pick(*PoolOp)
+    shape, spread, reduction = random_shape(task), task.pick(20, 255), task.pick(*PoolOp)
 
     def draw_pass():
         kernel = {"kernel_height": task.between(1, 4), "kernel_width": task.between(1, 4)}
@@ -341,7 +345,7 @@ def _operand(task, shape, zero, spread):
 
 
 def elementwise(task):
-    shape, spread = _shape(task), task.pick(12, 255)
+    shape, spread = random_shape(task), task.pick(12, 255)
     zeros = task.zero_point(), task.zero_point()
     a, b = (_operand(task, shape, zero, spread) for zero in zeros)
     operation = task.pick(*ElementwiseOp)
@@ -351,7 +355,10 @@ def elementwise(task):
         # So few bits are left that the rounding of each side reaches the result.
         shifts = [task.between(50, 53), task.between(50, 53)]
     magnitude = a[3] * b[3]
-    if operation != ElementwiseOp.MULTIPLY:
+    if operation == ElementwiseOp.PRELU:
+        multipliers[1], shifts[1] = task.scale(magnitude, target=50)
+        magnitude = a[3]
+    elif operation != ElementwiseOp.MULTIPLY:
         sides = zip((a[3], b[3]), multipliers, shifts, strict=True)
         magnitude = sum(size * m * 2.0 ** (ADD_HEADROOM_BITS - shift) for size, m, shift in sides)
     multiplier, shift = task.scale(magnitude, target=50)
@@ -373,16 +380,36 @@ def elementwise(task):
         other_shift=shifts[1],
         multiplier=multiplier,
         shift=shift,
+        input_repeats=int(task.chance(0.2)),
+        other_repeats=int(task.chance(0.2)),
     )
-    _compute_and_store(task, op)
+    compute_and_store(task, op)
 
 
 def lookup(task):
-    shape = _shape(task)
+    shape = random_shape(task)
     address, y_stride, x_stride, _ = _operand(task, shape, 0, 128)
     table = task.load(task.values(256, 0, 128))
     op = Lookup(**shape, input=address, y_stride=y_stride, x_stride=x_stride, table=table)
-    _compute_and_store(task, op)
+    compute_and_store(task, op)
+
+
+def move(task):
+    shape, step = random_shape(task), task.between(0, MAX_BYTE_STEP)
+    input_step, output_step = (1, step) if step and task.chance(0.5) else (step, 1)
+    span = (shape["channels"] - 1) * input_step + 1
+    address, y_stride, x_stride, _ = _operand(task, shape | {"channels": span}, 0, 128)
+    op = Move(**shape, input=address, y_stride=y_stride, x_stride=x_stride)
+    op = replace(op, input_step=input_step, output_step=output_step)
+    compute_and_store(task, op, (op.channels - 1) * output_step + 1, has_gaps=output_step > 1)
+
+
+def transpose(task):
+    height, (width, channels) = task.between(1, 2), (task.extent(task.config.lanes) for _ in "xc")
+    lines = {"height": height, "width": channels, "channels": width}
+    address, y_stride, x_stride, _ = _operand(task, lines, 0, 128)
+    op = Transpose(height=height, width=width, channels=channels)
+    compute_and_store(task, replace(op, input=address, y_stride=y_stride, x_stride=x_stride))
 
 
 def copy(task):
@@ -406,6 +433,3 @@ def copy(task):
             task.store(address - 1, span + 2)
         store = task.store(address, length, planes, rows, plane_stride, row_stride)
         dram, plane_step, row_step = store.dram, store.dram_plane_stride, store.dram_row_stride
-
-
-TASKS = (gemm, gemm, depthwise, pool, elementwise, lookup, copy)

@@ -4,7 +4,8 @@ import dataclasses
 
 import numpy as np
 
-from support.program_tasks import TASKS, NoRoom, Task
+from support import alu_tasks, program_tasks
+from support.program_tasks import NoRoom, Task
 from tilewright.accel.codec import encode
 from tilewright.accel.isa import MAX_WAIT, End, Engine
 from tilewright.accel.machine import machine_of
@@ -12,13 +13,24 @@ from tilewright.accel.memories import Memory, bank_bytes
 from tilewright.hw_rtl.bench import Bench
 
 LIVE_TASKS = 3
+TASKS = {
+    "load": [program_tasks.copy],
+    "array": [program_tasks.gemm, program_tasks.gemm, program_tasks.depthwise],
+    "pool": [program_tasks.pool],
+    "elementwise": [program_tasks.elementwise],
+    "lookup": [program_tasks.lookup],
+    "move": [program_tasks.move, program_tasks.transpose],
+    "alu": [alu_tasks.binary, alu_tasks.binary, alu_tasks.binary, alu_tasks.fold, alu_tasks.gather],
+}
+"""By the unit that they need."""
 
 
 def random_program(config, seed):
     """(program, dram, entry). The program reads only scratchpad bytes that it has written, and
     stores every result."""
     random = np.random.default_rng(seed)
-    pending = [TASKS[index] for index in random.permutation(len(TASKS))]
+    tasks = [task for unit in machine_of(config).units for task in TASKS.get(unit.name, ())]
+    pending = [tasks[index] for index in random.permutation(len(tasks))]
     program, live, finished, dram_bytes = [], [], [], 0
     while pending or live:
         if pending and len(live) < LIVE_TASKS and (not live or random.random() < 0.5):

@@ -3,13 +3,16 @@
 import dataclasses
 from typing import Any
 
-from amaranth import Const, Module, Mux, Shape, Value
+from amaranth import Const, Module, Mux, Shape, Value, unsigned
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
 from tilewright.accel.codec import field_limit
 from tilewright.accel.config import Config
 from tilewright.accel.isa import (
+    OFFSET,
+    PLACE,
+    Alu,
     Depthwise,
     Elementwise,
     ElementwiseOp,
@@ -25,10 +28,18 @@ from tilewright.accel.isa import (
 from tilewright.accel.machine import machine_of
 from tilewright.accel.timing import result_cycles
 from tilewright.accel.units.pipeline import PipelineUnit
+from tilewright.hw_rtl.design.compute.alu import fields as alu_fields
 from tilewright.hw_rtl.design.operands import operand_layout, word_layout
 
 _CLASSES = (Gemm, Depthwise, Pool, Elementwise, Lookup)
 _RESCALE_FIELDS = ("multiplier", "shift", "output_zero", "low", "high")
+_WIDENED_BY_ALU = {
+    **{name: name for name in ("multiplier", "rounding", "low", "high")},
+    **{name: name for name in ("output", "output_y_stride", "output_x_stride")},
+    **dict.fromkeys(("input", "other", "other_y_stride", "other_x_stride"), "a"),
+    "output_zero": "zero",
+}
+"""For each field, the one of `Alu` whose shape it takes in a design that has that unit."""
 
 
 def operation_layout(config: Config) -> data.StructLayout:
@@ -37,6 +48,11 @@ def operation_layout(config: Config) -> data.StructLayout:
     for cls in _CLASSES:
         operands |= operand_layout(cls, config).members
     del operands["op"]
+    if config.units.alu:
+        shapes = operand_layout(Alu, config).members
+        operands |= {name: shapes[wider] for name, wider in _WIDENED_BY_ALU.items()}
+        operands |= dict.fromkeys(("y_stride", "x_stride"), unsigned(_offset_bits(config)))
+    block_stride = range(4 * config.gemm.block_out + 1)
     derived = {
         "weighted": 1,  # the array does the work
         "per_channel": 1,  # bias, multiplier and shift come from the parameter scratchpad
@@ -44,10 +60,19 @@ def operation_layout(config: Config) -> data.StructLayout:
         "maximum": 1,
         "subtract": 1,
         "multiply": 1,
+        "prelu": 1,
+        "clamps": 1,
+        "output_item_shift": 2,  # the base-2 logarithm of a result's bytes
+        **{f"{name}_block_stride": block_stride for name in ("input", "other", "output")},
+        "arithmetic": alu_fields.alu_layout(config),
         "block": range(config.gemm.block_out + 1),  # channels in a whole block
         "last_turn": range(result_cycles(Result.INT32, config)),
     }
-    return data.StructLayout(operands | {cls.mnemonic: 1 for cls in _CLASSES} | derived)
+    return data.StructLayout(operands | {cls.mnemonic: 1 for cls in (*_CLASSES, Alu)} | derived)
+
+
+def _offset_bits(config: Config) -> int:
+    return max(OFFSET.bits(config), PLACE.bits(config))
 
 
 def is_running(op: Any, cls: type[Instruction], config: Config) -> Value:
@@ -82,21 +107,28 @@ class Decoder(wiring.Component):
         with m.Switch(self.word.opcode):
             for cls in (cls for unit in self._units for cls in unit.instructions):
                 with m.Case(cls.opcode):
-                    for name, value in (neutral | self._fields(cls, neutral)).items():
+                    for name, value in (neutral | self._fields(m, cls, neutral)).items():
                         m.d.comb += self.op[name].eq(value)
         return m
 
-    def _fields(self, cls: type[Instruction], neutral: dict[str, int]) -> dict[str, Value | int]:
+    def _fields(
+        self, m: Module, cls: type[Instruction], neutral: dict[str, int]
+    ) -> dict[str, Value | int]:
         config, operands = self._config, self.word[cls.mnemonic]
         fields = {name: operands[name] for name in neutral if name in operands.shape().members}
-        fields |= {cls.mnemonic: 1, "block": config.lanes}
+        block = config.gemm.block_out if issubclass(cls, Windowed) else config.lanes
+        fields |= {cls.mnemonic: 1, "clamps": 1, "block": block, "output_block_stride": block}
+        fields["input_block_stride"] = 0 if cls is Gemm else block
         if issubclass(cls, Windowed):
             requantizes = operands.result == Result.INT8
             last_turn: Value | int = 0
             for result in Result:
                 turns = result_cycles(result, config)
                 last_turn = Mux(operands.result == result, turns - 1, last_turn)
-            fields |= {"block": config.gemm.block_out, "last_turn": last_turn}
+            is_raw = operands.result == Result.INT32
+            fields |= {"last_turn": last_turn, "clamps": requantizes}
+            fields["output_item_shift"] = Mux(is_raw, 2, 0)
+            fields["output_block_stride"] = Mux(is_raw, 4 * block, block)
             fields.setdefault("advance", operands.kernel_width)
             # The bytes of a raw int32 go through the requantiser, which must leave them alone.
             for name in fields.keys() & _RESCALE_FIELDS:
@@ -110,5 +142,11 @@ class Decoder(wiring.Component):
         if cls is Elementwise:
             fields["kernel_height"] = 2  # one tap per input
             fields["subtract"] = operands.op == ElementwiseOp.SUBTRACT
-            fields["multiply"] = operands.op == ElementwiseOp.MULTIPLY
+            fields["multiply"] = operands.op.matches(ElementwiseOp.MULTIPLY, ElementwiseOp.PRELU)
+            fields["prelu"] = operands.op == ElementwiseOp.PRELU
+            for side in ("input", "other"):
+                fields[f"{side}_block_stride"] = Mux(operands[f"{side}_repeats"], 0, block)
+        if cls is Alu:
+            fields |= alu_fields.decode(m, operands, self.op.arithmetic, config)
+            fields["clamps"] = operands.clamps
         return fields

@@ -2,23 +2,25 @@
 
 from typing import Any
 
-from amaranth import Module, Mux, Signal, Value
+from amaranth import Cat, Module, Mux, Signal, Value
 from amaranth.lib import wiring
 
-from tilewright.accel.isa import Elementwise
+from tilewright.accel.isa import Alu, Elementwise
 from tilewright.hw_rtl.design.compute.accumulators import PREFETCH_STAGES, Accumulators
+from tilewright.hw_rtl.design.compute.alu.fields import item_shift
+from tilewright.hw_rtl.design.compute.alu.terms import ARRIVAL_STAGE, Terms
 from tilewright.hw_rtl.design.compute.array import MultiplierArray
 from tilewright.hw_rtl.design.compute.operation import Decoder, is_running
 from tilewright.hw_rtl.design.compute.requantizer import Requantizer
 from tilewright.hw_rtl.design.compute.sequencer import Sequencer
 from tilewright.hw_rtl.design.compute.step import ACCUMULATE_STAGE, INPUT_STAGE
 from tilewright.hw_rtl.design.compute.vector import VectorLanes
-from tilewright.hw_rtl.design.signals import named, signed_bytes, stages
+from tilewright.hw_rtl.design.signals import named, pick, signed_bytes, stages
 from tilewright.hw_rtl.design.unit import UnitComponent
 
 
 class Pipeline(UnitComponent):
-    """The array, pool, elementwise and lookup units, of which it builds those that the design has.
+    """Whichever of the array, pool, elementwise, lookup and ALU units the design has.
 
     Nothing in it stalls, and it drains between instructions, so every stage reads the one register
     of operands.
@@ -37,7 +39,8 @@ class Pipeline(UnitComponent):
 
         arriving, before = steps[INPUT_STAGE], steps[INPUT_STAGE - 1]
         second = is_running(op, Elementwise, config) & arriving.closes
-        centred = self._centre(m, Mux(second, op.other_zero, op.input_zero))
+        data, mask = self._repeat(m, op, steps)
+        centred = _centre(m, data, mask, Mux(second, op.other_zero, op.input_zero))
         tap_bits = len(array.taps)
         m.d.sync += array.taps.eq(op.kernel_height[:tap_bits] * op.kernel_width[:tap_bits])
         m.d.comb += [
@@ -63,6 +66,14 @@ class Pipeline(UnitComponent):
             m.d.comb += [vector.op.eq(op), vector.step.eq(arriving)]
             m.d.comb += [port.eq(centred[lane]) for lane, port in enumerate(vector.inputs)]
             terms = [Mux(op.weighted, *pair) for pair in zip(terms, vector.terms, strict=True)]
+            m.d.comb += requantizer.sloped.eq(vector.sloped)
+        if config.units.alu:
+            m.submodules.alu = alu = Terms(config)
+            m.d.comb += [alu.op.eq(op), alu.start.eq(sequencer.address), alu.bytes.eq(data)]
+            m.d.comb += [port.eq(steps[stage]) for stage, port in enumerate(alu.steps)]
+            self._connect_alu(m, alu, accumulators, requantizer)
+            lanes = [Mux(op.alu, *pair) for pair in zip(alu.terms, terms, strict=False)]
+            terms = lanes + list(terms)[config.lanes :]
         for j, term in enumerate(terms):
             m.d.comb += accumulators.terms[j].eq(term)
             m.d.comb += requantizer.totals[j].eq(accumulators.totals[j])
@@ -79,10 +90,38 @@ class Pipeline(UnitComponent):
             m.d.sync += op.eq(decoder.op)
         return op
 
-    def _centre(self, m: Module, zero: Value) -> list[Value]:
-        """Inputs less their zero point. What was not read, padding included, becomes 0."""
-        read = zip(self.inputs.data_mask, signed_bytes(self.inputs.data), strict=True)
-        return [
-            named(m, Mux(wanted, byte - zero, 0), f"centred_{lane}")
-            for lane, (wanted, byte) in enumerate(read)
+    def _connect_alu(
+        self, m: Module, alu: Terms, accumulators: Accumulators, requantizer: Requantizer
+    ) -> None:
+        with m.If(alu.op.alu):
+            m.d.comb += [self.inputs.address.eq(alu.address), self.inputs.mask.eq(alu.mask)]
+        with m.If(alu.op.arithmetic.gathers):
+            m.d.comb += accumulators.coming.eq(alu.steps[0])
+        m.d.comb += [
+            Cat(alu.row).eq(Cat(accumulators.row)),
+            Cat(requantizer.scales).eq(Cat(accumulators.scales)),
         ]
+        wiring.connect(m, requantizer.rows, accumulators.results)
+
+    def _repeat(self, m: Module, op: Any, steps: list[Any]) -> tuple[Value, Value]:
+        """The bytes that arrive, and their mask. An element that repeats fills all the lanes."""
+        config, data, mask = self.config, self.inputs.data, self.inputs.data_mask
+        is_alu, late = is_running(op, Alu, config), steps[ARRIVAL_STAGE]
+        repeats = is_running(op, Elementwise, config) & steps[INPUT_STAGE].repeats
+        repeats = named(m, repeats | is_alu & late.repeats, "repeats")
+        words = [data[:bits].replicate(32 // bits) for bits in (8, 16, 32, 32)]
+        word = named(m, pick(words, Mux(is_alu, item_shift(late.alu.storage), 0)), "repeated")
+        lanes = config.lanes
+        filled = Mux(repeats, word.replicate(lanes // 4), data[: 8 * lanes])
+        return (
+            named(m, Cat(filled, data[8 * lanes :]), "input_data"),
+            named(m, mask | repeats.replicate(lanes), "input_mask"),
+        )
+
+
+def _centre(m: Module, data: Value, mask: Value, zero: Value) -> list[Value]:
+    """Inputs less their zero point. What was not read, padding included, becomes 0."""
+    return [
+        named(m, Mux(wanted, byte - zero, 0), f"centred_{lane}")
+        for lane, (wanted, byte) in enumerate(zip(mask, signed_bytes(data), strict=True))
+    ]

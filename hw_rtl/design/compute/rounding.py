@@ -2,31 +2,35 @@
 
 from typing import Any
 
-from amaranth import Const, Module, signed
+from amaranth import Cat, Const, Module, Mux, Value, signed
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
-from tilewright.accel.isa import Rounding
+from tilewright.accel.isa import AluRounding
+from tilewright.hw_rtl.design.signals import named, pick
 
 PRODUCT_BITS = 64
-_FIRST_ROUNDING_BIT = 30
-"""Double rounding first adds this bit and drops the 31 lowest."""
+_FIRST_ROUNDING_BITS = 31
+"""Double rounding first drops this many bits."""
+_STRIDES = (16, 4, 1)
+"""Each level shifts by 0 to 3 strides. The longest go first, which leaves the others few bits."""
 
 
 class RoundingShift(wiring.Component):
-    """A cycle later, `floor + up` is the rounded quotient.
+    """A cycle later, `floor + up` is the rounded quotient, cut to `floor_bits`. `too_large` says
+    that the whole floor does not fit `small_bits`.
 
-    Whether a nudge would carry out of the remainder can be read off the remainder's bits, so there
-    is no wide adder. `too_large` is set for every quotient that `floor` cannot hold, and for none
-    that a bit less could.
+    Whether a nudge would carry out of the remainder can be read off the bits that are shifted out,
+    so there is no wide adder.
     """
 
-    def __init__(self, floor_bits: int) -> None:
+    def __init__(self, floor_bits: int, small_bits: int | None = None) -> None:
+        self._small_bits = small_bits or floor_bits
         super().__init__(
             {
                 "product": In(signed(PRODUCT_BITS)),
                 "shift": In(range(PRODUCT_BITS)),
-                "rounding": In(range(len(Rounding))),
+                "rounding": In(range(len(AluRounding))),
                 "floor": Out(signed(floor_bits)),
                 "up": Out(1),
                 "negative": Out(1),
@@ -36,29 +40,45 @@ class RoundingShift(wiring.Component):
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        bits, negative = self.product.as_unsigned(), self.product[-1]
-        half = Const(1 << PRODUCT_BITS - 2) >> ~self.shift
-        below_half = Const((1 << PRODUCT_BITS - 2) - 1) >> ~self.shift
-        floor = self.product >> self.shift
-        reaches_half, inexact = (bits & half).any(), (bits & below_half).any()
+        negative, is_double = self.product[-1], self.rounding == AluRounding.DOUBLE
+        # The first of two roundings lifts a positive remainder to a half if it is all ones from
+        # that rounding's bit on. So there the bits that matter are the zeros.
+        seeks_zeros = named(m, is_double & ~negative, "seeks_zeros")
+
+        # One more bit, below the quotient, ends up as the half.
+        word: Value = Cat(Const(0), self.product, negative.replicate(len(self.floor)))
+        unchecked, inexact, too_large = PRODUCT_BITS, [], []
+        for stride in _STRIDES:
+            count, offsets = self.shift[stride.bit_length() - 1 :], range(0, 4 * stride, stride)
+            sought = word ^ seeks_zeros.replicate(len(word))
+            if stride == _STRIDES[0]:
+                lowest = Mux(is_double, 0, word[:_FIRST_ROUNDING_BITS])
+                sought = Cat(lowest, sought[_FIRST_ROUNDING_BITS:])
+            sought = named(m, sought[: offsets[-1]], f"sought_{stride}")
+            inexact.append(pick([sought[:offset].any() for offset in offsets], count))
+
+            # The later levels shift by less than this stride, which bounds what can still fit.
+            fits = self._small_bits + stride - 1
+            excess = named(m, word[fits:unchecked] ^ negative.replicate(unchecked - fits), "excess")
+            too_large.append(pick([excess[min(at, len(excess)) :].any() for at in offsets], count))
+            unchecked, width = fits, len(self.floor) + stride
+            choices = [word[offset : offset + width] for offset in offsets]
+            word = named(m, pick(choices, count), f"shifted_{stride}")
+
+        half, floor, sticky = word[0], word[1:], named(m, Cat(inexact).any(), "sticky")
         with m.Switch(self.rounding):
-            with m.Case(Rounding.AWAY):
-                m.d.sync += self.up.eq(reaches_half & (inexact | ~negative))
-            with m.Case(Rounding.EVEN):
-                m.d.sync += self.up.eq(reaches_half & (inexact | floor[0]))
+            with m.Case(AluRounding.DOUBLE):
+                twice = Mux(negative, half & sticky, half | ~sticky)
+                m.d.sync += self.up.eq(Mux(self.shift > _FIRST_ROUNDING_BITS, twice, half))
+            with m.Case(AluRounding.AWAY):
+                m.d.sync += self.up.eq(half & (sticky | ~negative))
+            with m.Case(AluRounding.EVEN):
+                m.d.sync += self.up.eq(half & (sticky | floor[0]))
             with m.Default():
-                between = below_half[_FIRST_ROUNDING_BIT:]
-                upper = bits[_FIRST_ROUNDING_BIT:]
-                with m.If(self.shift <= _FIRST_ROUNDING_BIT + 1):
-                    m.d.sync += self.up.eq(reaches_half)
-                with m.Elif(negative):
-                    m.d.sync += self.up.eq(reaches_half & (upper & between).any())
-                with m.Else():
-                    m.d.sync += self.up.eq(reaches_half | ~(~upper & between).any())
-        magnitude = (bits ^ negative.replicate(PRODUCT_BITS))[len(self.floor) - 1 :]
+                m.d.sync += self.up.eq(half & (self.rounding == AluRounding.UP))
         m.d.sync += [
             self.floor.eq(floor),
             self.negative.eq(negative),
-            self.too_large.eq((magnitude & ~below_half).any()),
+            self.too_large.eq(Cat(too_large).any()),
         ]
         return m

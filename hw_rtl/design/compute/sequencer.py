@@ -8,9 +8,10 @@ from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
 from tilewright.accel.config import Config
-from tilewright.accel.isa import Elementwise, Lookup, Result
+from tilewright.accel.isa import Alu, Elementwise, Lookup
 from tilewright.accel.timing import TABLE_ENTRIES
 from tilewright.hw_rtl.design.activations import address_bits, vector_bytes
+from tilewright.hw_rtl.design.compute.alu.pieces import Pieces
 from tilewright.hw_rtl.design.compute.operation import is_running, operation_layout
 from tilewright.hw_rtl.design.compute.step import step_layout
 from tilewright.hw_rtl.design.nest import Nest
@@ -47,9 +48,12 @@ class Sequencer(wiring.Component):
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        op, step, block_in = self.op, self.step, self._config.gemm.block_in
-        nest = Nest(m, len(_Loop))
-        depth_left = nest.walk("depth_left", op.depth.shape(), op.depth, {_Loop.K: -block_in})
+        op, step, config = self.op, self.step, self._config
+        nest, is_alu = Nest(m, len(_Loop)), is_running(op, Alu, config)
+        folds_lanes = is_alu & op.arithmetic.folds_lanes
+        k_step = Mux(is_alu, Mux(folds_lanes, config.lanes, 1), config.gemm.block_in)
+        k_step = named(m, k_step, "k_step")
+        depth_left = nest.walk("depth_left", op.depth.shape(), op.depth, {_Loop.K: -k_step})
         channels_left = nest.walk(
             "channels_left", op.channels.shape(), op.channels, {_Loop.BLOCK: -op.block}
         )
@@ -59,21 +63,24 @@ class Sequencer(wiring.Component):
         y = nest.walk("y", op.height.shape(), 1, {_Loop.Y: 1})
         at_end = Signal(_Loop.SETUP)
         m.d.comb += [
-            at_end[_Loop.K].eq(depth_left <= block_in),
+            at_end[_Loop.K].eq((depth_left <= k_step) | is_alu & ~op.arithmetic.folds),
             at_end[_Loop.KY].eq(ky == op.kernel_height),
             at_end[_Loop.KX].eq(kx == Mux(x == 1, op.kernel_width, op.advance)),
             at_end[_Loop.X].eq(x == op.width),
             at_end[_Loop.Y].eq(y == op.height),
             at_end[_Loop.BLOCK].eq(channels_left <= op.block),
         ]
-        closes = named(m, at_end[: _Loop.X].all(), "closes")
-        fires, fills_table, entry = self._pace(m, closes, at_end.all())
+        # The ALU may take several steps, or pieces, for one iteration of the loops.
+        last_piece = Signal(init=1)
+        closes = named(m, last_piece & at_end[: _Loop.X].all(), "closes")
+        fires, fills_table, entry = self._pace(m, closes, closes & at_end.all())
+        iterates = named(m, fires & last_piece, "iterates")
         for loop in range(_Loop.SETUP):
-            m.d.comb += nest.advances[loop].eq(fires & at_end[:loop].all() & ~at_end[loop])
+            m.d.comb += nest.advances[loop].eq(iterates & at_end[:loop].all() & ~at_end[loop])
         m.d.comb += nest.advances[_Loop.SETUP].eq(self.setup)
 
         opens = Signal()
-        with m.If(self.setup | fires):
+        with m.If(self.setup | iterates):
             m.d.sync += opens.eq(self.setup | closes)
         channels = Mux(at_end[_Loop.BLOCK], channels_left[: len(op.block)], op.block)
         m.d.sync += [
@@ -85,8 +92,31 @@ class Sequencer(wiring.Component):
             step.channels.eq(channels),
         ]
         self._address_rows(m, nest, fires & closes)
-        wanted = Mux(op.gemm, at_most(depth_left, block_in), channels)
-        self._address_input(m, nest, wanted, is_running(op, Elementwise, self._config) & closes)
+        terms = Mux(at_end[_Loop.K], depth_left[: len(k_step)], k_step)
+        elements = named(m, Mux(op.gemm | folds_lanes, terms, channels), "elements")
+        second = Signal()
+        m.d.comb += second.eq(is_running(op, Elementwise, config) & closes)
+        repeats = named(m, Mux(second, op.other_repeats, op.input_repeats), "repeats")
+        m.d.sync += step.repeats.eq(repeats)
+        first_address, second_address = self._address_input(m, nest, Mux(repeats, 1, elements))
+        m.d.sync += self.address.eq(Mux(second, second_address, first_address))
+        if config.units.alu:
+            m.submodules.alu = pieces = Pieces(config)
+            m.d.comb += [
+                pieces.op.eq(op),
+                pieces.setup.eq(self.setup),
+                pieces.advance.eq(fires),
+                pieces.last_term.eq(at_end[_Loop.K]),
+                pieces.elements.eq(elements),
+            ]
+            m.d.sync += step.alu.eq(pieces.step)
+            with m.If(op.alu):
+                m.d.comb += [last_piece.eq(pieces.last), second.eq(pieces.of_b)]
+                m.d.sync += [
+                    step.valid.eq(fires & pieces.combines),
+                    step.opens.eq(opens & ~pieces.continues),
+                    step.accumulator.eq(Mux(pieces.row_of_b, second_address, first_address)),
+                ]
         with m.If(fills_table):
             m.d.sync += self.address.eq(op.table + entry)
         with m.If(~step.valid):
@@ -114,14 +144,13 @@ class Sequencer(wiring.Component):
 
     def _address_rows(self, m: Module, nest: Nest, closed: Value) -> None:
         op, step = self.op, self.step
-        block_bytes = Mux(op.result == Result.INT32, 4 * self._config.gemm.block_out, op.block)
         walks: dict[str, tuple[Value, dict[_Loop, Value | int]]] = {
             "output": (
                 op.output,
                 {
                     _Loop.X: op.output_x_stride,
                     _Loop.Y: op.output_y_stride,
-                    _Loop.BLOCK: block_bytes,
+                    _Loop.BLOCK: op.output_block_stride,
                 },
             ),
             "tile": (
@@ -142,9 +171,10 @@ class Sequencer(wiring.Component):
             m.d.sync += accumulator.eq(Mux(self.setup, op.accumulator, accumulator + 1))
         m.d.sync += step.accumulator.eq(accumulator)
 
-    def _address_input(self, m: Module, nest: Nest, wanted: Value, second: Value) -> None:
-        """Address `wanted` bytes, less any that are padding."""
-        op, size, block_in = self.op, len(self.mask), self._config.gemm.block_in
+    def _address_input(self, m: Module, nest: Nest, wanted: Value) -> tuple[Value, Value]:
+        """Mask `wanted` bytes, less any that are padding. Returns the two inputs' addresses."""
+        op, size, config = self.op, len(self.mask), self._config
+        k_stride = Mux(is_running(op, Alu, config), op.arithmetic.k_stride, config.gemm.block_in)
         # Wide enough never to wrap, however far into the padding a window reaches.
         position = signed(len(op.y_stride) + len(op.height) + 2)
         row = nest.walk("row", position, -op.top, {_Loop.KY: op.ky_stride, _Loop.Y: op.y_stride})
@@ -153,17 +183,16 @@ class Sequencer(wiring.Component):
         m.d.comb += column_advances.eq(nest.advances)
         with m.If(op.slides & nest.advances[_Loop.X]):
             m.d.comb += column_advances.eq(1 << _Loop.KX)
-        column_strides = {_Loop.K: block_in, _Loop.KX: op.kx_stride, _Loop.X: op.x_stride}
+        column_strides = {_Loop.K: k_stride, _Loop.KX: op.kx_stride, _Loop.X: op.x_stride}
         column = nest.walk("column", position, -op.left, column_strides, column_advances)
-        shape = self.address.shape()
-        origin = nest.walk("origin", shape, op.input, {_Loop.BLOCK: Mux(op.gemm, 0, op.block)})
+        shape = op.input.shape()
+        origin = nest.walk("origin", shape, op.input, {_Loop.BLOCK: op.input_block_stride})
         other_strides = {
             _Loop.X: op.other_x_stride,
             _Loop.Y: op.other_y_stride,
-            _Loop.BLOCK: op.block,
+            _Loop.BLOCK: op.other_block_stride,
         }
         other = nest.walk("other", shape, op.other, other_strides)
-        m.d.sync += self.address.eq(Mux(second, other, origin + row + column))
 
         # A gemm's bytes are successive columns; the channels of other taps share one.
         room = named(m, op.column_limit - column, "room")
@@ -173,3 +202,4 @@ class Sequencer(wiring.Component):
         bounds = {"wanted": wanted, "within": Mux(inside, within, 0), "before": before}
         masks = {name: low_ones(registered(m, n, name), size) for name, n in bounds.items()}
         m.d.comb += self.mask.eq(masks["wanted"] & masks["within"] & ~masks["before"])
+        return named(m, (origin + row + column)[: shape.width], "input"), other

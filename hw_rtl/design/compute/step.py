@@ -3,8 +3,10 @@
 from amaranth.lib import data
 
 from tilewright.accel.config import Config
+from tilewright.accel.isa import PLACE
 from tilewright.accel.memories import Memory, row_count
-from tilewright.hw_rtl.design.activations import READ_LATENCY, address_bits
+from tilewright.hw_rtl.design.activations import READ_LATENCY
+from tilewright.hw_rtl.design.compute.alu.fields import alu_step_layout
 
 # A step is at stage 0 while it addresses the activation scratchpad.
 INPUT_STAGE = READ_LATENCY
@@ -20,10 +22,12 @@ def step_layout(config: Config) -> data.StructLayout:
             "opens": 1,  # the first read for a block of results
             "closes": 1,  # the last
             "final": 1,  # the instruction's last
+            "repeats": 1,  # it reads one element, for all lanes
             "channels": range(config.gemm.block_out + 1),
-            "output": address_bits(config),
+            "output": PLACE.bits(config),
             "tile": range(row_count(Memory.WEIGHT, config)),
             "parameters": range(row_count(Memory.PARAMETER, config)),
             "accumulator": range(row_count(Memory.ACCUMULATOR, config)),
+            "alu": alu_step_layout(config),
         }
     )

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from amaranth import Const, Module, Mux, Signal, Value, signed
+from amaranth import Cat, Const, Module, Mux, Signal, Value, signed
 from amaranth.lib import wiring
 from amaranth.lib.memory import Memory as Ram
 from amaranth.lib.wiring import In, Out
@@ -13,8 +13,8 @@ from tilewright.accel.timing import TABLE_ENTRIES
 from tilewright.hw_rtl.design.compute.array import OPERAND
 from tilewright.hw_rtl.design.compute.operation import operation_layout
 from tilewright.hw_rtl.design.compute.rounding import RoundingShift
-from tilewright.hw_rtl.design.compute.step import step_layout
-from tilewright.hw_rtl.design.signals import registered
+from tilewright.hw_rtl.design.compute.step import ACCUMULATE_STAGE, OPERAND_STAGE, step_layout
+from tilewright.hw_rtl.design.signals import delayed, registered
 
 _TERM = signed(OPERAND.width + ADD_HEADROOM_BITS + 1)
 _UNIT_SHIFT = 31
@@ -35,6 +35,9 @@ class VectorLanes(wiring.Component):
                 "step": In(step_layout(config)),
                 "inputs": In(OPERAND).array(config.gemm.block_out),
                 "terms": Out(_TERM).array(config.gemm.block_out),
+                "sloped": Out(
+                    config.lanes
+                ),  # a cycle after the terms: a PReLU's input was negative
             }
         )
 
@@ -43,6 +46,8 @@ class VectorLanes(wiring.Component):
         op, units, lanes = self.op, self._config.units, self._config.lanes
         taps = [registered(m, value, f"tap_{j}") for j, value in enumerate(self.inputs)]
         previous = [registered(m, tap, f"previous_{j}") for j, tap in enumerate(taps)]
+        if units.elementwise:
+            self._choose_slopes(m, taps[:lanes], previous[:lanes])
         # Pooling passes its inputs on as they are, and it alone uses more columns than lanes.
         passed = previous if units.pool else [Const(0)] * len(taps)
         if units.lookup:
@@ -55,6 +60,14 @@ class VectorLanes(wiring.Component):
         for j, (term, result) in enumerate(zip(self.terms, results, strict=True)):
             m.d.comb += term.eq(registered(m, result, f"term_{j}", _TERM))
         return m
+
+    def _choose_slopes(self, m: Module, taps: list[Signal], previous: list[Signal]) -> None:
+        """A PReLU is a product in which an input from zero up has a slope of 1."""
+        for tap in taps:
+            with m.If(self.op.prelu & self.step.closes & (tap >= 0)):
+                m.d.sync += tap.eq(1)
+        negative = Mux(self.op.prelu, Cat(value[-1] for value in previous), 0)
+        m.d.comb += self.sloped.eq(delayed(m, negative, ACCUMULATE_STAGE + 1 - OPERAND_STAGE))
 
     def _scale(self, m: Module, taps: list[Signal], previous: list[Signal]) -> list[Value]:
         """The elementwise unit: each lane's term, two cycles after its tap."""

@@ -1,0 +1,1 @@
+"""What the ALU adds to the compute pipeline."""
