@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from tilewright.accel.errors import TilewrightError
 from tilewright.compiler.graph.ir import Node, Value
@@ -50,6 +50,14 @@ class Fused(Operator):
             operands = [tensors[position] for position in member.operands]
             tensors.append(member.op.compute(*operands))
             yield member.op, operands, tensors[-1]
+
+
+def members_of(node: Node) -> list[Node]:
+    """The nodes that it was fused from, or itself. The last gives its output."""
+    if not isinstance(node.op, Fused):
+        return [node]
+    nodes = node.op.unfused(node.inputs, [member.name for member in node.op.members])
+    return [*nodes[:-1], replace(nodes[-1], output=node.output)]
 
 
 def fuse_nodes(nodes: Sequence[Node]) -> Node:

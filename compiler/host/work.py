@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from tilewright.compiler.graph.fused import Fused
+from tilewright.compiler.graph.fused import Fused, members_of
 from tilewright.compiler.graph.ir import Node
 from tilewright.compiler.graph.operator import OpKind
 from tilewright.compiler.host.cost import operation_count
@@ -44,7 +44,7 @@ def operator_shares(node: Node, origins: Mapping[str, str]) -> tuple[tuple[str, 
 
     if not isinstance(node.op, Fused):
         return ((origin(node), 1),)
-    members = node.op.unfused(node.inputs, [member.name for member in node.op.members])
+    members = members_of(node)
     working = [member for member in members if member.op.kind is not OpKind.VIEW] or members
     return tuple((origin(m), operation_count(split_pieces(m.kernel()))) for m in working)
 

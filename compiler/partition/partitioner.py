@@ -12,7 +12,7 @@ from tilewright.compiler.accelerator.intrinsics import Accelerator
 from tilewright.compiler.accelerator.merge_columns import merge_columns
 from tilewright.compiler.accelerator.plan.groups import Stage
 from tilewright.compiler.accelerator.templates import Templates
-from tilewright.compiler.graph.fused import Fused
+from tilewright.compiler.graph.fused import members_of
 from tilewright.compiler.graph.ir import Graph, Node, Port, Value
 from tilewright.compiler.graph.operator import Operator, OpKind
 from tilewright.compiler.host.work import operator_shares
@@ -188,7 +188,7 @@ class Partitioner:
         fell to the host may have been fused there, so each member of its node counts alone too."""
         if region.device == "accel" or not self.accelerator.left_out:
             return region
-        members = _members(node) if node else []
+        members = members_of(node) if node else []
         stranded = [member for member in members if not self._could_run(member)]
         was_refused = _is_all_on_host(self._split(region))
 
@@ -222,12 +222,6 @@ def _on_host(node: Node) -> Region:
 
 def _is_all_on_host(regions: Sequence[Region]) -> bool:
     return all(region.device == "host" for region in regions)
-
-
-def _members(node: Node) -> list[Node]:
-    if not isinstance(node.op, Fused):
-        return [node]
-    return node.op.unfused(node.inputs, [member.name for member in node.op.members])
 
 
 def _in_stages(

@@ -71,7 +71,7 @@ def host_key(kernel: Kernel, threads: int) -> Key:
 def program_key(graph: Graph, target: Target, plan_memory: bool) -> Key:
     """Layers overlap on the accelerator, so a tiling that wins in one model may lose in another.
     Its records are therefore of whole programs."""
-    as_released = released_graph(graph, target.config) if target.compute_intrinsics else graph
+    as_released = released_graph(graph, target) if target.compute_intrinsics else graph
     return Key(
         accelerator_name(target),
         _program_workload(graph, _form_digest, plan_memory),

@@ -15,14 +15,18 @@ import tilewright as tw
 from support import keyed_kernels
 from support.kernels import matmul
 from support.keyed_kernels import dense_layer, product
+from support.shared import model_file
 from tilewright import te
+from tilewright.compiler.frontends import load_graph
 from tilewright.compiler.host.cpu import X86_LEVELS, Cpu
 from tilewright.compiler.loops import index, printer
 from tilewright.compiler.loops.kernel import Kernel
 from tilewright.compiler.loops.structure import structure_of
+from tilewright.compiler.pipeline import get_pipeline
 from tilewright.compiler.records import keys
 from tilewright.compiler.records.apply import recorded_kernel
 from tilewright.compiler.records.database import Database
+from tilewright.modules.compilation import make_target
 from tilewright.tensorize_intrins.cpu import cpu_intrinsics
 from tilewright.tuners import kernels as kernel_tuning
 
@@ -99,6 +103,12 @@ def test_a_released_database_and_module_give_their_tilings(db):
         assert report.total_cycles == TUNED_CYCLES
         assert report.layers[2].tiling == "gemm + vector_add: bands of 4/32 rows"
     assert tw.compile("resnet8", "tiny").report().total_cycles == UNTUNED_CYCLES
+
+
+def test_a_program_keeps_its_released_key_when_its_host_layers_move_to_the_accelerator():
+    target = make_target(tw.Config(), "sim")
+    graph = get_pipeline().run(load_graph(model_file("fastestdet")), target)
+    assert keys.program_key(graph, target, True).released.workload == "program 52c52c5abea943b4cf1b"
 
 
 def test_a_released_database_gives_its_host_schedules(db):
