@@ -19,7 +19,7 @@ from tilewright.compiler.loops.te import Tensor
 from tilewright.compiler.ops.arithmetic import rescale
 
 _EXACT_FLOAT_BITS = 14
-"""Of the two shares together. float32 has 24, and a sum of bytes times shares up to 1.5 takes 10."""
+"""Of both shares together. float32 has 24, and a sum of bytes times shares up to 1.5 takes 10."""
 
 
 class _Blend(NamedTuple):
