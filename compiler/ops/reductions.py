@@ -3,6 +3,8 @@
 import math
 from collections.abc import Callable, Sequence
 
+import numpy as np
+
 from tilewright.accel.errors import TilewrightError, did_you_mean
 from tilewright.compiler.graph.operator import Operator, OpKind, operator
 from tilewright.compiler.loops import te
@@ -97,6 +99,48 @@ class ArgMax(Operator):
             keep_dims=self.keep_dims,
             finish=lambda position: position.astype(self.dtype),
         )
+
+    def for_accelerator(self, *inputs: Tensor) -> Tensor | None:
+        """One reduction, of keys that hold a value above its position."""
+        (values,) = inputs
+        if values.dtype == "int64" or "float" in values.dtype:
+            return None
+        axis = resolve_axis(self.axis, len(values.shape))
+        count, later = values.shape[axis], values.shape[axis + 1 :]
+        narrow = next((t for t in ("uint8", "int16") if count - 1 <= np.iinfo(t).max), "int32")
+        positions = te.constant(np.arange(count, dtype=narrow), "positions")
+        bits = max((count - 1).bit_length(), 8)
+        rank = self._ranks(values, axis, bits)
+        # The ALU writes int64 an element at a time, which must not slow the reduction down.
+        widens_later = self.dtype == "int64" and math.prod(later) > 1
+        k = te.reduce_axis(count)
+
+        def position(*at: Var) -> Expr:
+            each = (*at[:axis], k, *at[len(at) - len(later) :])
+            key = rank(each) + positions[k].astype("int32")
+            winner = te.reduce("maximum" if self.last else "minimum", key, k)
+            low_bits = winner.astype("uint8") if bits == 8 else winner & (1 << bits) - 1
+            return low_bits.astype(narrow if widens_later else self.dtype)
+
+        shape = (*values.shape[:axis], *[1] * self.keep_dims, *later)
+        found = te.compute(shape, position, "position")
+        if widens_later:
+            return te.compute(shape, lambda *at: found[at].astype("int64"), "wide")
+        return found
+
+    def _ranks(self, values: Tensor, axis: int, bits: int) -> Callable[[tuple[Var, ...]], Expr]:
+        """Multiples of `2**bits`, of which the best value has the least, or with `last` the
+        greatest. Values that leave a key no room are only told from the best."""
+        step = (-1 if self.last else 1) << bits
+        if 8 * values.item_bytes + bits < 32:
+            return lambda at: values[at].astype("int32") * (step if self.smallest else -step)
+        best = fold("minimum" if self.smallest else "maximum", values, (axis,), name="best")
+
+        def rank(at: tuple[Var, ...]) -> Expr:
+            own, winner = values[at], broadcast_element(best, at)
+            return (winner < own if self.smallest else own < winner).astype("int32") * step
+
+        return rank
 
 
 @operator("cumulative_sum", OpKind.REDUCTION)
