@@ -15,6 +15,8 @@ UNITS = {
     "accumulators": (f"{_PIPELINE}.accumulators",),
     "requantizer": (f"{_PIPELINE}.requantizer",),
     "vector": (f"{_PIPELINE}.vector",),
+    "alu": (f"{_PIPELINE}.alu", f"{_PIPELINE}.sequencer.alu", f"{_PIPELINE}.accumulators.alu"),
+    "move": (f"core.{COMPUTE_ENGINE}_engine.move_unit",),
     "sequencer": (f"core.{COMPUTE_ENGINE}_engine", f"{_PIPELINE}.sequencer"),
     "activation_memory": ("core.activations",),
     "weight_memory": ("core.weight_memory",),
