@@ -44,12 +44,15 @@ class Operand:
 
     A `packed` operand is rearranged for the intrinsic (see `Schedule.pack`). Its symbolic strides
     are dense for the extents of one call, and the first is rounded up to the alignment.
+
+    One that `may_repeat` also takes a last stride of 0, which gives every lane the same element.
     """
 
     scope: str = GLOBAL
     strides: tuple[int | None, ...] | None = None
     alignment_bytes: int = 1
     packed: bool = False
+    may_repeat: bool = False
 
 
 @dataclass(frozen=True)

@@ -49,6 +49,8 @@ def bind_operand(
         strides = packed_layout(pair.pattern, intrinsic, {a: v.extent for a, v in loops.items()})[0]
     else:
         strides = _solve_strides(position, indices, intrinsic.strides(tensor))
+        if intrinsic.operand(tensor).may_repeat and _stays(position, indices[-1]):
+            strides = (*strides[:-1], 0)
     rest = linear([(position, 1), *zip(indices, map(operator.neg, strides), strict=True)])
     offset, unexplained = rest.partition(loops.values())
     if unexplained.terms:
@@ -62,6 +64,11 @@ def bind_operand(
         raise Mismatch(reason, _STRIDES, loop)
     steps = {axis: position.coefficient(loop) for axis, loop in loops.items()}
     return BoundOperand(buffer, offset, strides, steps, _bind_padding(pair, loops, steps))
+
+
+def _stays(position: Index, index: Index) -> bool:
+    """Whether the index moves, and the position does not move with it."""
+    return bool(index.variables) and index.variables.isdisjoint(position.variables)
 
 
 def _solve_strides(

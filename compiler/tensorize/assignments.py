@@ -68,7 +68,8 @@ def _drop_wrong_steps(
 ) -> None:
     """Binding the operands would find these out too, but one assignment at a time."""
     for pattern, found, *_ in values.pairs:
-        if not isinstance(found, Load) or intrinsic.operand(pattern.buffer).packed:
+        operand = intrinsic.operand(pattern.buffer)
+        if not isinstance(found, Load) or operand.packed:
             continue
         position = found.buffer.position(found.indices)
         for index, stride in zip(pattern.indices, intrinsic.strides(pattern.buffer), strict=True):
@@ -76,8 +77,9 @@ def _drop_wrong_steps(
             if stride is None or axis is None:
                 continue
             if sum(axis in other.variables for other in pattern.indices) == 1:
+                may_stay = operand.may_repeat and index is pattern.indices[-1]
                 for loop, axes in allowed.items():
-                    if position.coefficient(loop) != stride:
+                    if position.coefficient(loop) not in (stride, 0 if may_stay else stride):
                         axes.discard(axis.name)
 
 

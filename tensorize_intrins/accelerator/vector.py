@@ -1,6 +1,8 @@
 """Elementwise work on the vector lanes."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from functools import partial
 
 from tilewright.accel import timing
 from tilewright.accel.config import Config
@@ -16,7 +18,7 @@ from tilewright.compiler.accelerator.codegen.calls import Instructions, PlacedCa
 from tilewright.compiler.loops import te
 from tilewright.compiler.loops.expr import Expr
 from tilewright.compiler.loops.index import Var
-from tilewright.compiler.loops.intrinsic import Flexible, Intrinsic, one_of
+from tilewright.compiler.loops.intrinsic import Flexible, Intrinsic, Operand, one_of
 from tilewright.compiler.ops.arithmetic import centered, rescale
 from tilewright.tensorize_intrins.accelerator.common import (
     ON_CHIP,
@@ -46,12 +48,22 @@ def elementwise_intrinsics(config: Config) -> list[Intrinsic]:
         left, right = sides(y, x, c)
         return requantized(left * right, *scale_scalars())
 
-    how = Instructions(
-        _emit_binary, lambda t, _: timing.vector_steps(config, t["y"] * t["x"], t["c"], 2)
-    )
+    def prelu(y: Var, x: Var, c: Var) -> Expr:
+        value, slope = sides(y, x, c)
+        sloped = requantized(value * slope, *scale_scalars("other_"))
+        return te.where(value < 0, sloped, requantized(value, *scale_scalars()))
+
+    def steps(extents: Mapping[str, timing.Count], _: object) -> timing.Count:
+        return timing.vector_steps(config, extents["y"] * extents["x"], extents["c"], 2)
+
+    operands = dict.fromkeys(("input", "other"), replace(ON_CHIP, may_repeat=True))
     return [
-        _declare("vector_add", add, "other", how, config),
-        _declare("vector_multiply", multiply, "other", how, config),
+        _declare(name, element, operands, Instructions(partial(_emit_binary, op), steps), config)
+        for name, element, op in (
+            ("vector_add", add, ElementwiseOp.ADD),
+            ("vector_multiply", multiply, ElementwiseOp.MULTIPLY),
+            ("vector_prelu", prelu, ElementwiseOp.PRELU),
+        )
     ]
 
 
@@ -66,7 +78,8 @@ def lookup_intrinsics(config: Config) -> list[Intrinsic]:
         _emit_lookup,
         lambda t, _: timing.TABLE_ENTRIES + timing.vector_steps(config, t["y"] * t["x"], t["c"], 1),
     )
-    return [_declare("vector_lookup", lookup, "table", how, config)]
+    operands = dict.fromkeys(("input", "table"), ON_CHIP)
+    return [_declare("vector_lookup", lookup, operands, how, config)]
 
 
 def _shape(config: Config) -> tuple[int, int, int]:
@@ -81,7 +94,7 @@ def _image(name: str, config: Config) -> te.Tensor:
 def _declare(
     name: str,
     element: Callable[[Var, Var, Var], Expr],
-    second: str,
+    inputs: dict[str, Operand],
     how: Instructions,
     config: Config,
 ) -> Intrinsic:
@@ -89,14 +102,18 @@ def _declare(
         name,
         te.compute(_shape(config), element),
         how,
-        dict.fromkeys(("input", second, "output"), ON_CHIP),
+        inputs | {"output": ON_CHIP},
         {"y": Flexible(), "x": Flexible(), "c": Flexible(config.lanes)},
     )
 
 
-def _emit_binary(call: PlacedCall) -> Iterator[Instruction]:
+def _emit_binary(op: ElementwiseOp, call: PlacedCall) -> Iterator[Instruction]:
+    """A description that stands for several operations says which in the scalar `op`."""
     other, fields = call.operands["other"], scalar_fields(call)
-    fields["op"] = ElementwiseOp(fields.get("op", ElementwiseOp.MULTIPLY))
+    fields["op"] = ElementwiseOp(fields.get("op", op))
+    for side in ("input", "other"):
+        repeats = call.extents["c"] > 1 and call.operands[side].step("c") == 0
+        fields[f"{side}_repeats"] = int(repeats)
     yield Elementwise(
         input=call.operands["input"].address,
         other=other.address,

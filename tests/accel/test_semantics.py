@@ -79,6 +79,14 @@ def test_long_sums_are_exact_and_wrap_at_32_bits(taps):
         ("depthwise kernel_width=3 kx_stride=8 x_stride=16 advance=1", "do not slide"),
         ("depthwise kernel_width=2 advance=3", "do not slide"),
         ("elementwise input_shift=30", "at least 31"),
+        ("move input_step=2 output_step=2", "must be 1"),
+        ("move input_step=5", "at most 4"),
+        ("alu a_in=number", "only b can be a number"),
+        ("alu fold=steps op=xor", "add, minimum or maximum"),
+        ("alu fold=steps b_in=int8", "takes no b"),
+        ("alu fold=lanes channels=2", "one channel"),
+        ("alu op=gather b_in=int8", "takes a from rows"),
+        ("alu op=leading_zeros b_in=rows", "takes no b"),
     ],
 )
 def test_fields_that_contradict_each_other_are_refused(text, message):
@@ -105,5 +113,6 @@ def test_random_programs_vary_every_field_and_seldom_saturate():
     for cls in INSTRUCTIONS.values():
         for field in dataclasses.fields(cls):
             enum = field.metadata["kind"].enum if field.metadata else None
-            assert len(seen[cls, field.name]) >= (len(enum) if enum else 2), (cls, field.name)
+            legal = len(enum) - (field.name in ("a_in", "output_in")) if enum else 2  # no number
+            assert len(seen[cls, field.name]) >= legal, (cls, field.name)
     assert np.mean(saturated) < 0.25

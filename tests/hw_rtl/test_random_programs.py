@@ -19,15 +19,21 @@ TINY = Config.load("tiny")
 LATENCIES = (32, 1, 5, 200, 3)
 
 
-def design(block_in, block_out, lanes, bus, banks, kib=32, marks=pytest.mark.full):
+def design(block_in, block_out, lanes, bus, banks, kib=32, sums_kib=8, marks=pytest.mark.full):
     keys = {
         "gemm": {"block_in": block_in, "block_out": block_out},
         "vector": {"lanes": lanes},
         "dram": {"bytes_per_cycle": bus},
         "sram": {"activation_banks": banks, "activation_kib": kib, "weight_kib": kib},
     }
+    keys["sram"]["accumulator_kib"] = sums_kib
     name = f"{block_in}x{block_out}-{lanes}lanes-bus{bus}-{kib}KiB"
     return pytest.param(TINY.override(keys), id=name, marks=marks)
+
+
+def without(*units):
+    config = TINY.override({f"units.{unit}": False for unit in units})
+    return pytest.param(config, id=f"no-{'-'.join(units)}", marks=pytest.mark.full)
 
 
 DESIGNS = [
@@ -38,6 +44,11 @@ DESIGNS = [
     design(4, 4, lanes=16, bus=32, banks=8, kib=4096),  # Instructions are 128 bytes long.
     design(64, 4, lanes=4, bus=8, banks=16, kib=16),
     design(4, 64, lanes=4, bus=16, banks=4, kib=64),
+    design(4, 64, lanes=64, bus=8, banks=4, kib=64),
+    # Its accumulator scratchpad has more rows than its activation scratchpad has bytes.
+    design(4, 4, lanes=4, bus=4, banks=4, kib=16, sums_kib=1024),
+    without("alu", "move"),
+    without("pool", "elementwise", "lookup"),
 ]
 
 

@@ -1,12 +1,29 @@
 """The instruction set as plain loops over Python integers, following the reference page."""
 
+import functools
 import itertools
+import operator
 from collections import defaultdict
 
 from support.rounding import exact_rescale
 from tilewright.accel import isa
-from tilewright.accel.isa import ElementwiseOp, PoolOp, Result, Rounding
+from tilewright.accel.isa import AluOp, ElementwiseOp, Fold, PoolOp, Result, Rounding, Storage
 from tilewright.accel.memories import Memory
+
+ITEM_BYTES = {Storage.INT8: 1, Storage.UINT8: 1, Storage.INT16: 2, Storage.INT32: 4}
+ALU_FUNCTIONS = {
+    AluOp.ADD: operator.add,
+    AluOp.SUBTRACT: operator.sub,
+    AluOp.MINIMUM: min,
+    AluOp.MAXIMUM: max,
+    AluOp.AND: operator.and_,
+    AluOp.OR: operator.or_,
+    AluOp.XOR: operator.xor,
+    AluOp.LESS: operator.lt,
+    AluOp.LEADING_ZEROS: lambda a, _: 32 - (a % (1 << 32)).bit_length(),
+    AluOp.MULTIPLY: lambda a, _: a,
+    AluOp.SHIFT: lambda a, _: a,
+}
 
 
 def loops(*extents):
@@ -18,6 +35,7 @@ class LoopMachine:
 
     def __init__(self, config, dram):
         self.block_in, self.block_out = config.gemm.block_in, config.gemm.block_out
+        self.lanes = config.lanes
         self.memories = defaultdict(dict, {Memory.DRAM: bytearray(dram)})
         self.touched = set()
 
@@ -40,6 +58,12 @@ class LoopMachine:
                 size = self.block_out * (self.block_in if op.memory == Memory.WEIGHT else 12)
                 for i in range(op.rows * size):
                     self.write(op.memory, op.row * size + i, self.read(Memory.DRAM, op.dram + i))
+            case isa.Move() | isa.Transpose():
+                for y, x, c in loops(op.height, op.width, op.channels):
+                    self._move(op, y, x, c)
+            case isa.Alu():
+                for y, x, c in loops(op.height, op.width, op.channels):
+                    self._alu_result(op, y, x, c)
             case isa.Compute():
                 for y, x, c in loops(op.height, op.width, op.channels):
                     self._result(op, y, x, c)
@@ -50,6 +74,54 @@ class LoopMachine:
             near = Memory.ACTIVATION, op.address + plane * op.plane_stride + row * op.row_stride + i
             source, target = (far, near) if isinstance(op, isa.Load) else (near, far)
             self.write(*target, self.read(*source))
+
+    def _move(self, op, y, x, c):
+        source = op.input + y * op.y_stride
+        target = op.output + y * op.output_y_stride + x * op.output_x_stride
+        if isinstance(op, isa.Transpose):
+            source, target = source + c * op.x_stride + x, target + c
+        else:
+            source += x * op.x_stride + c * op.input_step
+            target += c * op.output_step
+        self.write(Memory.ACTIVATION, target, self.read(Memory.ACTIVATION, source))
+
+    def _alu_result(self, op, y, x, c):
+        a_at = op.a + y * op.a_y_stride + x * op.a_x_stride
+        b = op.b
+        if op.fold == Fold.LANES:
+            terms = [self._element(op.a_in, a_at, k) for k in range(op.depth)]
+        else:
+            starts = (a_at + k * op.k_stride for k in range(op.depth if op.fold else 1))
+            terms = [self._element(op.a_in, start, c, op.a_repeats) for start in starts]
+        if op.op == AluOp.GATHER:
+            value = self._element(op.b_in, op.b, min(max(terms[0], 0), op.depth - 1))
+        elif op.fold:
+            value = functools.reduce(ALU_FUNCTIONS[op.op], terms)
+        else:
+            if op.b_in != Storage.NUMBER:
+                b_at = op.b + y * op.b_y_stride + x * op.b_x_stride
+                b = self._element(op.b_in, b_at, c, op.b_repeats)
+            value = ALU_FUNCTIONS[op.op](terms[0], b)
+        multiplier = b if op.op == AluOp.MULTIPLY else op.multiplier
+        shift = b % 64 if op.op == AluOp.SHIFT else op.shift
+        value = exact_rescale(_wrapped(value), multiplier, shift, op.rounding) + op.zero
+        value = min(max(value, op.low), op.high) if op.clamps else value
+        output = op.output + y * op.output_y_stride + x * op.output_x_stride
+        memory, address, size = self._place(op.output_in, output, c)
+        if op.output_in == Storage.ROWS and c % self.lanes == 0:
+            self.write(memory, address, 0, 4 * self.block_out)
+        self.write(memory, address, value, size)
+
+    def _place(self, storage, start, c, repeats=False):
+        if storage == Storage.ROWS:
+            row = start + (0 if repeats else c // self.lanes)
+            return Memory.ACCUMULATOR, 4 * (row * self.block_out + c % self.lanes), 4
+        size = ITEM_BYTES[storage]
+        return Memory.ACTIVATION, start + (0 if repeats else c * size), size
+
+    def _element(self, storage, start, c, repeats=False):
+        value = self.read(*self._place(storage, start, c, repeats))
+        return value % 256 if storage == Storage.UINT8 else value
 
     def _result(self, op, y, x, c):
         output = op.output + y * op.output_y_stride + x * op.output_x_stride
@@ -62,7 +134,7 @@ class LoopMachine:
         terms = [self.read(Memory.ACCUMULATOR, partial, 4) if op.resume else 0]
         terms += self._terms(op, y, x, c)
         total = max(terms) if isinstance(op, isa.Pool) and op.op == PoolOp.MAX else sum(terms)
-        total = (total + (1 << 31)) % (1 << 32) - (1 << 31)
+        total = _wrapped(total)
         if op.result == Result.PARTIAL:
             self.write(Memory.ACCUMULATOR, partial, total, 4)
         elif op.result == Result.INT32:
@@ -98,16 +170,26 @@ class LoopMachine:
         return self.read(Memory.WEIGHT, address) - op.weight_zero
 
     def _pointwise(self, op, y, x, c):
-        a = self.read(Memory.ACTIVATION, op.input + y * op.y_stride + x * op.x_stride + c)
+        first = op.input + y * op.y_stride + x * op.x_stride
         if isinstance(op, isa.Lookup):
-            return self.read(Memory.ACTIVATION, op.table + a + 128)
-        other = op.other + y * op.other_y_stride + x * op.other_x_stride + c
-        a, b = a - op.input_zero, self.read(Memory.ACTIVATION, other) - op.other_zero
+            entry = self.read(Memory.ACTIVATION, first + c) + 128
+            return self.read(Memory.ACTIVATION, op.table + entry)
+        other = op.other + y * op.other_y_stride + x * op.other_x_stride
+        a = self._element(Storage.INT8, first, c, op.input_repeats) - op.input_zero
+        b = self._element(Storage.INT8, other, c, op.other_repeats) - op.other_zero
+        if op.op == ElementwiseOp.PRELU and a < 0:
+            return _finish(op, a * b, op.other_multiplier, op.other_shift)
+        if op.op == ElementwiseOp.PRELU:
+            return _finish(op, a, op.multiplier, op.shift)
         if op.op == ElementwiseOp.MULTIPLY:
             return _finish(op, a * b, op.multiplier, op.shift)
         a = exact_rescale(a << 20, op.input_multiplier, op.input_shift, Rounding.DOUBLE)
         b = exact_rescale(b << 20, op.other_multiplier, op.other_shift, Rounding.DOUBLE)
         return _finish(op, a + b if op.op == ElementwiseOp.ADD else a - b, op.multiplier, op.shift)
+
+
+def _wrapped(value):
+    return (value + (1 << 31)) % (1 << 32) - (1 << 31)
 
 
 def _finish(op, value, multiplier, shift):

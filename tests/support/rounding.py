@@ -1,9 +1,9 @@
-"""The three roundings in Python integers, from their definitions."""
+"""The roundings in Python integers, from their definitions."""
 
 import math
 from fractions import Fraction
 
-from tilewright.accel.isa import Rounding
+from tilewright.accel.isa import AluRounding, Rounding
 
 
 def doubling_high_multiply(a, b):
@@ -22,4 +22,6 @@ def exact_rescale(value, multiplier, shift, rounding):
         high = doubling_high_multiply(value << max(31 - shift, 0), multiplier)
         return ties_away(Fraction(high, 1 << max(shift - 31, 0)))
     exact = Fraction(value * multiplier, 1 << shift)
+    if rounding in (AluRounding.UP, AluRounding.FLOOR):
+        return math.floor(exact + Fraction(rounding == AluRounding.UP, 2))
     return ties_away(exact) if rounding == Rounding.AWAY else round(exact)

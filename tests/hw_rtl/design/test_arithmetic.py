@@ -7,7 +7,16 @@ import pytest
 
 from support.circuits import SMALL, decoded, simulate
 from support.rounding import exact_rescale
-from tilewright.accel.isa import Elementwise, ElementwiseOp, Gemm, Pool, PoolOp, Result, Rounding
+from tilewright.accel.isa import (
+    AluRounding,
+    Elementwise,
+    ElementwiseOp,
+    Gemm,
+    Pool,
+    PoolOp,
+    Result,
+    Rounding,
+)
 from tilewright.hw_rtl.design.compute.accumulators import Accumulators
 from tilewright.hw_rtl.design.compute.array import MultiplierArray
 from tilewright.hw_rtl.design.compute.requantizer import Requantizer
@@ -22,9 +31,9 @@ def set_all(ctx, ports, values):
         ctx.set(port, int(value))
 
 
-@pytest.mark.parametrize("rounding", Rounding)
+@pytest.mark.parametrize("rounding", AluRounding)
 def test_every_shift_rounds_exactly_at_and_around_ties(rounding):
-    unit = RoundingShift(floor_bits=11)
+    unit = RoundingShift(floor_bits=32, small_bits=10)
     nudges = [sign * step + by for sign in (-1, 1) for step in (0, 1 << 30) for by in (-1, 0, 1)]
 
     async def testbench(ctx):
@@ -38,11 +47,10 @@ def test_every_shift_rounds_exactly_at_and_around_ties(rounding):
                 ctx.set(unit.product, product)
                 await ctx.tick()
                 expected = exact_rescale(product, 1, shift, rounding)
-                if ctx.get(unit.too_large):
-                    assert abs(expected) >= 512
-                    assert ctx.get(unit.negative) == (expected < 0)
-                else:
-                    assert ctx.get(unit.floor) + ctx.get(unit.up) == expected, (product, shift)
+                assert ctx.get(unit.too_large) == (product >> shift not in range(-512, 512))
+                assert ctx.get(unit.negative) == (product < 0)
+                error = ctx.get(unit.floor) + ctx.get(unit.up) - expected
+                assert error % (1 << 32) == 0, (product, shift)
 
     simulate(unit, testbench)
 

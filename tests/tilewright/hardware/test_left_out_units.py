@@ -56,7 +56,7 @@ def test_its_intrinsics_are_listed_under_the_key_that_brings_them_back():
     config = without("lookup", "elementwise")
     absent = {key: names(intrinsics) for key, intrinsics in absent_intrinsics(config).items()}
     assert absent == {
-        "units.elementwise": {"vector_add", "vector_multiply"},
+        "units.elementwise": {"vector_add", "vector_multiply", "vector_prelu"},
         "units.lookup": {"vector_lookup"},
     }
     lost = names(accelerator_intrinsics(TINY)) - names(accelerator_intrinsics(config))

@@ -24,7 +24,7 @@ def check(unit, **options):
     return hw.check_unit(hw.register_unit(unit), config="tiny", count=20, **options)
 
 
-@pytest.mark.parametrize("name", ["array", "pool", "elementwise", "lookup"])
+@pytest.mark.parametrize("name", ["array", "pool", "elementwise", "lookup", "move", "alu"])
 def test_the_built_in_units_pass_the_check_that_users_get(name):
     (unit,) = (unit for unit in BUILT_IN_UNITS if unit.name == name)
     assert set(map(type, hw.check_unit(name, config="tiny"))) == set(unit.instructions)
