@@ -2,57 +2,43 @@
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
-from tilewright.compiler.accelerator.codegen.calls import accelerator_calls
-from tilewright.compiler.accelerator.forms import MatchedBlock, match_blocks
 from tilewright.compiler.accelerator.intrinsics import Accelerator
-from tilewright.compiler.accelerator.merge_columns import merge_columns
-from tilewright.compiler.accelerator.plan.groups import Stage
-from tilewright.compiler.accelerator.templates import Templates
-from tilewright.compiler.graph.fused import members_of
 from tilewright.compiler.graph.ir import Graph, Node, Port, Value
-from tilewright.compiler.graph.operator import Operator, OpKind
+from tilewright.compiler.graph.operator import OpKind
 from tilewright.compiler.host.work import operator_shares
-from tilewright.compiler.loops import te
 from tilewright.compiler.loops.kernel import Kernel
-from tilewright.compiler.loops.parts import nests_of, part_of
-from tilewright.compiler.loops.stmt import blocks
-from tilewright.compiler.partition.copies import box_stage, with_fewest_copies
-from tilewright.compiler.partition.cutting import cut, is_worth_cutting, only_moves
-from tilewright.compiler.partition.pieces import Pieces
-from tilewright.compiler.partition.placement import better_on_host, in_fewest_launches, is_light
+from tilewright.compiler.partition.absent_units import AbsentUnits
+from tilewright.compiler.partition.copies import with_fewest_copies
+from tilewright.compiler.partition.placement import better_on_host, in_fewest_launches
 from tilewright.compiler.partition.regions import Partition, Region
-from tilewright.compiler.partition.scheduled import scheduled_regions
-from tilewright.compiler.schedule.arguments import with_unique_names
-from tilewright.compiler.schedule.tree import ScheduleError, is_scheduled
+from tilewright.compiler.partition.splitting import Splitter, is_all_on_host, on_host
 
 
 class Partitioner:
     def __init__(self, accelerator: Accelerator) -> None:
-        self.accelerator, self.templates = accelerator, Templates(accelerator)
-        self._regions: dict[Node, list[Region]] = {}
-        self._with_units_back: dict[frozenset[str], Partitioner] = {}
+        self._splitter = Splitter(accelerator)
+        self._absent, self.templates = AbsentUnits(self._splitter), self._splitter.templates
 
     def partition(self, graph: Graph) -> Partition:
         """A view is no region: those that read it read the value whose bytes it shares."""
-        left_to_host = better_on_host(graph, self._of_node)
+        left_to_host = better_on_host(graph, self._splitter.of_node)
         stored_as: dict[Value, Value] = {}
         regions: list[Region] = []
         for node in graph.nodes:
             if node.op.kind is OpKind.VIEW:
                 stored_as[node.output] = stored_as.get(node.inputs[0], node.inputs[0])
                 continue
-            found = self._of_node(node)
+            found = self._splitter.of_node(node)
             if node in left_to_host:
-                found = [replace(_on_host(node), reason=left_to_host[node])]
-            if _is_all_on_host(found):
-                whole = self._naming_absent_units(found[0], node)
+                found = [replace(on_host(node), reason=left_to_host[node])]
+            if is_all_on_host(found):
+                whole = self._absent.explained(found[0], node)
                 found = [replace(whole, origins=operator_shares(node, graph.origins))]
             else:
-                found = list(map(self._naming_absent_units, found))
+                found = list(map(self._absent.explained, found))
             regions += (region.reading(stored_as) for region in found)
         outputs = tuple((port, stored_as.get(port.value, port.value)) for port in graph.outputs)
         return self._finished(in_fewest_launches(regions), graph.inputs, outputs)
@@ -65,13 +51,13 @@ class Partitioner:
         )
         arguments = tuple(port.value for port in (*inputs, *outputs))
         whole = Region(kernel.name, (kernel.name,), "host", kernel.macs, kernel, arguments)
-        regions = list(map(self._naming_absent_units, self._split(whole)))
+        regions = list(map(self._absent.explained, self._splitter.split(whole)))
         return self._finished(regions, inputs, tuple((port, port.value) for port in outputs))
 
     def accelerator_nodes(self, graph: Graph) -> set[Node]:
         """Those that run on the accelerator, in whole or in part."""
-        able = {node for node in graph.nodes if self._could_run(node)}
-        return able - better_on_host(graph, self._of_node).keys()
+        able = {node for node in graph.nodes if self._splitter.could_run(node)}
+        return able - better_on_host(graph, self._splitter.of_node).keys()
 
     def _finished(
         self,
@@ -81,166 +67,3 @@ class Partitioner:
     ) -> Partition:
         regions = with_fewest_copies(regions, [value for _, value in outputs], self.templates)
         return Partition(tuple(regions), inputs, outputs)
-
-    def _could_run(self, node: Node) -> bool:
-        return node.op.kind is not OpKind.VIEW and not _is_all_on_host(self._of_node(node))
-
-    def _of_node(self, node: Node) -> list[Region]:
-        """Fusion asks before lowering does, so the answer is kept."""
-        if node not in self._regions:
-            whole = _on_host(node)
-            self._regions[node] = self._in_other_steps(node, whole) or self._split(whole)
-        return self._regions[node]
-
-    def _in_other_steps(self, node: Node, whole: Region) -> list[Region]:
-        """The regions of the operator's form for the accelerator, if all of them run there."""
-        has_other_form = type(node.op).for_accelerator is not Operator.for_accelerator
-        if not has_other_form or not self.accelerator.intrinsics:
-            return []
-        inputs = node.tensors()
-        if (result := node.op.for_accelerator(*inputs)) is None:
-            return []
-        regions = self._split(replace(whole, kernel=te.kernel(inputs, result, whole.kernel.name)))
-        return regions if all(region.device == "accel" for region in regions) else []
-
-    def _split(self, whole: Region) -> list[Region]:
-        """`whole` has all of a kernel on the host. Returns it with a reason, or its parts."""
-        kernel = whole.kernel
-        if accelerator_calls(kernel.body):
-            if not self.accelerator.compute_intrinsics:
-                raise ScheduleError(
-                    f"'{kernel.name}' is scheduled for the accelerator, not the host"
-                )
-            return scheduled_regions(whole)
-        if reason := self._reason_not_to_try(kernel):
-            return [replace(whole, reason=reason)]
-        first, *later = blocks(kernel.body)
-        if not later and only_moves(first.value) and (moves := self._cut(kernel, Pieces(whole))):
-            return [moves]
-        matched = match_blocks(kernel, self.templates)
-        regions = self._regions_of(whole, matched)
-        # Light work is not worth a launch of its own in the middle of the host's.
-        is_in_part = not regions or any(region.device == "host" for region in regions)
-        if is_in_part and all(region.device == "host" or is_light(region) for region in regions):
-            return [replace(whole, reason=_reason(whole.ops, kernel, matched))]
-        return regions
-
-    def _regions_of(self, whole: Region, matched: Sequence[MatchedBlock]) -> list[Region]:
-        pieces, regions = Pieces(whole), list[Region]()
-        in_boxes = {
-            block.kernel: region
-            for block in matched
-            if (not block.template.options or only_moves(blocks(block.kernel.body)[0].value))
-            and (region := self._cut(block.kernel, pieces))
-        }
-
-        def place_of(block: MatchedBlock) -> Region | bool:
-            return in_boxes.get(block.kernel) or bool(block.template.options)
-
-        offloaded = sum(bool(place_of(block)) for block in matched)
-        for place, run in itertools.groupby(matched if offloaded else (), place_of):
-            members = list(run)
-            if isinstance(place, Region):
-                regions.append(place)
-            elif len(matched) == 1:
-                stage = self._only_stage(members[0], pieces)
-                regions.append(replace(whole, device="accel", stages=(stage,)))
-            else:
-                part = part_of(whole.kernel, [block.kernel.body[0] for block in members])
-                if place:
-                    regions.append(_in_stages(part, members, pieces, offloaded > 1))
-                else:
-                    regions.append(pieces.on_host(part, _reason((), part, members)))
-        return regions
-
-    def _cut(self, kernel: Kernel, pieces: Pieces) -> Region | None:
-        """A kernel of one block in boxes, if the accelerator can run them all."""
-        (block,), whole = blocks(kernel.body), pieces.whole
-        if not self.accelerator.moves_on_chip or not is_worth_cutting(block):
-            return None
-        buffers = (*kernel.inputs, *kernel.outputs)
-        places = {
-            b: (value, 0) for b, value in zip(buffers, pieces.values_of(buffers), strict=True)
-        }
-        boxes, region = cut(nests_of(kernel)[0], places), pieces.on_accelerator(kernel)
-        if not any(box.element for box in boxes):
-            return replace(region, copies=tuple(boxes)) if boxes else None
-        stages = tuple(box_stage(box, whole.name, whole.ops, self.templates) for box in boxes)
-        return replace(region, stages=stages) if all(s.template.options for s in stages) else None
-
-    def _only_stage(self, block: MatchedBlock, pieces: Pieces) -> Stage:
-        """No other block reads its result, which is therefore free to take another shape."""
-        whole, kernel = pieces.whole, merge_columns(block.kernel, block.template, self.templates)
-        arguments = pieces.values_of((*kernel.inputs, *block.kernel.outputs))
-        named = with_unique_names(kernel)
-        template = block.template if kernel is block.kernel else self.templates.of(named)
-        return Stage.of_whole_values(whole.name, whole.ops, whole.macs, named, arguments, template)
-
-    def _reason_not_to_try(self, kernel: Kernel) -> str:
-        if kernel.external:
-            return "it calls an external function"
-        if not self.accelerator.intrinsics:
-            return "compiled for the host alone"
-        return "it has a schedule of its own" if is_scheduled(kernel) else ""
-
-    def _naming_absent_units(self, region: Region, node: Node | None = None) -> Region:
-        """With the keys that would take it off the host as its reason, if there are any. Work that
-        fell to the host may have been fused there, so each member of its node counts alone too."""
-        if region.device == "accel" or not self.accelerator.left_out:
-            return region
-        members = members_of(node) if node else []
-        stranded = [member for member in members if not self._could_run(member)]
-        was_refused = _is_all_on_host(self._split(region))
-
-        def would_help(keys: Collection[str]) -> bool:
-            other = self._with_back(frozenset(keys))
-            helps_whole = was_refused and not _is_all_on_host(other._split(region))
-            return helps_whole or any(map(other._could_run, stranded))
-
-        absent = set(self.accelerator.left_out)
-        if not would_help(absent):
-            return region
-        keys = [key for key in self.accelerator.left_out if would_help({key})]
-        needed = (key for key in self.accelerator.left_out if not would_help(absent - {key}))
-        joint = " or " if keys and len(members) < 2 else " and "
-        settings = joint.join(f"{key}=true" for key in keys or list(needed) or sorted(absent))
-        return replace(
-            region, reason=f"this design leaves out a unit that it needs; set {settings}"
-        )
-
-    def _with_back(self, keys: frozenset[str]) -> Partitioner:
-        if keys not in self._with_units_back:
-            self._with_units_back[keys] = Partitioner(self.accelerator.with_units_back(keys))
-        return self._with_units_back[keys]
-
-
-def _on_host(node: Node) -> Region:
-    kernel, arguments = node.kernel(), (*node.inputs, node.output)
-    macs = kernel.macs if type(node.op).macs is Operator.macs else node.macs
-    return Region(node.name, node.op.labels, "host", macs, kernel, arguments)
-
-
-def _is_all_on_host(regions: Sequence[Region]) -> bool:
-    return all(region.device == "host" for region in regions)
-
-
-def _in_stages(
-    part: Kernel, members: Sequence[MatchedBlock], pieces: Pieces, names_blocks: bool
-) -> Region:
-    stages, whole = [], pieces.whole
-    for kernel, template, macs in members:
-        name = pieces.name_of(kernel) if names_blocks else whole.name
-        arguments = pieces.values_of((*kernel.inputs, *kernel.outputs))
-        named = with_unique_names(kernel)
-        stages.append(Stage.of_whole_values(name, whole.ops, macs, named, arguments, template))
-    macs = sum(stage.macs for stage in stages)
-    return replace(pieces.on_accelerator(part), stages=tuple(stages), macs=macs)
-
-
-def _reason(ops: Sequence[str], kernel: Kernel, matched: Sequence[MatchedBlock]) -> str:
-    """Why a kernel, or a part of one, is left to the host."""
-    if floats := [b.dtype for b in (*kernel.inputs, *kernel.outputs) if "float" in b.dtype]:
-        return f"it works on {floats[0]} and the accelerator on int8"
-    near_misses = (block.template.reason for block in matched if block.template.reason)
-    what = " + ".join(ops) or ", ".join(block.name for block in blocks(kernel.body))
-    return next(near_misses, f"no intrinsic computes {what}")

@@ -1,13 +1,13 @@
 """Which of the nodes that the accelerator could run it should run, and in what order.
 
-Moves and general arithmetic are little faster there than on the host. What they save is the visit
-to the host, and the launch after it.
+Only the array is far faster than the host. What the other units mostly save is a visit to the host
+and the launch after it, so their work may be better left there if the host is visited anyway.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
@@ -20,41 +20,65 @@ _HOST_OPERATIONS_PER_CYCLE = 20
 """Those of the default host, in a cycle of the default accelerator. The `host` keys play no part,
 so that changing them changes estimates and never the program."""
 
+_LAUNCH_CYCLES = 200
+"""The same host's time for a launch."""
+
 _NEGLIGIBLE_SHARE = 0.015
 """Of the accelerator's cycles. No more than this is left to the host only because it is faster."""
+
+_BESIDE_THE_HOST = "the host is at work beside it anyway"
 
 
 class _Kind(Enum):
     HOST = auto()
-    HEAVY = auto()  # It is on the accelerator whatever lies around it.
-    LIGHT = auto()
+    LIGHT = auto()  # moves and general arithmetic
+    VECTOR = auto()  # on a unit that is made for it, and that has no weights
+    ARRAY = auto()
 
 
 @dataclass
 class _Cluster:
-    """Light nodes that pass values to each other, and the kinds of node around them."""
+    """Nodes that pass values to each other, and the kinds of node around them."""
 
     nodes: list[Node] = field(default_factory=list)
     before: set[_Kind] = field(default_factory=set)
     after: set[_Kind] = field(default_factory=set)
+
+    @property
+    def around(self) -> set[_Kind]:
+        return self.before | self.after
 
 
 def better_on_host(graph: Graph, regions_of: Callable[[Node], list[Region]]) -> dict[Node, str]:
     """The nodes that the accelerator could run and should not, each with the reason."""
     regions = {node: regions_of(node) for node in graph.nodes if node.op.kind is not OpKind.VIEW}
     kinds = {node: _kind(own) for node, own in regions.items()}
-    heavy = (regions[node] for node, kind in kinds.items() if kind is _Kind.HEAVY)
-    spare_cycles = _NEGLIGIBLE_SHARE * sum(map(_accelerator_cycles, heavy))
+
+    def accelerator_cycles(nodes: Iterable[Node]) -> float:
+        """Copies count for nothing, since most are done without."""
+        stages = (stage for node in nodes for region in regions[node] for stage in region.stages)
+        return sum(stage.template.options[0].untiled_cycles for stage in stages)
+
     reasons: dict[Node, str] = {}
-    for cluster in _clusters(graph, kinds):
-        if _Kind.HEAVY in cluster.before & cluster.after:
+    if {_Kind.ARRAY, _Kind.HOST} <= {*kinds.values()}:
+        for cluster in _clusters(graph, kinds, {_Kind.LIGHT, _Kind.VECTOR}):
+            if cluster.around == {_Kind.HOST}:
+                own_launch = accelerator_cycles(cluster.nodes) + _LAUNCH_CYCLES
+                if _host_takes_at_most(own_launch, cluster):
+                    reasons |= dict.fromkeys(cluster.nodes, _BESIDE_THE_HOST)
+        kinds |= dict.fromkeys(reasons, _Kind.HOST)
+
+    fixed = {_Kind.VECTOR, _Kind.ARRAY}
+    spare_cycles = _NEGLIGIBLE_SHARE * accelerator_cycles(n for n in kinds if kinds[n] in fixed)
+    for cluster in _clusters(graph, kinds, {_Kind.LIGHT}):
+        if cluster.before & fixed and cluster.after & fixed:
             continue
-        around, own = cluster.before | cluster.after, [r for n in cluster.nodes for r in regions[n]]
-        computes = any(region.stages for region in own)
-        if _Kind.HOST in around:
-            if not computes or _Kind.HEAVY not in around or _host_is_faster(cluster, own):
-                reasons |= dict.fromkeys(cluster.nodes, "the host is at work beside it anyway")
-        elif computes and _host_is_faster(cluster, own, spare_cycles):
+        cycles = accelerator_cycles(cluster.nodes)
+        if _Kind.HOST in cluster.around:
+            only_moves, is_alone = cycles == 0, not cluster.around & fixed
+            if only_moves or is_alone or _host_takes_at_most(cycles, cluster):
+                reasons |= dict.fromkeys(cluster.nodes, _BESIDE_THE_HOST)
+        elif _host_takes_at_most(min(cycles, spare_cycles), cluster):
             spare_cycles -= _host_cycles(cluster)
             reason = "the host is faster at so little work, and it costs no launch"
             reasons |= dict.fromkeys(cluster.nodes, reason)
@@ -82,10 +106,15 @@ def in_fewest_launches(regions: Sequence[Region]) -> list[Region]:
 def _kind(regions: Sequence[Region]) -> _Kind:
     if all(map(is_light, regions)):
         return _Kind.LIGHT
-    return _Kind.HEAVY if any(region.device == "accel" for region in regions) else _Kind.HOST
+    if all(region.device == "host" for region in regions):
+        return _Kind.HOST
+    is_planned = all(region.stages or region.copies for region in regions)
+    options = (stage.template.options[0] for region in regions for stage in region.stages)
+    has_weights = any(not stream.is_activation for option in options for stream in option.streams)
+    return _Kind.VECTOR if is_planned and not has_weights else _Kind.ARRAY
 
 
-def _clusters(graph: Graph, kinds: Mapping[Node, _Kind]) -> Iterator[_Cluster]:
+def _clusters(graph: Graph, kinds: Mapping[Node, _Kind], of: set[_Kind]) -> Iterator[_Cluster]:
     makers: dict[Value, Node] = {}
     producers: dict[Node, list[Node]] = {node: [] for node in kinds}
     consumers: dict[Node, list[Node]] = {node: [] for node in kinds}
@@ -98,7 +127,7 @@ def _clusters(graph: Graph, kinds: Mapping[Node, _Kind]) -> Iterator[_Cluster]:
         elif sources:  # A view stands for the node that it is a view of.
             makers[node.output] = sources[0]
 
-    unvisited = dict.fromkeys(node for node, kind in kinds.items() if kind is _Kind.LIGHT)
+    unvisited = dict.fromkeys(node for node, kind in kinds.items() if kind in of)
     while unvisited:
         cluster = _Cluster([unvisited.popitem()[0]])
         for node in cluster.nodes:
@@ -108,21 +137,15 @@ def _clusters(graph: Graph, kinds: Mapping[Node, _Kind]) -> Iterator[_Cluster]:
                 if other in unvisited:
                     del unvisited[other]
                     cluster.nodes.append(other)
-        yield cluster
+        yield _Cluster(cluster.nodes, cluster.before - of, cluster.after - of)
 
 
-def _host_is_faster(cluster: _Cluster, regions: list[Region], most: float = math.inf) -> bool:
-    """And takes at most so many cycles."""
-    least = sum(math.prod(node.output.shape) for node in cluster.nodes) / _HOST_OPERATIONS_PER_CYCLE
-    return least <= most and _host_cycles(cluster) <= min(most, _accelerator_cycles(regions))
+def _host_takes_at_most(cycles: float, cluster: _Cluster) -> bool:
+    """It stores each result at least, which is far quicker to count than all its work."""
+    stores = sum(math.prod(node.output.shape) for node in cluster.nodes)
+    return stores / _HOST_OPERATIONS_PER_CYCLE <= cycles and _host_cycles(cluster) <= cycles
 
 
 def _host_cycles(cluster: _Cluster) -> float:
     operations = sum(host_work(node.kernel()).operations for node in cluster.nodes)
     return operations / _HOST_OPERATIONS_PER_CYCLE
-
-
-def _accelerator_cycles(regions: Sequence[Region]) -> float:
-    """Copies count for nothing, since most are done without."""
-    stages = (stage for region in regions for stage in region.stages)
-    return sum(stage.template.options[0].untiled_cycles for stage in stages)

@@ -249,3 +249,11 @@ def test_an_index_outside_its_axis_is_still_an_error():
     graph = net.build(net.conv(take(net, net.conv(net.input, 8), 1, [0, 4]), 8))
     with pytest.raises(tw.TilewrightError, match="outside"):
         tw.compile(graph).run(net.sample())
+
+
+def test_a_little_work_between_two_host_layers_gets_no_launch_of_its_own():
+    net = Network((1, 4, 4, 8))
+    real = net.builder.apply(Dequantize(0.5), net.conv(net.input, 4))
+    small = net.lookup(net.builder.apply(Quantize(0.7), real))
+    module = run(net.build(net.builder.apply(Dequantize(0.5), net.add(small, small))), net.sample())
+    assert [layer.device for layer in module.program.layers] == ["accel", "host"]
