@@ -12,7 +12,7 @@ import math
 import sys
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tilewright.compiler.accelerator.intrinsics import Accelerator, Derived, Family
 from tilewright.compiler.accelerator.tiling.options import Option
@@ -49,6 +49,12 @@ class Template:
     """Why it has no options, if some intrinsic came close."""
     unlike: tuple[Intrinsic, ...] = ()
     """The intrinsics that looked like its block, but compute something else."""
+    beats_fixed: bool = False
+    """Whether its intrinsic is derived, and was taken in place of a fixed one that also fits."""
+
+    @property
+    def only_saves_launches(self) -> bool:
+        return self.options[0].only_saves_launches and not self.beats_fixed
 
     @property
     def cycles(self) -> float:
@@ -85,7 +91,7 @@ class Templates:
             if first is None:
                 best = derived if derived.options or not best.reason else best
             elif derived.cycles * _LEAST_GAIN_OF_DERIVED < best.cycles:
-                best = derived
+                best = replace(derived, beats_fixed=True)
         return best
 
     def fixed(self, kernel: Kernel) -> Template:

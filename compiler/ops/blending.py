@@ -39,8 +39,8 @@ class _Blend(NamedTuple):
         second = np.where(share == 0, np.minimum(first + 1, extent - 1), second)
         bits = _fraction_bits(share)
         tables = {"first": first, "second": second, "share": share * 2**bits}
-        first, second, share = (te.constant(v.astype(np.int32), n) for n, v in tables.items())
-        return cls(first, second, share, bits)
+        constants = {name: te.constant(v.astype(np.int32), name) for name, v in tables.items()}
+        return cls(**constants, bits=bits)
 
     def at(self, position: Var, read: Callable[[Expr], Expr]) -> Expr:
         """Times `2**bits`."""

@@ -86,8 +86,8 @@ def better_on_host(graph: Graph, regions_of: Callable[[Node], list[Region]]) -> 
 
 
 def is_light(region: Region) -> bool:
-    options = [stage.template.options[0] for stage in region.stages]
-    return bool(region.copies or options) and all(option.only_saves_launches for option in options)
+    is_planned = bool(region.copies or region.stages)
+    return is_planned and all(stage.template.only_saves_launches for stage in region.stages)
 
 
 def in_fewest_launches(regions: Sequence[Region]) -> list[Region]:

@@ -15,6 +15,7 @@ from tilewright.compiler.accelerator.templates import Templates
 from tilewright.compiler.graph.ir import Node
 from tilewright.compiler.graph.operator import Operator, OpKind
 from tilewright.compiler.loops import te
+from tilewright.compiler.loops.intrinsic import Intrinsic
 from tilewright.compiler.loops.kernel import Kernel
 from tilewright.compiler.loops.parts import nests_of, part_of
 from tilewright.compiler.loops.stmt import blocks
@@ -26,6 +27,7 @@ from tilewright.compiler.partition.regions import Region
 from tilewright.compiler.partition.scheduled import scheduled_regions
 from tilewright.compiler.schedule.arguments import with_unique_names
 from tilewright.compiler.schedule.tree import ScheduleError, is_scheduled
+from tilewright.compiler.tensorize.values import computes_the_same
 
 
 class Splitter:
@@ -49,6 +51,8 @@ class Splitter:
         if not has_other_form or not self.accelerator.intrinsics:
             return []
         inputs = node.tensors()
+        if self._is_for_an_absent_unit(whole.kernel):
+            return []
         if (result := node.op.for_accelerator(*inputs)) is None:
             return []
         regions = self.split(replace(whole, kernel=te.kernel(inputs, result, whole.kernel.name)))
@@ -132,7 +136,18 @@ class Splitter:
             return "it calls an external function"
         if not self.accelerator.intrinsics:
             return "compiled for the host alone"
-        return "it has a schedule of its own" if is_scheduled(kernel) else ""
+        if is_scheduled(kernel):
+            return "it has a schedule of its own"
+        return "its unit is left out" if self._is_for_an_absent_unit(kernel) else ""
+
+    def _is_for_an_absent_unit(self, kernel: Kernel) -> bool:
+        """A programmable unit could often stand in for it, but more slowly than the host."""
+        lost = (each for own in self.accelerator.left_out.values() for each in own)
+        fixed = [each for each in lost if isinstance(each, Intrinsic)]
+        if not fixed or len(found := blocks(kernel.body)) != 1 or only_moves(found[0].value):
+            return False
+        is_theirs = any(computes_the_same(found[0], each) for each in fixed)
+        return is_theirs and not self.templates.fixed(with_unique_names(kernel)).options
 
 
 def on_host(node: Node) -> Region:

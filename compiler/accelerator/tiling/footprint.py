@@ -43,8 +43,8 @@ class Window:
             self.extents = self._spans  # even where the last tile overhangs the tensor
         else:
             self.extents = list(map(np.minimum, self._spans, shape))
-        elements: Count = 1
-        run, is_contiguous = elements, True
+        elements, is_contiguous = 1, True
+        run: Count = 1
         strides = stream.buffer.stored_strides
         for extent, stride in zip(self.extents[::-1], strides[::-1], strict=True):
             is_contiguous = is_contiguous & ((elements == stride) | (extent == 1))

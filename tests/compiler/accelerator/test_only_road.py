@@ -20,9 +20,15 @@ from tilewright.tensorize_intrins.accelerator import accelerator_intrinsics
 from tilewright.tensorize_intrins.accelerator.common import Limits
 from tilewright.tensorize_intrins.accelerator.gemm import gemm
 
+
+def is_raw_depthwise(intrinsic):
+    return intrinsic.name.startswith("depthwise") and intrinsic.description.dtype == "int32"
+
+
 CONFIG = tw.Config()
 ALL = accelerator_intrinsics(CONFIG)
-WITHOUT_MATRIX = tuple(i for i in ALL if not i.name.startswith("gem"))
+# A depthwise convolution with raw sums could take a dense layer too, with the input as its weights.
+WITHOUT_MATRIX = tuple(i for i in ALL if not i.name.startswith("gem") and not is_raw_depthwise(i))
 
 
 def compile_and_check(intrinsics):

@@ -85,7 +85,7 @@ def lookup(x, random):
 
 def halved(x):
     """No intrinsic computes this."""
-    return te.compute(x.shape, lambda *at: x[at] >> 1)
+    return te.compute(x.shape, lambda *at: (x[at].astype("float32") / 2).astype("int8"))
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -101,10 +101,12 @@ def test_random_kernels_of_several_blocks_and_any_rank(seed):
     assert "accel" in assert_kernel_alike(kernel, cramped_config(random))
 
 
-def test_a_product_plus_one_leaves_only_the_addition_to_the_host():
+def test_a_product_plus_one_has_the_addition_on_the_alu_or_else_the_host():
     x = te.placeholder((32, 64), "int8")
     result = product(x, 16, np.random.default_rng(0), lambda total: total + 1)
-    assert assert_kernel_alike(te.kernel([x], result)) == ["accel", "host"]
+    assert assert_kernel_alike(te.kernel([x], result)) == ["accel", "accel"]
+    without_alu = tw.Config().override({"units.alu": False})
+    assert assert_kernel_alike(te.kernel([x], result), without_alu) == ["accel", "host"]
 
 
 def test_a_convolution_with_few_channels_fills_the_array_by_either_road():
