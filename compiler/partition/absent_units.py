@@ -34,9 +34,8 @@ class AbsentUnits:
         needed = (key for key in self._keys if not would_help({*self._keys} - {key}))
         joint = " or " if enough and len(stranded) < 2 else " and "
         settings = joint.join(f"{key}=true" for key in enough or list(needed) or self._keys)
-        return replace(
-            region, reason=f"this design leaves out a unit that it needs; set {settings}"
-        )
+        reason = f"this design leaves out a unit that it needs; set {settings}"
+        return replace(region, reason=reason)
 
     def _with_back(self, keys: frozenset[str]) -> Splitter:
         if keys not in self._with_units_back:

@@ -77,10 +77,12 @@ class _CannotCut(Exception):
 
 
 def only_moves(value: Expr) -> bool:
-    """Whether each result is an element of some tensor, or a number."""
+    """Whether each result is a number, or an element from a place that is known beforehand."""
     if isinstance(value, Guarded):
         return all(map(only_moves, value.children))
-    return isinstance(value, Load | Gather | Const)
+    if isinstance(value, Gather):
+        return all(read.buffer.data is not None for read in reads(value)[1:])
+    return isinstance(value, Load | Const)
 
 
 def is_worth_cutting(block: Block) -> bool:

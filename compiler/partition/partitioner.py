@@ -12,7 +12,11 @@ from tilewright.compiler.host.work import operator_shares
 from tilewright.compiler.loops.kernel import Kernel
 from tilewright.compiler.partition.absent_units import AbsentUnits
 from tilewright.compiler.partition.copies import with_fewest_copies
-from tilewright.compiler.partition.placement import better_on_host, in_fewest_launches
+from tilewright.compiler.partition.placement import (
+    SOONER_ON_HOST,
+    better_on_host,
+    in_fewest_launches,
+)
 from tilewright.compiler.partition.regions import Partition, Region
 from tilewright.compiler.partition.splitting import Splitter, is_all_on_host, on_host
 
@@ -33,7 +37,7 @@ class Partitioner:
                 continue
             found = self._splitter.of_node(node)
             if node in left_to_host:
-                found = [replace(on_host(node), reason=left_to_host[node])]
+                found = [replace(on_host(node), reason=SOONER_ON_HOST)]
             if is_all_on_host(found):
                 whole = self._absent.explained(found[0], node)
                 found = [replace(whole, origins=operator_shares(node, graph.origins))]
@@ -57,7 +61,7 @@ class Partitioner:
     def accelerator_nodes(self, graph: Graph) -> set[Node]:
         """Those that run on the accelerator, in whole or in part."""
         able = {node for node in graph.nodes if self._splitter.could_run(node)}
-        return able - better_on_host(graph, self._splitter.of_node).keys()
+        return able - better_on_host(graph, self._splitter.of_node)
 
     def _finished(
         self,

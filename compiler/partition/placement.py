@@ -26,7 +26,7 @@ _LAUNCH_CYCLES = 200
 _NEGLIGIBLE_SHARE = 0.015
 """Of the accelerator's cycles. No more than this is left to the host only because it is faster."""
 
-_BESIDE_THE_HOST = "the host is at work beside it anyway"
+SOONER_ON_HOST = "the host is done with it sooner, and it costs no launch there"
 
 
 class _Kind(Enum):
@@ -49,8 +49,8 @@ class _Cluster:
         return self.before | self.after
 
 
-def better_on_host(graph: Graph, regions_of: Callable[[Node], list[Region]]) -> dict[Node, str]:
-    """The nodes that the accelerator could run and should not, each with the reason."""
+def better_on_host(graph: Graph, regions_of: Callable[[Node], list[Region]]) -> set[Node]:
+    """The nodes that the accelerator could run and should not."""
     regions = {node: regions_of(node) for node in graph.nodes if node.op.kind is not OpKind.VIEW}
     kinds = {node: _kind(own) for node, own in regions.items()}
 
@@ -59,14 +59,14 @@ def better_on_host(graph: Graph, regions_of: Callable[[Node], list[Region]]) -> 
         stages = (stage for node in nodes for region in regions[node] for stage in region.stages)
         return sum(stage.template.options[0].untiled_cycles for stage in stages)
 
-    reasons: dict[Node, str] = {}
+    found: set[Node] = set()
     if {_Kind.ARRAY, _Kind.HOST} <= {*kinds.values()}:
         for cluster in _clusters(graph, kinds, {_Kind.LIGHT, _Kind.VECTOR}):
             if cluster.around == {_Kind.HOST}:
                 own_launch = accelerator_cycles(cluster.nodes) + _LAUNCH_CYCLES
                 if _host_takes_at_most(own_launch, cluster):
-                    reasons |= dict.fromkeys(cluster.nodes, _BESIDE_THE_HOST)
-        kinds |= dict.fromkeys(reasons, _Kind.HOST)
+                    found.update(cluster.nodes)
+        kinds |= dict.fromkeys(found, _Kind.HOST)
 
     fixed = {_Kind.VECTOR, _Kind.ARRAY}
     spare_cycles = _NEGLIGIBLE_SHARE * accelerator_cycles(n for n in kinds if kinds[n] in fixed)
@@ -77,12 +77,11 @@ def better_on_host(graph: Graph, regions_of: Callable[[Node], list[Region]]) -> 
         if _Kind.HOST in cluster.around:
             only_moves, is_alone = cycles == 0, not cluster.around & fixed
             if only_moves or is_alone or _host_takes_at_most(cycles, cluster):
-                reasons |= dict.fromkeys(cluster.nodes, _BESIDE_THE_HOST)
+                found.update(cluster.nodes)
         elif _host_takes_at_most(min(cycles, spare_cycles), cluster):
             spare_cycles -= _host_cycles(cluster)
-            reason = "the host is faster at so little work, and it costs no launch"
-            reasons |= dict.fromkeys(cluster.nodes, reason)
-    return reasons
+            found.update(cluster.nodes)
+    return found
 
 
 def is_light(region: Region) -> bool:

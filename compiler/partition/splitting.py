@@ -12,6 +12,7 @@ from tilewright.compiler.accelerator.intrinsics import Accelerator
 from tilewright.compiler.accelerator.merge_columns import merge_columns
 from tilewright.compiler.accelerator.plan.groups import Stage
 from tilewright.compiler.accelerator.templates import Templates
+from tilewright.compiler.graph.fused import Fused
 from tilewright.compiler.graph.ir import Node
 from tilewright.compiler.graph.operator import Operator, OpKind
 from tilewright.compiler.loops import te
@@ -22,7 +23,7 @@ from tilewright.compiler.loops.stmt import blocks
 from tilewright.compiler.partition.copies import box_stage
 from tilewright.compiler.partition.cutting import cut, is_worth_cutting, only_moves
 from tilewright.compiler.partition.pieces import Pieces
-from tilewright.compiler.partition.placement import is_light
+from tilewright.compiler.partition.placement import SOONER_ON_HOST, is_light
 from tilewright.compiler.partition.regions import Region
 from tilewright.compiler.partition.scheduled import scheduled_regions
 from tilewright.compiler.schedule.arguments import with_unique_names
@@ -42,7 +43,10 @@ class Splitter:
         """Fusion asks before lowering does, so the answer is kept."""
         if node not in self._regions:
             whole = on_host(node)
-            self._regions[node] = self._in_other_steps(node, whole) or self.split(whole)
+            regions = self._in_other_steps(node, whole) or self.split(whole)
+            if isinstance(node.op, Fused) and all(map(is_light, regions)):
+                regions = [replace(whole, reason=SOONER_ON_HOST)]  # That is why it was fused.
+            self._regions[node] = regions
         return self._regions[node]
 
     def _in_other_steps(self, node: Node, whole: Region) -> list[Region]:
