@@ -39,7 +39,7 @@ def match_blocks(kernel: Kernel, templates: Templates) -> list[MatchedBlock]:
     accelerator, found = templates.accelerator, blocks(kernel.body)
     made = {intrinsic.description.dtype for intrinsic in accelerator.compute_intrinsics}
     results = {e.dtype for block in found for e in (block.value, block.reduction) if e is not None}
-    dtypes = results | {buffer.dtype for buffer in kernel.inputs}
+    dtypes = results | {buffer.dtype for block in found for buffer in block.inputs}
     may_derive = bool(accelerator.families) and not any("float" in dtype for dtype in dtypes)
     if made.isdisjoint(results) and not may_derive:
         return []

@@ -10,5 +10,7 @@ from tilewright.compiler.ops import (  # noqa: F401
     reductions,
     resize,
     selection,
+    tflite_int16,
+    tflite_int16_products,
     tflite_kernels,
 )

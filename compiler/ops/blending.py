@@ -49,6 +49,13 @@ class _Blend(NamedTuple):
         low, high = (read(ends[position]).astype("int32") for ends in (self.first, self.second))
         return (low << self.bits) + (high - low) * self.share[position]
 
+    def in_halves(self, position: Var, read: Callable[[Expr], Expr]) -> Expr:
+        """Twice the blend, made odd if that drops a fraction. It rounds as the whole would."""
+        low, high = (read(ends[position]) for ends in (self.first, self.second))
+        climb = (high - low).astype("int64") * self.share[position].astype("int64")
+        has_fraction = te.minimum(climb & (1 << self.bits) - 1, 1).astype("int32")
+        return (low + (climb >> self.bits).astype("int32")) * 2 + has_fraction
+
 
 def blended_by_axes(image: Tensor, *tables: Tensor, share_bits: int) -> Tensor | None:
     """The bits of `QuantizedBilinear`, unless its shares are floats that round as they blend."""
@@ -70,20 +77,25 @@ def blended_by_axes(image: Tensor, *tables: Tensor, share_bits: int) -> Tensor |
         return None
     down, across = _Blend.of(rows, row_shares, height), _Blend.of(columns, shares, width)
 
+    value_bits = 8 * image.item_bytes
+
     def along_a_row(n: Var, y: Var | Expr, x: Var, c: Var) -> Expr:
         blend = across.at(x, lambda column: image[n, y, column, c])
-        return blend.astype("int16") if 0 < across.bits <= 8 else blend
+        return blend.astype("int16") if 0 < across.bits <= 16 - value_bits else blend
 
     shape = (batch, height, len(columns), channels)
     wide = te.compute(shape, along_a_row, "wide") if across.bits and down.bits else None
 
     def element(n: Var, y: Var, x: Var, c: Var) -> Expr:
+        if wide and value_bits + down.bits + across.bits > 31:
+            halves = down.in_halves(y, lambda row: wide[n, row, x, c])
+            return rescale(halves, 1, across.bits + 1, Rounding.AWAY).astype(image.dtype)
         total = down.at(y, lambda row: wide[n, row, x, c] if wide else along_a_row(n, row, x, c))
         if not (bits := down.bits + across.bits):
-            return total.astype("int8")
+            return total.astype(image.dtype)
         if is_float:
             return ((total.astype("int32") + (1 << bits - 1)) >> bits).astype("int8")
-        return rescale(total, 1, bits, Rounding.AWAY).astype("int8")
+        return rescale(total, 1, bits, Rounding.AWAY).astype(image.dtype)
 
     return te.compute((batch, len(rows), len(columns), channels), element, "resized")
 

@@ -240,7 +240,8 @@ class QuantizedBilinear(Operator):
     def compute(
         self, image: Tensor, rows: Tensor, row_shares: Tensor, columns: Tensor, shares: Tensor
     ) -> Tensor:
-        expect(image, "int8", rank=4)
+        is_long = image.dtype == "int16" and shares.dtype == "int32"
+        expect(image, "int16" if is_long else "int8", rank=4)
         for sources, weights in (rows, row_shares), (columns, shares):
             expect(sources, "int32", rank=2)
             if sources.shape[1] != 2 or weights.shape != sources.shape:
@@ -249,13 +250,16 @@ class QuantizedBilinear(Operator):
         def element(n: Var, y: Var, x: Var, c: Var) -> Expr:
             def corner(down: int, across: int) -> Expr:
                 value = image[n, rows[y, down], columns[x, across], c].astype(shares.dtype)
+                if is_long:
+                    weight = row_shares[y, down] * shares[x, across]
+                    return value.astype("int64") * weight.astype("int64")
                 value = value + 128 if shares.dtype == "float32" else value
                 return value * row_shares[y, down] * shares[x, across]
 
             total = corner(0, 0) + corner(1, 0) + corner(0, 1) + corner(1, 1)
             if shares.dtype == "float32":
                 return ((total + 0.5).astype("int32") - 128).astype("int8")
-            return call("divide_rounded", total, 1 << 2 * self.SHARE_BITS).astype("int8")
+            return call("divide_rounded", total, 1 << 2 * self.SHARE_BITS).astype(image.dtype)
 
         shape = (image.shape[0], rows.shape[0], columns.shape[0], image.shape[3])
         return te.compute(shape, element, "resized")

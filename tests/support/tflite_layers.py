@@ -4,24 +4,31 @@ import math
 
 import numpy as np
 
-from support.tflite_models import NONE, SAME
+from support.tflite_models import NONE, SAME, schema
 
 
 def parameters(model, x, shape, terms, axis=0, per_channel=True):
     """Weights, a bias, and the quantisation of the output."""
-    channels, values = shape[axis], model.values(shape, x.dtype)
+    channels, values = shape[axis], model.values(shape, x.dtype.replace("16", "8"))
     if x.dtype == "float32":
         return model.constant(values / terms**0.5), model.constant(model.values(channels)), {}
     around = 0.01 / math.sqrt(terms)
-    if x.dtype == "int8":
+    if x.dtype != "uint8":
         count = channels if per_channel else 1
         scales = np.array([model.scale(around) for _ in range(count)])
         weights = model.constant(np.maximum(values, -127), scale=scales, zero=0, axis=axis)
     else:
         scales = model.scale(around)
         weights = model.constant(values, scale=scales)
-    offsets = model.random.normal(0, 1500 * terms**0.5, channels).astype(np.int32)
+    spread = 1500 * terms**0.5 * (256 if x.dtype == "int16" else 1)
+    offsets = model.random.normal(0, spread, channels).astype(model.bias_dtype)
     return weights, model.constant(offsets, scale=scales * x.scale), {"scale": model.scale(x.scale)}
+
+
+def _bias_type(model):
+    """An int16 model with int32 biases has to say so."""
+    is_stated = model.dtype == "int16" and model.bias_dtype == "int32"
+    return {"quantizedBiasType": schema.TensorType.INT32} if is_stated else {}
 
 
 def _sides(x, kernel, stride, dilation, padding):
@@ -67,6 +74,7 @@ def conv(
             (channels, *kernel, x.shape[3] // groups),
             0,
         )
+        fields |= _bias_type(model)
     weights, bias, output = parameters(model, x, shape, math.prod(shape) // channels, axis)
     size = (x.shape[0], *_sides(x, kernel, stride, dilation, padding), channels)
     return model.op(kind, [x, weights, bias], model.result(shape=size, **output), options, **fields)
@@ -79,7 +87,7 @@ def transposed_conv(model, x, channels, kernel, stride, padding):
     ]
     shape = [x.shape[0], *sides, channels]
     weights, bias, output = parameters(model, x, (channels, *kernel, x.shape[3]), x.shape[3] * 2)
-    fields = {"padding": padding, "strideH": stride[0], "strideW": stride[1]}
+    fields = {"padding": padding, "strideH": stride[0], "strideW": stride[1]} | _bias_type(model)
     result = model.result(shape=shape, **output)
     return model.op("TRANSPOSE_CONV", [shape, weights, x, bias], result, "TransposeConv", **fields)
 
@@ -88,7 +96,7 @@ def dense(model, x, channels, activation=NONE, *, depth=None, per_channel=False,
     depth = depth or math.prod(x.shape[1:])
     weights, bias, output = parameters(model, x, (channels, depth), depth, per_channel=per_channel)
     result = model.result(shape=(math.prod(x.shape) // depth, channels), **output)
-    fields = {"fusedActivationFunction": activation, "keepNumDims": keep}
+    fields = {"fusedActivationFunction": activation, "keepNumDims": keep} | _bias_type(model)
     return model.op("FULLY_CONNECTED", [x, weights, bias], result, "FullyConnected", **fields)
 
 
@@ -101,8 +109,11 @@ def pool(model, kind, x, kernel, stride, padding=SAME, activation=NONE):
 
 def arithmetic(model, kind, a, b, activation=NONE):
     shape, options = np.broadcast_shapes(a.shape, b.shape), kind.capitalize()
+    typical = 1 << 14 if a.dtype == "int16" else 64
     output = (
-        {"scale": model.scale(a.scale * (b.scale * 64 if kind == "MUL" else 2))} if a.scale else {}
+        {"scale": model.scale(a.scale * (b.scale * typical if kind == "MUL" else 2))}
+        if a.scale
+        else {}
     )
     result = model.result(a.dtype, shape, **output)
     return model.op(kind, [a, b], result, options, fusedActivationFunction=activation)

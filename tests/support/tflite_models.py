@@ -74,11 +74,12 @@ def packed(file):
 
 
 class Model:
-    """8-bit tensors get a seeded scale and zero point unless they are given one."""
+    """8-bit tensors get a seeded scale and zero point unless they are given one. In an int16 model,
+    int16 tensors get a scale."""
 
     def __init__(self, seed=0, dtype="int8"):
         self.random, self.dtype = np.random.default_rng(seed), dtype
-        self.samples = []
+        self.samples, self.bias_dtype = [], "int64" if dtype == "int16" else "int32"
         self._file = schema.ModelT(
             version=3, operatorCodes=[], subgraphs=[], buffers=[schema.BufferT()], signatureDefs=[]
         )
@@ -88,6 +89,8 @@ class Model:
         dtype = dtype or self.dtype
         if "float" in dtype:
             return self.random.normal(0, 2, shape).astype(dtype)
+        if dtype == self.dtype == "int16":
+            return self.random.integers(-32768, 32768, shape).astype(dtype)
         low, high = {"bool": (0, 2), "uint8": (0, 256)}.get(dtype, (-128, 128))
         return self.random.integers(low, high, shape).astype(dtype)
 
@@ -127,6 +130,8 @@ class Model:
         if dtype in ("int8", "uint8"):
             scale = self.scale() if scale is None else scale
             zero = self.zero(dtype) if zero is None else zero
+        elif dtype == self.dtype == "int16":
+            scale = self.scale() / 256 if scale is None else scale
         entry, index = schema.TensorT(), len(self._graph.tensors)
         entry.name, entry.shape = f"t{index}", list(shape)
         entry.type = getattr(schema.TensorType, dtype.upper())

@@ -11,9 +11,11 @@ from tilewright.compiler.frontends.common.input_shapes import batched
 from tilewright.compiler.frontends.tflite.input_shapes import Shapes, as_batch, input_shapes
 from tilewright.compiler.frontends.tflite.layer import (
     CONVERTERS,
+    INT16_CONVERTERS,
     Conversion,
     Layer,
     graph_dtype,
+    has_int16_activations,
     tensor_quantization,
 )
 from tilewright.compiler.frontends.tflite.model_file import FileOperator, FileTensor, ModelFile
@@ -109,7 +111,8 @@ def _walk(model: ModelFile, shapes: Shapes, conversion: Conversion) -> Conversio
 def _convert(operator: FileOperator, conversion: Conversion) -> None:
     check_operands(operator)
     layer = Layer(conversion, operator)
-    results = CONVERTERS[operator.kind](layer)
+    converters = INT16_CONVERTERS if has_int16_activations(operator) else CONVERTERS
+    results = converters[operator.kind](layer)
     refuse_unread(operator.options, layer.options_read)
     values = [results] if isinstance(results, Value) else results
     for tensor, value in zip(operator.outputs, values, strict=True):

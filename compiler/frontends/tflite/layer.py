@@ -30,6 +30,9 @@ Converter: TypeAlias = "Callable[[Layer], Value | Sequence[Value]]"
 CONVERTERS: dict[str, Converter] = {}
 """By TFLite's name for the operator."""
 
+INT16_CONVERTERS: dict[str, Converter] = {}
+"""The same, for an operator that has quantised int16 activations."""
+
 CLAMPS: dict[str, tuple[float | None, float | None]] = {
     "NONE": (None, None),
     "RELU": (0.0, None),
@@ -39,12 +42,23 @@ CLAMPS: dict[str, tuple[float | None, float | None]] = {
 }
 
 
-def converts(*kinds: str) -> Callable[[Converter], Converter]:
+def converts(
+    *kinds: str, table: dict[str, Converter] = CONVERTERS
+) -> Callable[[Converter], Converter]:
     def register(converter: Converter) -> Converter:
-        CONVERTERS.update(dict.fromkeys(kinds, converter))
+        table.update(dict.fromkeys(kinds, converter))
         return converter
 
     return register
+
+
+def converts_int16(*kinds: str) -> Callable[[Converter], Converter]:
+    return converts(*kinds, table=INT16_CONVERTERS)
+
+
+def has_int16_activations(operator: FileOperator) -> bool:
+    tensors = (tensor for tensor in (*operator.inputs, *operator.outputs) if tensor)
+    return any(t.dtype == "int16" and t.scales.size and t.data is None for t in tensors)
 
 
 def graph_dtype(tensor: FileTensor) -> str:
@@ -69,6 +83,8 @@ def channel_quantization(tensor: FileTensor) -> tuple[NDArray[np.float32], NDArr
         zeros = zeros - 128
     if graph_dtype(tensor) == "int8" and not -128 <= zeros.min() <= zeros.max() <= 127:
         raise TilewrightError(f"'{tensor.name}' has a zero point outside {tensor.dtype}")
+    if tensor.dtype == "int16" and tensor.data is None and zeros.any():
+        raise TilewrightError(f"'{tensor.name}' is int16, and so must have the zero point 0")
     return scales, zeros
 
 
@@ -202,6 +218,10 @@ class Layer:
         """The output's zero point and the fused activation."""
         output = self.output_quantization
         return Requantization(output.zero, *tables.clamp_range(output, *self._clamp()), rounding)
+
+    def int16_range(self) -> tuple[int, int]:
+        """The fused activation, for an int16 result."""
+        return tables.clamp_range(self.output_quantization, *self._clamp(), "int16")
 
     def activate(self, value: Value) -> Value:
         """The fused activation, for a result that is not quantised."""

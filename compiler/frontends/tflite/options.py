@@ -77,7 +77,7 @@ _HARMLESS = {
     "InDataType",  # TFLite casts between the types of the tensors.
     "OutDataType",
     "NewShape",  # A shape that is an input overrides it.
-    "PotScaleInt16",  # These two matter only to 16-bit activations, which are refused.
+    "PotScaleInt16",  # These two matter only to int16 activations, whose converters read them.
     "QuantizedBiasType",
 }
 # Byte vectors that LiteRT's schema has and the `tflite` package's lacks, by table and field number.

@@ -6,7 +6,11 @@ from typing import NamedTuple
 
 from tilewright.accel.errors import TilewrightError
 from tilewright.compiler.frontends.common.refusals import first_few
-from tilewright.compiler.frontends.tflite.layer import CONVERTERS
+from tilewright.compiler.frontends.tflite.layer import (
+    CONVERTERS,
+    INT16_CONVERTERS,
+    has_int16_activations,
+)
 from tilewright.compiler.frontends.tflite.model_file import (
     READABLE_DTYPES,
     FileOperator,
@@ -24,6 +28,7 @@ _EXTERNAL_STATE = "Export it with its state as ordinary inputs and outputs."
 _UNROLL = "Export it with its steps unrolled (in Keras, unroll=True)."
 _DENSE_WEIGHTS = "Convert it again without tf.lite.Optimize.EXPERIMENTAL_SPARSITY."
 _CUT_OFF = "Export it without the last steps, whose sizes depend on data, and do those yourself."
+_NARROWER = "Export those layers with int8 or float32 activations."
 _REPLACE = "Rewrite those layers with supported operators, or export the part before them."
 _OPERATOR_ADVICE = {
     **dict.fromkeys(("VAR_HANDLE", "READ_VARIABLE"), _EXTERNAL_STATE),
@@ -70,6 +75,8 @@ def _problems(operator: FileOperator) -> Iterator[_Problem]:
         advice = _OPERATOR_ADVICE.get(operator.kind, _REPLACE)
         yield _Problem(f"the operator {operator.kind}", advice)
         return
+    if has_int16_activations(operator) and operator.kind not in INT16_CONVERTERS:
+        yield _Problem(f"the operator {operator.kind} on int16", _NARROWER)
     for tensor in (*operator.inputs, *operator.outputs):
         if tensor and (problem := _tensor_problem(tensor)):
             yield problem
@@ -90,8 +97,7 @@ def _tensor_problem(tensor: FileTensor) -> _Problem | None:
     if tensor.quantization_details:
         advice = "Quantise it with one scale for each tensor or output channel."
         return _Problem(f"{tensor.quantization_details} quantisation", advice)
-    is_wide = tensor.dtype == "int16" and tensor.scales.size
-    if tensor.data is None and (is_wide or tensor.dtype in ("int4", "float16")):
+    if tensor.data is None and tensor.dtype in ("int4", "float16"):
         return _Problem(
             f"{tensor.dtype} activations", "Export it with int8 or float32 activations."
         )

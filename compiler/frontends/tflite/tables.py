@@ -3,6 +3,7 @@
 Multipliers come from float64. Where those kernels compute with values in float32, so does this.
 """
 
+import ctypes
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
@@ -13,6 +14,7 @@ from numpy.typing import NDArray
 from tilewright.accel.fixed_point import rescale, to_fixed_point
 from tilewright.accel.isa import Rounding
 from tilewright.compiler.loops.functions import FUNCTIONS
+from tilewright.compiler.loops.ranges import Range
 
 Table: TypeAlias = NDArray[np.int8]
 
@@ -26,13 +28,17 @@ class Quantization(NamedTuple):
     zero: int
 
 
-def clamp_range(output: Quantization, low: float | None, high: float | None) -> tuple[int, int]:
+def clamp_range(
+    output: Quantization, low: float | None, high: float | None, dtype: str = "int8"
+) -> tuple[int, int]:
     """The stored values that stand for two real bounds."""
+    least, most = Range.of_dtype(dtype)
 
     def stored(bound: float) -> int:
-        return int(_finish(_round_away(np.float32(bound) / output.scale), output))
+        steps = float(_round_away(np.float32(bound) / output.scale))
+        return int(min(max(steps + output.zero, least), most))
 
-    return -128 if low is None else stored(low), 127 if high is None else stored(high)
+    return least if low is None else stored(low), most if high is None else stored(high)
 
 
 def _finish(steps: Any, output: Quantization) -> Table:
@@ -90,6 +96,20 @@ def comparable(source: Quantization) -> NDArray[np.int32]:
 def rounded(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
     """A function of the C library's float32 kind, whatever NumPy's vector code would give."""
     return lambda x: np.asarray(function(x.astype(np.float64))).astype(np.float32)
+
+
+def from_c_library(name: str, exact: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """For float32 functions that C libraries round badly enough to show in a table of int16. TFLite
+    calls the machine's, so this does too, where it can be found."""
+
+    def function(values: Any) -> Any:
+        try:
+            each = ctypes.CFUNCTYPE(ctypes.c_float, ctypes.c_float)((name, ctypes.CDLL(None)))
+        except (AttributeError, OSError, TypeError):
+            return rounded(exact)(values)
+        return np.array([each(value) for value in values.tolist()], np.float32)
+
+    return function
 
 
 def of_real(source: Quantization, output: Quantization, function: Callable[[Any], Any]) -> Table:

@@ -66,6 +66,17 @@ resize: axis size method="nearest" coordinates="asymmetric" nearest="floor" scal
     cubic_coefficient=-0.75 exclude_outside=false antialias=false
 slice: start size step=null
 softmax: axis=-1 beta=1.0 log=false
+tflite_int16_add: a_scale b_scale scale low=-32768 high=32767 subtract=false
+tflite_int16_dense: low=-32768 high=32767
+tflite_int16_lookup: function
+tflite_int16_matmul: multiplier shift
+tflite_int16_multiply: scale low=-32768 high=32767
+tflite_int16_pool: kernel window={} averages=false low=-32768 high=32767
+tflite_int16_rescale: function scale negative_scale input_zero=0 dtype="int16" output_zero=0
+    low=-32768 high=32767 slope_zero=0
+tflite_int16_sigmoid: multiplier shift is_tanh=false
+tflite_int16_softmax: scale
+tflite_int16_sum: axes keep_dims scale
 tile: repeats
 top_k: count axis=-1 smallest=false
 transpose: permutation

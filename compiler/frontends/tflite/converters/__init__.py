@@ -4,6 +4,7 @@ from tilewright.compiler.frontends.tflite.converters import (  # noqa: F401
     binary,
     detection,
     indexing,
+    int16,
     linear,
     pooling,
     reductions,

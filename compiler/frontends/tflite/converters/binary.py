@@ -34,7 +34,7 @@ _ARITHMETIC = {
 }
 
 
-def _check_batch_leads(layer: Layer) -> None:
+def check_batch_leads(layer: Layer) -> None:
     """Broadcasting would pair the batch of an operand with fewer axes with some other axis."""
     ranks = [len(value.shape) for value in layer.inputs()]
     if any(rank < max(ranks) and layer.is_batched(index) for index, rank in enumerate(ranks)):
@@ -43,7 +43,7 @@ def _check_batch_leads(layer: Layer) -> None:
 
 @converts(*_ARITHMETIC)
 def _arithmetic(layer: Layer) -> Value:
-    _check_batch_leads(layer)
+    check_batch_leads(layer)
     order = 0, 1
     if layer.kind in ("ADD", "MUL") and _weight(layer.input(0)) < _weight(layer.input(1)):
         order = 1, 0  # the accelerator streams the first operand and repeats the second
@@ -92,7 +92,7 @@ def _quantized_operator(layer: Layer, first: int, second: int) -> Operator | Non
 
 @converts("EQUAL", "GREATER", "GREATER_EQUAL", "LESS", "LESS_EQUAL", "NOT_EQUAL")
 def _comparison(layer: Layer) -> Value:
-    _check_batch_leads(layer)
+    check_batch_leads(layer)
     sides = layer.inputs()
     if layer.is_quantized and layer.tensor(0).scales.size:
         sides = [layer.lookup(sides[i], tables.comparable(layer.quantization(i))) for i in (0, 1)]
@@ -113,5 +113,5 @@ def _select(layer: Layer) -> Value:
     if layer.kind == "SELECT" and len(condition.shape) == 1:  # it chooses whole rows
         condition = layer.reshape(condition, (-1, *[1] * (len(then.shape) - 1)))
     else:
-        _check_batch_leads(layer)
+        check_batch_leads(layer)
     return layer.apply(Where(), condition, then, otherwise)

@@ -22,9 +22,15 @@ from tilewright.compiler.graph.ir import Value
 from tilewright.compiler.loops import te
 from tilewright.compiler.ops.arithmetic import nearest_multipliers
 from tilewright.compiler.ops.elementwise import Unary
+from tilewright.compiler.ops.int16_layers import (
+    QuantizedConv2D16x8,
+    QuantizedMatMul16x8,
+    short_multipliers,
+)
 from tilewright.compiler.ops.nn import Conv2D, MatMul
 from tilewright.compiler.ops.quantized import QuantizedConv2D, QuantizedMatMul
 from tilewright.compiler.ops.shapes import Window
+from tilewright.compiler.ops.tflite_int16_products import Int16Dense, Int16MatMul
 from tilewright.compiler.ops.tflite_kernels import Float64Requantize
 
 
@@ -39,13 +45,34 @@ def _weights(layer: Layer, activations: Value) -> Value:
             "float32. TFLite also rounds their inputs to int8, so its results differ slightly."
         )
         return hybrid_weights(layer)
-    return quantized_weights(layer) if activations.dtype == "int8" else layer.input(WEIGHTS)
+    is_quantized = activations.dtype in ("int8", "int16")
+    return quantized_weights(layer) if is_quantized else layer.input(WEIGHTS)
 
 
 def _bias(layer: Layer, index: int, channels: int, dtype: str) -> Value:
     if layer.has(index) and 0 not in layer.input(index).shape:
         return layer.reshape(layer.input(index), (channels,))
     return layer.constant(np.zeros(channels, dtype), "bias")
+
+
+def _int16_bias(layer: Layer, index: int, channels: int) -> Value:
+    """Its type is that of the sums, which the options give even for a layer that has no bias."""
+    is_stated = bool(layer.option("QuantizedBiasType"))
+    dtype = layer.choice("QuantizedBiasType", "TensorType").lower() if is_stated else "int64"
+    bias = _bias(layer, index, channels, dtype)
+    if bias.dtype != dtype:
+        raise TilewrightError(
+            f"its bias is {bias.dtype} and its quantized_bias_type means {dtype}; "
+            "export the model again"
+        )
+    return bias
+
+
+def _int16_scales(layer: Layer, source: int, channels: int) -> NDArray[np.float64]:
+    scales, weight_zero = _scales(layer, source, channels)
+    if weight_zero or layer.input(WEIGHTS).dtype != "int8":
+        raise TilewrightError("with int16 activations, the weights must be int8 with no zero point")
+    return scales
 
 
 def _scales(layer: Layer, source: int, channels: int) -> tuple[NDArray[np.float64], int]:
@@ -69,6 +96,8 @@ def _convolver(
 ) -> Callable[[Value, Value, Window], Value]:
     """The layer's convolution and activation, as a function of image, weights and window."""
     dtype = layer.input(source).dtype
+    if dtype == "int16":
+        return _int16_convolver(layer, source, _int16_bias(layer, bias_index, channels), groups)
     bias = _bias(layer, bias_index, channels, "int32" if dtype == "int8" else dtype)
     if dtype != "int8":
         return lambda image, weights, window: layer.activate(
@@ -79,6 +108,19 @@ def _convolver(
     zero, output = layer.quantization(source).zero, layer.requantization()
     return lambda image, weights, window: layer.apply(
         QuantizedConv2D(window, groups, zero, weight_zero, output), image, weights, bias, *records
+    )
+
+
+def _int16_convolver(
+    layer: Layer, source: int, bias: Value, groups: int
+) -> Callable[[Value, Value, Window], Value]:
+    multipliers = nearest_multipliers(_int16_scales(layer, source, bias.shape[0]))
+    records = _records(
+        layer, short_multipliers(multipliers) if bias.dtype == "int64" else multipliers
+    )
+    low, high = layer.int16_range()
+    return lambda image, weights, window: layer.apply(
+        QuantizedConv2D16x8(window, groups, low=low, high=high), image, weights, bias, *records
     )
 
 
@@ -120,6 +162,10 @@ def _fully_connected(layer: Layer) -> Value:
     rows = layer.reshape(source, (-1, depth))
     if layer.is_quantized:
         result = _quantized_dense(layer, rows, weights, _bias(layer, 2, channels, "int32"))
+    elif source.dtype == "int16":
+        scales = layer.constant(_int16_scales(layer, 0, channels), "scale")
+        bias = _int16_bias(layer, 2, channels)
+        result = layer.apply(Int16Dense(*layer.int16_range()), rows, weights, bias, scales)
     else:
         bias = _bias(layer, 2, channels, source.dtype)
         sums = layer.apply(MatMul(), rows, weights, bias)
@@ -157,13 +203,24 @@ def _batch_matmul(layer: Layer) -> Value:
     b = _weights(layer, a)
     a = swapped(a) if layer.option("AdjX") else a
     b = b if layer.option("AdjY") else swapped(b)
-    if not layer.is_quantized:
+    if a.dtype not in ("int8", "int16"):
         return layer.apply(MatMul(), a, b)
     left, right = layer.quantization(0), layer.quantization(1)
     if layer.output.dtype == "int32":
         return layer.apply(QuantizedMatMul(left.zero, right.zero, None), a, b)
     channels = b.shape[-2]
     scale = left.scale * right.scale / layer.output_quantization.scale
-    records = _records(layer, nearest_multipliers(np.full(channels, scale)))
+    multipliers = nearest_multipliers(np.full(channels, scale))
+    if b.dtype == "int16":
+        multiplier, shift = map(int, short_multipliers(multipliers)[:, 0])
+        return layer.apply(Int16MatMul(multiplier, shift), a, b)
+    if a.dtype == "int16":
+        records = _records(
+            layer, short_multipliers(nearest_multipliers(_int16_scales(layer, 0, channels)))
+        )
+        return layer.apply(
+            QuantizedMatMul16x8(), a, b, _bias(layer, 2, channels, "int64"), *records
+        )
+    records = _records(layer, multipliers)
     op = QuantizedMatMul(left.zero, right.zero, layer.requantization())
     return layer.apply(op, a, b, _bias(layer, 2, channels, "int32"), *records)

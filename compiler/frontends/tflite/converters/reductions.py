@@ -29,10 +29,22 @@ _SHARES = tables.Quantization(scale=1 / 256, zero=-128)
 _SHARES_TOLERANCE = 0.001
 
 
+def reduced_axes(layer: Layer) -> tuple[int, ...]:
+    return tuple(sorted({layer.axis(axis) for axis in layer.integers(1)}))
+
+
+def sum_scale(layer: Layer, count: int) -> tuple[int, int]:
+    """The multiplier and the shift of a quantised sum or mean of so many terms."""
+    multiplier, shift = to_fixed_point(layer.quantization().scale / layer.output_quantization.scale)
+    if layer.kind == "SUM":
+        return multiplier, shift
+    extra_bits = min(count.bit_length() - 1, MAX_SHIFT - 1 - shift)
+    return (multiplier << extra_bits) // count, shift + extra_bits
+
+
 @converts(*_REDUCTIONS)
 def _reduce(layer: Layer) -> Value:
-    axes = tuple(sorted({layer.axis(axis) for axis in layer.integers(1)}))
-    op = Reduce(_REDUCTIONS[layer.kind], axes, bool(layer.option("KeepDims")))
+    op = Reduce(_REDUCTIONS[layer.kind], reduced_axes(layer), bool(layer.option("KeepDims")))
     if op.function in ("max", "min"):
         return layer.apply(op, layer.input())
     if layer.is_quantized and op.function != "product":
@@ -51,14 +63,8 @@ def _quantized_sum(layer: Layer, op: Reduce) -> Value:
     kernel = rows, count // rows
     image = layer.reshape(values, (math.prod(shape[:start]), *kernel, -1))
 
-    source = layer.quantization()
-    multiplier, shift = to_fixed_point(source.scale / layer.output_quantization.scale)
-    if op.function == "mean":
-        extra_bits = min(count.bit_length() - 1, MAX_SHIFT - 1 - shift)
-        multiplier, shift = (multiplier << extra_bits) // count, shift + extra_bits
-    pool = QuantizedSumPool(
-        kernel, multiplier, shift, input_zero=source.zero, output=layer.requantization()
-    )
+    zero, output = layer.quantization().zero, layer.requantization()
+    pool = QuantizedSumPool(kernel, *sum_scale(layer, count), input_zero=zero, output=output)
     kept = [
         1 if i in op.axes else n for i, n in enumerate(shape) if op.keep_dims or i not in op.axes
     ]

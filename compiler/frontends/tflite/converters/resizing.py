@@ -53,7 +53,7 @@ def _bilinear(layer: Layer) -> Value:
     image, sizes = layer.input(), _sizes(layer)
     if layer.option("AlignCorners") and layer.option("HalfPixelCenters"):
         raise TilewrightError("align_corners and half_pixel_centers are both set; export with one")
-    if layer.is_quantized:
+    if image.dtype in ("int8", "int16"):
         taps = (_taps(layer, image.shape[axis], size) for axis, size in sizes.items())
         constants = [layer.constant(array, "taps") for pair in taps for array in pair]
         return layer.apply(QuantizedBilinear(), image, *constants)

@@ -44,8 +44,9 @@ _FUNCTIONS = {
     "TANH": "tanh",
 }
 
-_exp, _tanh = tables.rounded(np.exp), tables.rounded(np.tanh)
-_erfc = tables.rounded(np.vectorize(math.erfc))
+_exp = tables.rounded(np.exp)
+_erfc = tables.from_c_library("erfcf", np.vectorize(math.erfc))
+_tanh = tables.from_c_library("tanhf", np.tanh)
 
 _SPECIAL_TABLES = {
     "abs": tables.absolute,
@@ -53,7 +54,7 @@ _SPECIAL_TABLES = {
     "rsqrt": tables.reciprocal_root,
     "sqrt": tables.square_root,
 }
-_FLOAT32_TABLES: dict[str, Callable[[Any], Any]] = {
+FLOAT32_FUNCTIONS: dict[str, Callable[[Any], Any]] = {
     "elu": lambda x: np.where(x < 0, _exp(x) - 1, x),
     "exp": _exp,
     "gelu": lambda x: 0.5 * x * _erfc(x * -math.sqrt(0.5)),
@@ -62,19 +63,19 @@ _FLOAT32_TABLES: dict[str, Callable[[Any], Any]] = {
     ),
     "log": tables.rounded(np.log),
     "sigmoid": lambda x: 1 / (1 + _exp(-x)),
-    "tanh": _tanh,
+    "tanh": tables.rounded(np.tanh),
 }
 
 
 @converts(*_FUNCTIONS)
 def _unary(layer: Layer) -> Value:
     function = "gelu_tanh" if layer.option("Approximate") else _FUNCTIONS[layer.kind]
-    if layer.is_quantized and function in (*_SPECIAL_TABLES, *_FLOAT32_TABLES):
+    if layer.is_quantized and function in (*_SPECIAL_TABLES, *FLOAT32_FUNCTIONS):
         source, output = layer.quantization(), layer.output_quantization
         if function in _SPECIAL_TABLES:
             return layer.lookup(layer.input(), _SPECIAL_TABLES[function](source, output))
         return layer.lookup(
-            layer.input(), tables.of_real(source, output, _FLOAT32_TABLES[function])
+            layer.input(), tables.of_real(source, output, FLOAT32_FUNCTIONS[function])
         )
     return layer.through_float(lambda x: layer.apply(Unary(function), x))
 
