@@ -6,7 +6,7 @@ from collections.abc import Callable
 from importlib import import_module
 from pathlib import Path
 
-from benchmarks import agreement, compile_time, cycles, exploration, speed
+from benchmarks import agreement, compile_time, cycles, exploration, speed, units
 from benchmarks.peers import Peers
 from benchmarks.tables import ROOT, machine
 
@@ -17,6 +17,8 @@ def sections(models: Path, peers: Peers) -> dict[str, Callable[[], str]]:
     return {
         "cycles": lambda: cycles.table(models, peers),
         "agreement": lambda: agreement.table(models),
+        "units": lambda: units.table(models),
+        "whole": lambda: cycles.whole_models_table(models),
         "engines": agreement.engines_table,
         "start-up": lambda: speed.start_up_table(models, peers),
         "compile-time": lambda: compile_time.release_table(models),

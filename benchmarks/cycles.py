@@ -9,6 +9,7 @@ from benchmarks.tables import ROOT, markdown
 
 MLPERF_TINY = ("resnet8", "kws", "vww", "ad01")
 OTHER_FILES = ("mobilenet_v1_uint8", "mobilenet_v2", "ssd_mobilenet_v3")
+WHOLE_MODELS = ("yolov8n", "fastestdet", "palm_detection", "deeplab", "ds_cnn_int16")
 BUILT_IN = ("mobilenet_v2", "resnet18", "matmul:1024x512x64")
 VTA_INNER_CONVOLUTIONS = 7_729_601
 
@@ -49,6 +50,20 @@ def table(models: Path, peers: Peers) -> str:
     return markdown(
         ("Model", "MACs", "RTL cycles", "Utilisation", "Peer", "Its cycles", "Ours ÷ its"), lines
     )
+
+
+def whole_models_table(models: Path) -> str:
+    """Where the time goes when nothing is left out of the count."""
+    rows = []
+    for name in WHOLE_MODELS:
+        if (path := models / name / "model.tflite").exists():
+            report = tw.compile(path).run(device="rtl").report
+            seconds = report.end_to_end_seconds
+            on_host = f"{report.host_seconds_estimate / seconds:.1%}"
+            rows.append(
+                (name, report.total_cycles, report.launches, on_host, f"{seconds * 1e3:.2f} ms")
+            )
+    return markdown(("Model", "RTL cycles", "Launches", "In host layers", "End to end"), rows)
 
 
 def draw(rows: list[Row], path: Path) -> None:
