@@ -3,14 +3,14 @@
 import contextlib
 import math
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import replace
 from typing import NamedTuple
 
-from tilewright.compiler.accelerator.templates import Template, Templates
+from tilewright.compiler.accelerator.templates import Template, Templates, is_movement
 from tilewright.compiler.accelerator.tiling.options import Option
-from tilewright.compiler.loops.expr import Buffer, reads
-from tilewright.compiler.loops.intrinsic import Intrinsic, LiteralIntrinsic
+from tilewright.compiler.loops.expr import Buffer, Call, Expr, reads
+from tilewright.compiler.loops.intrinsic import Intrinsic
 from tilewright.compiler.loops.kernel import Kernel
 from tilewright.compiler.loops.parts import nests_of, part_of
 from tilewright.compiler.loops.ranges import Ranges
@@ -20,6 +20,9 @@ from tilewright.compiler.schedule.accesses import iterations
 from tilewright.compiler.schedule.arguments import with_constants_folded, with_unique_names
 from tilewright.compiler.schedule.automatic import fit_block
 from tilewright.compiler.schedule.tree import ScheduleError
+
+_NEGLIGIBLE_CYCLES = 4000
+"""A form that takes no more than this is not worth the time to compare with another."""
 
 
 class MatchedBlock(NamedTuple):
@@ -33,9 +36,9 @@ class MatchedBlock(NamedTuple):
 
 def match_blocks(kernel: Kernel, templates: Templates) -> list[MatchedBlock]:
     """An intrinsic may compute several blocks as one, such as a pad and the window that reads it,
-    so they are first inlined. If that leaves work to the host or to a derived intrinsic, forms that
-    keep more blocks apart get a turn. Gives no blocks if none is of a type that any intrinsic
-    makes, which spares float models the search."""
+    so they are first inlined. If that leaves work that no fixed intrinsic takes, forms that keep
+    more blocks apart get a turn. Gives no blocks if none is of a type that any intrinsic makes,
+    which spares float models the search."""
     accelerator, found = templates.accelerator, blocks(kernel.body)
     made = {intrinsic.description.dtype for intrinsic in accelerator.compute_intrinsics}
     results = {e.dtype for block in found for e in (block.value, block.reduction) if e is not None}
@@ -44,29 +47,30 @@ def match_blocks(kernel: Kernel, templates: Templates) -> list[MatchedBlock]:
     if made.isdisjoint(results) and not may_derive:
         return []
 
-    def form(kept: Collection[str]) -> list[MatchedBlock]:
-        matched = _matched(_inlined(kernel, kept), templates)
-        return _with_derived(matched, templates) if may_derive else matched
+    def finished(matched: list[MatchedBlock]) -> list[MatchedBlock]:
+        staged = _staged(matched, templates)
+        return _with_derived(staged, templates) if may_derive else staged
 
-    forms = {frozenset[str](): form(())}
-    if len(nests_of(kernel)) == 1 or all(map(_is_fixed, forms[frozenset()])):
-        return forms[frozenset()]
+    def keeping(names: Collection[str]) -> list[MatchedBlock]:
+        return finished(_as_they_are(_inlined(kernel, names), templates))
+
+    merged = _as_they_are(_inlined(kernel), templates)
+    if _host_iterations(merged) == 0 or len(nests_of(kernel)) == 1:
+        return finished(merged)
     parts = (part_of(kernel, [nest]) for nest in nests_of(kernel))
-    computed = frozenset(blocks(p.body)[0].name for p in parts if _template(p, templates).options)
-    choices = [computed]
+    computed = {blocks(part.body)[0].name for part in parts if _template(part, templates).options}
+    apart = []
     if may_derive:
-        choices += [computed | _read_repeatedly(kernel), frozenset(b.name for b in found)]
-    for kept in choices:
-        if (kept := kept - {found[-1].name}) not in forms:
-            forms[kept] = form(kept)
-    return min(
-        forms.values(), key=lambda form: (_host_iterations(form), _cycles(form) * may_derive)
-    )
-
-
-def _is_fixed(block: MatchedBlock) -> bool:
-    options = block.template.options
-    return bool(options) and not isinstance(options[0].intrinsic, LiteralIntrinsic)
+        # Inlining saves a trip through memory, and keeping a block apart may fill more lanes.
+        working = {b.name for b in found[:-1] if not (b.reduction or is_movement(b.value))}
+        kept = computed | (working & _read_repeatedly(kernel))
+        apart.append(first := keeping(kept))
+        if working - kept and (_host_iterations(first) or _cycles(first) > _NEGLIGIBLE_CYCLES):
+            apart.append(keeping(computed | working))
+        if complete := [form for form in apart if _host_iterations(form) == 0]:
+            return min(complete, key=_cycles)
+    forms = [finished(merged), *([keeping(computed)] if computed else []), *apart]
+    return min(forms, key=_host_iterations)
 
 
 def _read_repeatedly(kernel: Kernel) -> frozenset[str]:
@@ -89,19 +93,18 @@ def _inlined(kernel: Kernel, kept: Collection[str] = ()) -> Kernel:
     return schedule.kernel
 
 
-def _matched(kernel: Kernel, templates: Templates) -> list[MatchedBlock]:
-    found = []
-    for block in _as_they_are(kernel, templates):
-        found += [block] if block.template.options else _with_staging(block, templates)
-    return found
-
-
-def _as_they_are(kernel: Kernel, templates: Templates) -> Iterator[MatchedBlock]:
+def _as_they_are(kernel: Kernel, templates: Templates) -> list[MatchedBlock]:
     if len(nests_of(kernel)) > 1:
         kernel = with_constants_folded(kernel)
-    for nest in nests_of(kernel):
-        part = part_of(kernel, [nest])
-        yield MatchedBlock(part, _template(part, templates), part.macs)
+    parts = (part_of(kernel, [nest]) for nest in nests_of(kernel))
+    return [MatchedBlock(part, _template(part, templates), part.macs) for part in parts]
+
+
+def _staged(matched: list[MatchedBlock], templates: Templates) -> list[MatchedBlock]:
+    found = []
+    for block in matched:
+        found += [block] if block.template.options else _with_staging(block, templates)
+    return found
 
 
 def _with_staging(block: MatchedBlock, templates: Templates) -> list[MatchedBlock]:
@@ -115,7 +118,7 @@ def _with_staging(block: MatchedBlock, templates: Templates) -> list[MatchedBloc
                 fits = fit_block(Schedule(block.kernel), whole.name, intrinsic)
                 options.append(Option(fits[0], config))
     for option in sorted(options, key=lambda option: option.untiled_cycles):
-        staged = list(_as_they_are(option.fit.schedule.kernel, templates))
+        staged = _as_they_are(option.fit.schedule.kernel, templates)
         for position, (part, template, _) in enumerate(staged):
             if template.options and blocks(part.body)[0].name == whole.name:
                 staged[position] = MatchedBlock(part, template, block.macs)
@@ -128,7 +131,12 @@ def _could_be_staged(block: Block, intrinsic: Intrinsic) -> bool:
     mine, its = block.reduction, intrinsic.reduction
     if mine is None or its is None:
         return mine is its and len(intrinsic.flexible) < len(intrinsic.axes)
-    return (mine.reducer, mine.dtype) == (its.reducer, its.dtype)
+    is_alike = (mine.reducer, mine.dtype) == (its.reducer, its.dtype)
+    return is_alike and _is_product(mine.term) == _is_product(its.term)
+
+
+def _is_product(term: Expr) -> bool:
+    return isinstance(term, Call) and term.function == "multiply"
 
 
 def _with_derived(matched: list[MatchedBlock], templates: Templates) -> list[MatchedBlock]:

@@ -17,7 +17,7 @@ from dataclasses import dataclass, replace
 from tilewright.compiler.accelerator.intrinsics import Accelerator, Derived, Family
 from tilewright.compiler.accelerator.tiling.options import Option
 from tilewright.compiler.accelerator.tiling.search import TilingSearch
-from tilewright.compiler.loops.expr import Buffer, Const, Gather, Guarded, Load, reads, walk
+from tilewright.compiler.loops.expr import Buffer, Const, Expr, Gather, Guarded, Load, reads, walk
 from tilewright.compiler.loops.intrinsic import Intrinsic, Mismatch
 from tilewright.compiler.loops.kernel import Kernel
 from tilewright.compiler.loops.ranges import Range, Ranges
@@ -175,15 +175,20 @@ class Templates:
         return all(find(*stream.route, stream.pattern.dtype) for stream in option.streams)
 
 
+def is_movement(value: Expr) -> bool:
+    """Whether it only moves elements or numbers, to places that are known at compile time."""
+    if isinstance(value, Gather):
+        return all(read.buffer.data is not None for key in value.children for read in reads(key))
+    if isinstance(value, Guarded):
+        return all(map(is_movement, value.children))
+    return isinstance(value, Load | Const)
+
+
 def _is_integer_arithmetic(block: Block) -> bool:
-    """Work on floats is for the host, and what only moves elements is for the copies."""
-    nodes = list(walk(block.value))
-    if any(node.dtype.startswith("float") for node in nodes) or block.guards or not block.inputs:
+    """Work on floats is for the host, and movement is for the copies."""
+    if block.guards or not block.inputs or is_movement(block.value):
         return False
-    by_data = (node for node in nodes if isinstance(node, Gather))
-    if any(read.buffer.data is None for node in by_data for read in reads(node.children[0])):
-        return True
-    return not all(isinstance(node, Load | Guarded | Const | Gather) for node in nodes)
+    return not any(node.dtype.startswith("float") for node in walk(block.value))
 
 
 def _most_calls(options: Sequence[Option]) -> float:

@@ -67,8 +67,8 @@ def _interpolated(segments: Tensor, value: Expr) -> Expr:
 @operator("tflite_int16_rescale", OpKind.BROADCAST)
 class Int16Rescale(Operator):
     """A change of scale or of type, to or from int8 too. Values below zero have a scale of their
-    own, and are first multiplied by their int8 slope if there is a second input. That makes it every
-    kind of ReLU, and the absolute value."""
+    own, and are first multiplied by their int8 slope if there is a second input. That makes it
+    every kind of ReLU, and the absolute value."""
 
     function: str  # for reports
     scale: tuple[int, int]

@@ -22,7 +22,8 @@ def random_values(rng, shape, dtype):
     return np.where(rng.random(shape) < 0.1, ends, values).astype(dtype)
 
 
-def inputs_for(kernel, rng):
+def inputs_for(kernel, seed):
+    rng = np.random.default_rng(seed)
     return [random_values(rng, buffer.shape, buffer.dtype) for buffer in kernel.inputs]
 
 

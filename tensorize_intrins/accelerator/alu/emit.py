@@ -113,21 +113,29 @@ class _Call:
             for axis, extent in extents.items()
         }
         sizes |= {axis: 1 for axis in self._axes.terms if axis != self._folded}
-        in_pieces = self._is_in_pieces(sizes)
         order = sorted(self._axes.results, key=lambda axis: axis == self._axes.lanes)
-        for axis in (*order, *[self._folded] * bool(self._folded)):
+        cut = self._cut(sizes, order, rows, self._is_in_pieces(sizes))
+        if cut is None and self._folded:
+            cut = self._cut(sizes, [*order, self._folded], rows, in_pieces=True)
+        if cut is None:
+            raise TilewrightError(f"alu needs {routine.least_rows} accumulator rows; {rows} are free")
+        return cut
+
+    def _cut(
+        self, largest: Mapping[str, int], order: Sequence[str], rows: int, in_pieces: bool
+    ) -> dict[str, int] | None:
+        """Cut one axis after another, evenly, until a chunk fits so many rows."""
+        routine, sizes = self._routine, dict(largest)
+        for axis in order:
             if routine.rows(sizes, in_pieces) <= rows:
                 break
-            in_pieces |= axis == self._folded
             fixed = routine.rows(sizes | {axis: 0}, in_pieces)
             if each := routine.rows(sizes | {axis: 1}, in_pieces) - fixed:
                 unit = self._lanes if axis == self._axes.lanes else 1
                 most = min(max((rows - fixed) // each, 1), ceil_div(sizes[axis], unit))
-                units = ceil_div(extents[axis], unit)
+                units = ceil_div(self._extents[axis], unit)
                 sizes[axis] = ceil_div(units, ceil_div(units, most)) * unit
-        if (needed := routine.rows(sizes, in_pieces)) > rows:
-            raise TilewrightError(f"alu needs {needed} accumulator rows, and {rows} are free")
-        return sizes
+        return sizes if routine.rows(sizes, in_pieces) <= rows else None
 
     def _is_in_pieces(self, sizes: Mapping[str, int]) -> bool:
         is_cut = any(sizes[axis] < self._extents[axis] for axis in self._axes.terms)

@@ -8,11 +8,14 @@ import pytest
 import tilewright as tw
 from support import tflite_layers as layers
 from support.graphs import evaluate_graph
+from support.kernels import refused
 from support.networks import cramped_config
 from support.tflite_cases import CASES as CASES_OF_OTHER_TYPES
-from support.tflite_cases import IMAGE, WINDOWS, joined, moved
+from support.tflite_cases import IMAGE, WINDOWS, joined, moved, top_k
 from support.tflite_models import RELU, RELU6, RELU_N1_TO_1, SAME, VALID, Model, assert_agrees
 from tilewright.compiler.frontends.tflite import import_tflite
+from tilewright.compiler.frontends.tflite.layer import INT16_CONVERTERS
+from tilewright.compiler.frontends.tflite.model_file import read_model
 from tilewright.compiler.serialize import graph_from_bytes, graph_to_bytes
 
 FRACTIONS = 1 / 32768
@@ -20,10 +23,10 @@ CASES = {}
 
 
 def unary(kind, options=None, source=1.0, output=1.0, least=-32768, **fields):
-    """Over every value. The scales are in usual ones, and an output of None is in fractions."""
+    """Over every value, or some. Scales are relative to usual ones, and None is in fractions."""
 
     def build(model):
-        values = np.arange(least, 32768, dtype=np.int16)
+        values = np.append(np.arange(least, 32767, model.every), 32767).astype(np.int16)
         x = model.input(values, scale=model.scale() / 256 * source)
         scale = FRACTIONS if output is None else model.scale() / 256 * output
         return model.op(kind, [x], model.result(scale=scale), options, **fields)
@@ -92,7 +95,7 @@ def converted(source, target):
 
 def softmax(classes, scale):
     def build(model):
-        x = model.input((-(-3000 // classes), classes), scale=model.scale(scale))
+        x = model.input((-(-9000 // classes), classes), scale=model.scale(scale))
         return model.op("SOFTMAX", [x], model.result(scale=FRACTIONS), "Softmax", beta=0.75)
 
     return build
@@ -165,13 +168,14 @@ for kind, axes in itertools.product(("MEAN", "SUM"), ([1, 2], [-1], [0, 2])):
     CASES[f"{kind}-{axes}"] = lambda m, k=kind, a=axes: m.op(
         k, [m.input((2, 7, 6, 40)), a], None, "Reducer", keepDims=len(a) == 1
     )
-for classes, scale in (1, 1e-3), (2, 1e-5), (12, 2e-4), (40, 0.02), (1001, 1e-4):
+for classes, scale in (1, 1e-3), (2, 1e-5), (4, 1e-4), (12, 2e-4), (40, 0.02), (1001, 1e-4):
     CASES[f"SOFTMAX-{classes}"] = softmax(classes, scale)
 for source, target in ("int16", "int16"), ("int16", "int8"), ("int8", "int16"):
     CASES[f"QUANTIZE-{source}-{target}"] = converted(source, target)
 ON_THE_HOST = {
     "QUANTIZE": converted("float32", "int16"),
     "DEQUANTIZE": converted("int16", "float32"),
+    "TOPK_V2": top_k,
     "CAST": lambda m: m.op("CAST", [m.input((50,))], m.result("float32")),
 }
 
@@ -182,15 +186,17 @@ for case in CASES_OF_OTHER_TYPES:
         CASES[case.id.removesuffix("-int8")] = case.values[0]
 
 
-def model_of(build, seed):
+def model_of(build, seed, every=1):
     model = Model(seed, "int16")
+    model.every = every
     data = model.to_bytes(build(model))
     return import_tflite(data, "model"), data, model.samples
 
 
+@pytest.mark.parametrize("seeds", [1, pytest.param(20, marks=pytest.mark.full)])
 @pytest.mark.parametrize("name", CASES | ON_THE_HOST)
-def test_an_operator_agrees_with_litert(name):
-    for seed in range(3):
+def test_an_operator_agrees_with_litert(name, seeds):
+    for seed in range(seeds):
         graph, data, samples = model_of((CASES | ON_THE_HOST)[name], seed)
         if seed == 0:  # which shows that every operator can be stored
             graph = graph_from_bytes(graph_to_bytes(graph))
@@ -198,7 +204,7 @@ def test_an_operator_agrees_with_litert(name):
 
 
 def run(name, seed, config, device="sim"):
-    graph, data, samples = model_of(CASES[name], seed)
+    graph, data, samples = model_of(CASES[name], seed, every=37)
     inputs = {port.name: x for port, x in zip(graph.inputs, samples, strict=True)}
     result = tw.compile(graph, config, device=device).run(inputs)
     assert_agrees(result.outputs.values(), data, samples)
@@ -220,3 +226,41 @@ def test_the_accelerator_runs_all_of_an_operator_with_the_same_bits(name):
 def test_small_designs_and_the_host_give_the_same_bits(seed, name):
     run(name, seed, cramped_config(np.random.default_rng(seed)))
     run(name, seed, None, "host")
+
+
+def test_every_operator_with_arithmetic_of_its_own_has_a_case():
+    tested = set()
+    for build in (CASES | ON_THE_HOST).values():
+        model = Model(0, "int16")
+        model.every = 9999
+        tested |= {op.kind for op in read_model(model.to_bytes(build(model))).operators}
+    only_of_shapes = {"FILL", "RANK", "SHAPE"}
+    not_in_litert = {"DEPTH_TO_SPACE", "SPACE_TO_DEPTH"}
+    assert set(INT16_CONVERTERS) - tested == only_of_shapes | not_in_litert
+
+
+def test_a_dense_layer_whose_ties_float64_rounds_both_ways_stays_on_the_host():
+    graph, data, samples = model_of(dense_with((1.0, 1.0, 98.0)), 0)
+    result = tw.compile(graph).run(samples[0])
+    assert_agrees(result.outputs.values(), data, samples)
+    assert "float64" in result.report.layers[0].reason
+
+
+def with_other_bias(model):
+    x, weights = model.input((3, 4)), model.constant(model.values((2, 4), "int8"), zero=0)
+    return model.op("FULLY_CONNECTED", [x, weights, [1, 2]], None, "FullyConnected")
+
+
+@pytest.mark.parametrize(
+    ("build", "message"),
+    [
+        (unary("SQRT"), "the operator SQRT on int16, at 't1'"),
+        (unary("TANH"), "its output must have the scale 1/32768"),
+        (lambda m: m.op("RELU", [m.input((4,), zero=3)]), "must have the zero point 0"),
+        (lambda m: m.op("PRELU", [m.input((4,))] * 2), "is int16 and must be int8"),
+        (with_other_bias, "its bias is int32 and its quantized_bias_type means int64"),
+    ],
+)
+def test_what_would_not_have_literts_bits_is_refused(build, message):
+    with refused(message):
+        model_of(build, 0)
