@@ -118,7 +118,9 @@ class _Call:
         if cut is None and self._folded:
             cut = self._cut(sizes, [*order, self._folded], rows, in_pieces=True)
         if cut is None:
-            raise TilewrightError(f"alu needs {routine.least_rows} accumulator rows; {rows} are free")
+            raise TilewrightError(
+                f"alu needs {routine.least_rows} accumulator rows; {rows} are free"
+            )
         return cut
 
     def _cut(

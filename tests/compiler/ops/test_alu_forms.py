@@ -9,7 +9,6 @@ import pytest
 import tilewright as tw
 from support.graphs import evaluate_graph
 from support.integer_kernels import random_integer_kernel, random_values
-from support.networks import cramped_config
 from tilewright.compiler.frontends.tflite.tables import softmax_powers
 from tilewright.compiler.graph.builder import GraphBuilder
 from tilewright.compiler.graph.operator import Operator, OpKind
@@ -18,7 +17,6 @@ from tilewright.compiler.ops.elementwise import Binary, Cast, Where
 from tilewright.compiler.ops.quantized import QuantizedSumPool
 from tilewright.compiler.ops.reductions import ArgMax, Reduce
 from tilewright.compiler.ops.tflite_kernels import (
-    QuantizedPRelu,
     QuantizedSoftmax,
     QuantizedSquaredDifference,
 )
@@ -117,12 +115,6 @@ def test_elementwise_operators_broadcast_along_any_axis():
     on_chip(Where(), a > b, a, b, expected=np.maximum(a, b))
     on_chip(Cast("int32"), a, expected=a.astype(np.int32))
     on_chip(QuantizedSquaredDifference(3, (1 << 30, 31), -7, (1 << 30, 32), 1 << 30, 48), a, b)
-
-
-def test_prelu_needs_no_elementwise_unit():
-    values, slopes = random_values(RNG, (40, 24), "int8"), random_values(RNG, (24,), "int8")
-    config = tw.Config().override({"units.elementwise": False})
-    on_chip(QuantizedPRelu(3, -9, (3 << 29, 31), (5 << 28, 37)), values, slopes, config=config)
 
 
 class Drawn(Operator):

@@ -7,6 +7,7 @@ import tilewright as tw
 from support import tflite_layers as layers
 from support.tflite_models import SAME, VALID, Model, run_litert
 from tilewright.compiler.frontends.tflite import import_tflite
+from tilewright.compiler.partition.placement import SOONER_ON_HOST
 
 KEYS = {
     "gemm.block_in": (4, 8, 16, 32, 64),
@@ -43,7 +44,9 @@ def window(model, x, dilated=True):
 
 
 def conv(model, x):
-    groups = pick(model, 1, 1, 1, *(g for g in (2, 5) if x.shape[3] % g == 0 and x.dtype == "int8"))
+    groups = pick(
+        model, 1, 1, 1, *(g for g in (2, 5) if x.shape[3] % g == 0 and x.dtype != "uint8")
+    )
     count = -(-channels(model) // groups) * groups
     return layers.conv(model, x, count, *window(model, x), activation(model), groups=groups)
 
@@ -85,12 +88,14 @@ def add(model, x):
     return layers.arithmetic(model, pick(model, "ADD", "MUL"), x, other, activation(model))
 
 
+def fractions(model, x):
+    scale = 1 / 32768 if x.dtype == "int16" else 1 / 256
+    return model.result(None, x.shape, scale=scale, zero=-128 if x.dtype == "int8" else 0)
+
+
 def gate(model, x):
-    zero = 0 if x.dtype == "uint8" else -128
     squeezed = mean(model, x)
-    shares = model.op(
-        "LOGISTIC", [squeezed], model.result(None, squeezed.shape, scale=1 / 256, zero=zero)
-    )
+    shares = model.op("LOGISTIC", [squeezed], fractions(model, squeezed))
     return layers.arithmetic(model, "MUL", x, shares)
 
 
@@ -98,13 +103,49 @@ def hard_swish(model, x):
     return model.op("HARD_SWISH", [x], model.result(shape=x.shape, scale=model.scale(x.scale)))
 
 
-def random_model(seed):
-    model = Model(seed, "uint8" if seed % 5 == 4 else "int8")
-    sides = [pick(model, 1, 2, 5, 7, 9, 12, 17, 23, 40) for _ in "yx"]
+def leaky_relu(model, x):
+    result = model.result(shape=x.shape, scale=model.scale(x.scale))
+    return model.op("LEAKY_RELU", [x], result, "LeakyRelu", alpha=0.1)
+
+
+def softmax(model, x):
+    return model.op("SOFTMAX", [x], fractions(model, x), "Softmax", beta=1.0)
+
+
+def norm(model, x):
+    """A layer norm or an RMS norm, as TFLite's converter takes it apart."""
+
+    def mean_of(values):
+        result = model.result(shape=(*x.shape[:3], 1), scale=values.scale, zero=values.zero)
+        return model.op("MEAN", [values, [-1]], result, "Reducer", keepDims=True)
+
+    def unsigned(shape, largest):
+        steps, zero = (32767, 0) if x.dtype == "int16" else (255, -128)
+        return model.result(shape=shape, scale=model.scale(largest / steps), zero=zero)
+
+    spread = x.scale * (32768 if x.dtype == "int16" else 128)
+    centred, squares = x, unsigned(x.shape, spread**2)
+    if pick(model, 0, 1):
+        centred = layers.arithmetic(model, "SUB", x, centre := mean_of(x))
+    if centred is not x and x.dtype == "int8":
+        model.op("SQUARED_DIFFERENCE", [x, centre], squares)
+    else:
+        model.op("MUL", [centred, centred], squares, "Mul")
+    variance = mean_of(squares)
+    inverse = model.op("RSQRT", [variance], unsigned(variance.shape, 8 / spread))
+    normal = layers.arithmetic(model, "MUL", centred, inverse)
+    return layers.arithmetic(model, "MUL", normal, model.constant(model.values(x.shape[3:])))
+
+
+LAYERS = conv, conv, conv, depthwise, depthwise, dense, pool, pool, residual, add, gate
+
+
+def random_model(seed, dtype=None, kinds=(*LAYERS, hard_swish), longest=40):
+    model = Model(seed, dtype or ("uint8" if seed % 5 == 4 else "int8"))
+    sides = [min(pick(model, 1, 2, 5, 7, 9, 12, 17, 23, 40), longest) for _ in "yx"]
     tensors = [model.input((pick(model, 1, 1, 1, 2, 3), *sides, channels(model)))]
     for _ in range(pick(model, 1, 2, 3, 4, 5)):
-        kinds = conv, conv, conv, depthwise, depthwise, dense, pool, pool, residual, add, gate
-        tensors.append(pick(model, *kinds, hard_swish)(model, tensors[-1]))
+        tensors.append(pick(model, *kinds)(model, tensors[-1]))
     config = tw.Config.load().override({key: pick(model, *KEYS[key]) for key in KEYS})
     outputs = list(
         dict.fromkeys([tensors[-1], pick(model, tensors[-1], pick(model, *tensors[1:]))])
@@ -130,6 +171,23 @@ def test_the_accelerator_runs_every_layer_and_agrees_with_litert(seed):
     report = run(*random_model(seed), "sim")
     on_host = [layer for layer in report.layers if layer.device == "host"]
     assert [(x.ops, x.reason) for x in on_host if set(x.ops) - FREE_OR_AT_THE_EDGES] == []
+
+
+def assert_only_cheap_work_is_on_the_host(report):
+    reasons = {layer.reason for layer in report.layers if layer.device == "host"}
+    assert reasons <= {SOONER_ON_HOST}
+
+
+@pytest.mark.parametrize("seed", seeds(5, 200))
+def test_int16_models_agree_with_litert(seed):
+    drawn = random_model(seed, "int16", (*LAYERS, leaky_relu, softmax, norm), longest=12)
+    assert_only_cheap_work_is_on_the_host(run(*drawn, "sim"))
+
+
+@pytest.mark.parametrize("seed", seeds(3, 100))
+def test_norms_and_softmax_between_other_layers_agree_with_litert(seed):
+    drawn = random_model(seed, "int8", (conv, dense, add, softmax, norm, norm), longest=12)
+    assert_only_cheap_work_is_on_the_host(run(*drawn, "sim"))
 
 
 @pytest.mark.parametrize("seed", seeds(8, 100))
