@@ -3,6 +3,8 @@
 from tilewright.compiler.ops import (  # noqa: F401
     detection,
     elementwise,
+    fixed_point,
+    fixed_point_rows,
     int16_layers,
     movement,
     nn,

@@ -85,6 +85,7 @@ def _scaled(value: Expr, multiplier: Expr, shift: int, nudge: int = 0) -> Expr:
 
 class _Int16Layer(Operator):
     input_zero: int
+    weight_zero: int
     dtype: str
     output_zero: int
     low: int
@@ -109,7 +110,8 @@ class _Int16Layer(Operator):
         self._check(values, weights, bias, multiplier, shift)
 
         def product(value: Expr, weight: Expr) -> Expr:
-            return (centered(value, self.input_zero) * weight.astype("int32")).astype(bias.dtype)
+            term = centered(value, self.input_zero) * centered(weight, self.weight_zero)
+            return term.astype(bias.dtype)
 
         def finish(total: Expr, channel: Var) -> Expr:
             if wrong := [t for t in (bias, multiplier, shift) if t.shape != (channel.extent,)]:
@@ -174,7 +176,7 @@ class _Int16Layer(Operator):
 
     def _int8_sums(self, values: Tensor, weights: Tensor, zero: int) -> Tensor:
         def product(value: Expr, weight: Expr) -> Expr:
-            return centered(value, zero) * centered(weight, 0)
+            return centered(value, zero) * centered(weight, self.weight_zero)
 
         return self._apply(values, weights, zero, product, lambda total, _: total)
 
@@ -193,10 +195,14 @@ class _Int16Layer(Operator):
 
     def _weight_mass(self, weights: Tensor) -> int:
         """The most that the magnitudes of one sum's weights add up to."""
-        depth = self._depth(weights)
         if weights.data is None:
-            return 128 * depth
-        return int(np.abs(weights.data.astype(np.int16)).reshape(-1, depth).sum(axis=1).max())
+            return (128 + abs(self.weight_zero)) * self._depth(weights)
+        return int(np.abs(self._weight_rows(weights)).sum(axis=1).max())
+
+    def _weight_rows(self, weights: Tensor) -> NDArray[np.int16]:
+        """Constant weights less their zero point, with a row for each sum."""
+        steps = np.asarray(weights.data, np.int16) - np.int16(self.weight_zero)
+        return steps.reshape(-1, self._depth(weights))
 
     def _from_wrapped_sums(
         self, sums: _Sums, bias: NDArray[Any], multipliers: NDArray[Any], shifts: NDArray[Any]
@@ -293,6 +299,7 @@ class QuantizedConv2D16x8(_Int16Layer):
     low: int = -32768
     high: int = 32767
     rounding: Rounding = Rounding.DOUBLE
+    weight_zero: int = 0
 
     def _apply(
         self, values: Tensor, weights: Tensor, fill: int, product: _Product, finish: _Finish
@@ -313,7 +320,7 @@ class QuantizedConv2D16x8(_Int16Layer):
             (1, *both.shape[1:]),
             lambda at: both[(0, *at[1:])],
             lambda at: both[(1, *at[1:])],
-            128 * weights.data.sum(axis=(1, 2, 3), dtype=np.int64).astype(object),
+            128 * self._weight_rows(weights).sum(axis=1, dtype=np.int64).astype(object),
         )
 
 
@@ -328,6 +335,7 @@ class QuantizedMatMul16x8(_Int16Layer):
     low: int = -32768
     high: int = 32767
     rounding: Rounding = Rounding.DOUBLE
+    weight_zero: int = 0
 
     def _apply(
         self, values: Tensor, weights: Tensor, fill: int, product: _Product, finish: _Finish
@@ -345,7 +353,7 @@ class QuantizedMatMul16x8(_Int16Layer):
             both.shape[1:],
             lambda at: both[(0, *at)],
             lambda at: both[(1, *at)],
-            128 * weights.data.sum(axis=1, dtype=np.int64).astype(object),
+            128 * self._weight_rows(weights).sum(axis=1, dtype=np.int64).astype(object),
         )
 
 

@@ -102,13 +102,20 @@ def _log1p(x: Expr) -> Expr:
 
 @operator("softmax", OpKind.OPAQUE)
 class Softmax(Operator):
-    """The softmax of `beta * x` along an axis, or its logarithm."""
+    """The softmax of `beta * x + mask` along an axis, or its logarithm. The mask broadcasts."""
 
     axis: int = -1
     beta: float = 1.0
     log: bool = False
 
-    def compute(self, logits: Tensor) -> Tensor:
+    def compute(self, logits: Tensor, mask: Tensor | None = None) -> Tensor:
+        if mask is not None:
+            masked = te.compute(
+                logits.shape,
+                lambda *at: logits[at] * self.beta + broadcast_element(mask, at),
+                "masked",
+            )
+            return Softmax(self.axis, log=self.log).compute(masked)
         peak = fold("maximum", logits, (self.axis,), name="peak")
 
         def shifted(at: tuple[Var, ...]) -> Expr:
@@ -132,10 +139,16 @@ class Softmax(Operator):
 
 @operator("layer_norm", OpKind.OPAQUE)
 class LayerNorm(Operator):
-    """Zero mean and unit variance over `axes`, then a gain and a bias that broadcast."""
+    """Zero mean and unit variance over `axes`, then a gain and a bias that broadcast. If it is not
+    `centred` it is RMS norm, which leaves the mean in."""
 
     axes: tuple[int, ...] = (-1,)
     epsilon: float = 1e-5
+    centred: bool = True
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return ("layer_norm" if self.centred else "rms_norm",)
 
     def compute(
         self, values: Tensor, gain: Tensor | None = None, bias: Tensor | None = None
@@ -146,6 +159,7 @@ class LayerNorm(Operator):
         centred = te.compute(
             values.shape, lambda *at: values[at] - broadcast_element(mean, at), "centred"
         )
+        centred = centred if self.centred else values
         squares = fold("add", centred, self.axes, term=lambda x: x * x, name="squares")
         factor = te.compute(
             total.shape, lambda *at: 1 / call("sqrt", squares[at] / count + self.epsilon), "factor"

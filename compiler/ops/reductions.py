@@ -28,16 +28,36 @@ def fold(
     finish: Callable[[Expr], Expr] = lambda total: total,
 ) -> Tensor:
     """`finish` of the reduction over `axes` of each element's `term`."""
-    chosen = sorted({resolve_axis(axis, len(values.shape)) for axis in axes})
-    folded = {axis: te.reduce_axis(values.shape[axis], f"k{axis}") for axis in chosen}
-    kept = [axis for axis in range(len(values.shape)) if keep_dims or axis not in folded]
+
+    def each(*at: Var) -> Expr:
+        return term(values[at])
+
+    return fold_elements(
+        reducer, values.shape, each, axes, name=name, keep_dims=keep_dims, finish=finish
+    )
+
+
+def fold_elements(
+    reducer: str,
+    shape: Sequence[int],
+    term: Callable[..., Expr],
+    axes: Sequence[int],
+    *,
+    name: str,
+    keep_dims: bool = True,
+    finish: Callable[[Expr], Expr] = lambda total: total,
+) -> Tensor:
+    """As `fold`, with a `term` for each index of `shape`."""
+    chosen = sorted({resolve_axis(axis, len(shape)) for axis in axes})
+    folded = {axis: te.reduce_axis(shape[axis], f"k{axis}") for axis in chosen}
+    kept = [axis for axis in range(len(shape)) if keep_dims or axis not in folded]
 
     def element(*at: Var) -> Expr:
         indices = dict(zip(kept, at, strict=True)) | folded
-        each = term(values[tuple(indices[axis] for axis in range(len(values.shape)))])
+        each = term(*(indices[axis] for axis in range(len(shape))))
         return finish(te.reduce(reducer, each, list(folded.values())) if folded else each)
 
-    return te.compute([1 if axis in folded else values.shape[axis] for axis in kept], element, name)
+    return te.compute([1 if axis in folded else shape[axis] for axis in kept], element, name)
 
 
 @operator("reduce", OpKind.REDUCTION)

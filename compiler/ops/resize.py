@@ -43,7 +43,7 @@ class Resize(Operator):
     def compute(self, values: Tensor) -> Tensor:
         axis = resolve_axis(self.axis, len(values.shape))
         extent = values.shape[axis]
-        positions, shares = self._taps(extent)
+        positions, shares = self.taps(extent)
         sources = te.constant(np.clip(positions, 0, extent - 1).astype(np.int32), "sources")
         if shares is not None and "float" not in values.dtype:
             raise TilewrightError(f"{self.method} resizing takes floats, not {values.dtype}")
@@ -69,16 +69,16 @@ class Resize(Operator):
         """Whether it leaves an axis of this extent as it is."""
         if self.size != extent:
             return False
-        positions, shares = self._taps(extent)
+        positions, shares = self.taps(extent)
         own = np.clip(positions, 0, extent - 1) == np.arange(extent)[:, None]
         return bool(np.allclose(own if shares is None else (own * shares).sum(axis=1), 1))
 
     def picks_like(self, other: "Resize", extent: int) -> bool:
         """Whether two nearest-neighbour steps take the same elements of an axis."""
-        own, others = (np.clip(op._taps(extent)[0], 0, extent - 1) for op in (self, other))
+        own, others = (np.clip(op.taps(extent)[0], 0, extent - 1) for op in (self, other))
         return np.array_equal(own, others)
 
-    def _taps(self, extent: int) -> tuple[NDArray[Any], NDArray[Any] | None]:
+    def taps(self, extent: int) -> tuple[NDArray[Any], NDArray[Any] | None]:
         """For each output, the positions that it reads and the share of each."""
         if self.size < 1:
             raise TilewrightError(f"cannot resize to {self.size} elements")

@@ -9,12 +9,32 @@ import numpy as np
 
 from tilewright.compiler.graph.ir import Graph, Node, Port, Value
 from tilewright.compiler.graph.rewriter import Rewriter
-from tilewright.compiler.ops.elementwise import Clip, Dequantize, DequantizeChannels, Quantize
+from tilewright.compiler.ops.elementwise import (
+    Binary,
+    Clip,
+    Dequantize,
+    DequantizeChannels,
+    Quantize,
+    Where,
+)
 from tilewright.compiler.ops.movement import Concatenate, Pad
-from tilewright.compiler.ops.nn import AveragePool
+from tilewright.compiler.ops.nn import AveragePool, Softmax
+from tilewright.compiler.quantize.calibration import Spread
 from tilewright.compiler.quantize.grids import NEGLIGIBLE_SCALE, Grid, carried_inputs
 from tilewright.compiler.quantize.layers import channel_axis
-from tilewright.compiler.quantize.precision import choose_precisions, has_one_divisor, is_layer
+from tilewright.compiler.quantize.overrides import Overrides
+from tilewright.compiler.quantize.precision import (
+    choose_precisions,
+    has_one_divisor,
+    is_layer,
+    rounded_inputs,
+)
+from tilewright.compiler.quantize.resizing import are_one_blend
+from tilewright.compiler.quantize.widths import choose_widths
+
+_MASK_GRID = Grid.whole("int16", 1 / 32)
+"""It comes from no calibration, which may mask nothing. Position biases fit it, and what saturates
+it, at -1024, is as good as masked."""
 
 
 class Probe(NamedTuple):
@@ -23,13 +43,15 @@ class Probe(NamedTuple):
     layer: Node
     exact: Value
     approximate: Value
+    result_dtype: str
+    precision: str
 
 
 def annotate(
-    graph: Graph, ranges: Mapping[Value, tuple[float, float]]
+    graph: Graph, spreads: Mapping[Value, Spread], overrides: Overrides
 ) -> tuple[Graph, list[Probe]]:
     """The annotated graph has one more output for each probe, after the model's own."""
-    annotator = _Annotator(graph, ranges)
+    annotator = _Annotator(graph, spreads, overrides)
     for node in graph.nodes:
         annotator.visit(node)
     order = {node: index for index, node in enumerate(graph.nodes)}
@@ -39,68 +61,142 @@ def annotate(
 
 
 class _Annotator:
-    def __init__(self, graph: Graph, ranges: Mapping[Value, tuple[float, float]]) -> None:
+    def __init__(self, graph: Graph, spreads: Mapping[Value, Spread], overrides: Overrides) -> None:
         self.rewriter = Rewriter(graph)
         self.probes: list[Probe] = []
-        self._ranges, self._precisions = ranges, choose_precisions(graph)
+        self._spreads, self._overrides = spreads, overrides
+        self._precisions = choose_precisions(graph, overrides)
+        self._widths = choose_widths(graph, self._precisions, spreads, overrides)
+        self._readers = graph.consumers()
         self._uses = Counter(value for node in graph.nodes for value in node.inputs)
         self._uses.update(port.value for port in graph.outputs)
-        self._rounded: dict[Value, tuple[Value, Grid]] = {}
+        self._rounded: dict[tuple[Value, str], tuple[Value, Grid]] = {}
+        self._masks: dict[Value, Value] = {}
+        self._half_resized: set[Value] = set()
         self._pending: dict[Value, list[Node]] = {}
         """Values that are still to be rounded, and the layers whose rounding that will be."""
 
     def visit(self, node: Node) -> None:
         result, sources = node.output, self._precisions.sources
-        if is_layer(node):
-            image, weights, *bias = node.inputs
-            operands = self._round(image), self._round(weights, channel_axis(node))
-            self.rewriter.keep(replace(node, inputs=(*operands, *bias)))
-            if result in self._precisions.narrow:
-                self._defer(result, [node])
-            else:
-                self.probes.append(Probe(node, result, result))
-        elif result not in self._precisions.narrow:
+        if is_layer(node) and node in self._precisions.anchors:
+            self._layer(node)
+        elif result not in self._precisions.integers:
             self.rewriter.keep(node)
+            if (
+                node.name in self._overrides
+                and result.dtype == "float32"
+                and not carried_inputs(node)
+            ):
+                self.probes.append(Probe(node, result, result, "float32", "float"))
         elif result in sources:
-            inputs = (self._round(v) if v is sources[result] else v for v in node.inputs)
+            inputs = (self._read(node, v) if v is sources[result] else v for v in node.inputs)
             self.rewriter.keep(replace(node, inputs=tuple(inputs)))
+            self._end_table(node)
         elif carried := carried_inputs(node) or (node.inputs if isinstance(node.op, Clip) else ()):
             self._carry(node, carried)
         else:
-            self.rewriter.keep(replace(node, inputs=tuple(map(self._round, node.inputs))))
-            keeps_grid = isinstance(node.op, AveragePool) and not has_one_divisor(node)
-            self._defer(result, [node], self._rounded[node.inputs[0]][1] if keeps_grid else None)
+            self._arithmetic(node)
+
+    def _layer(self, node: Node) -> None:
+        image, weights, *bias = node.inputs
+        operands = self._read(node, image), self._read(node, weights, channel_axis(node))
+        self.rewriter.keep(replace(node, inputs=(*operands, *bias)))
+        if node.output in self._precisions.integers:
+            self._defer(node.output, [node])
+        else:
+            self.probes.append(Probe(node, node.output, node.output, "int32", "int8"))
+
+    def _end_table(self, node: Node) -> None:
+        """A table whose precision was set gets a row in the list of errors, once it is complete."""
+        is_last = not any(r.output in self._precisions.sources for r in self._readers[node.output])
+        if is_last and node.name in self._overrides:
+            self._defer(node.output, [node])
+
+    def _arithmetic(self, node: Node) -> None:
+        result, rounded = node.output, rounded_inputs(node)
+        # Only the units for int8 need constants on a grid. They have no scale for each element.
+        is_int8_sum = self._widths.stored[result] == "int8" and node.op in (
+            Binary("add"),
+            Binary("subtract"),
+        )
+        if node.inputs[0] in self._half_resized:
+            rounded = ()
+        inputs = [
+            self._read(node, v) if v in rounded and (v.data is None or is_int8_sum) else v
+            for v in node.inputs
+        ]
+        if isinstance(node.op, Softmax):
+            inputs[1:] = map(self._round_mask, node.inputs[1:])
+        self.rewriter.keep(replace(node, inputs=tuple(inputs)))
+        if rounded and self._is_resized_again(node):
+            self._half_resized.add(result)
+            return
+        keeps_grid = isinstance(node.op, AveragePool) and not has_one_divisor(node)
+        self._defer(
+            result, [node], self._rounded[node.inputs[0], "int8"][1] if keeps_grid else None
+        )
+
+    def _is_resized_again(self, node: Node) -> bool:
+        """Resizing two axes is one operator, which rounds nothing between them."""
+        if self._uses[node.output] > 1 or not (readers := self._readers[node.output]):
+            return False
+        return readers[0].output in self._precisions.integers and are_one_blend(node, readers[0])
 
     def _carry(self, node: Node, carried: tuple[Value, ...]) -> None:
         """Rounding waits until after a clip or a move, whose range is the one that matters."""
-        waiting = [value for value in carried if value in self._pending]
-        inputs = [value if value in waiting else self._round(value) for value in carried]
-        self.rewriter.keep(replace(node, inputs=(*inputs, *node.inputs[len(carried) :])))
-        if waiting or isinstance(node.op, Clip | Concatenate | Pad):
-            self._defer(node.output, [layer for v in waiting for layer in self._pending.pop(v)])
+        stored, result = self._widths.stored, node.output
+        waiting = [v for v in carried if v in self._pending and stored[v] == stored[result]]
+        inputs = [
+            v if v in waiting or v not in carried else self._read(node, v) for v in node.inputs
+        ]
+        self.rewriter.keep(replace(node, inputs=tuple(inputs)))
+        first = self._rounded.get((carried[0], stored[result]))
+        if waiting or not first or isinstance(node.op, Clip | Concatenate | Pad | Binary | Where):
+            self._defer(result, [layer for v in waiting for layer in self._pending.pop(v, ())])
         else:
-            self._rounded[node.output] = node.output, self._rounded[carried[0]][1]
+            self._rounded[result, stored[result]] = result, first[1]
 
     def _defer(self, value: Value, layers: list[Node], grid: Grid | None = None) -> None:
         self._pending[value] = layers
-        if grid or self._uses[value] > 1:
-            self.rewriter.substitute(value, self._round(value, grid=grid))
+        readers = self._readers[value]
+        is_read_as_integers = readers and (readers[0], value) in self._widths.read
+        if grid or self._uses[value] > 1 or not is_read_as_integers:
+            self.rewriter.substitute(value, self._round(value, self._widths.stored[value], grid))
 
-    def _round(self, value: Value, axis: int | None = None, grid: Grid | None = None) -> Value:
-        """The value on an int8 grid. A constant may have a grid for each index of `axis`."""
+    def _read(self, node: Node, value: Value, axis: int | None = None) -> Value:
+        """An input on its grid. A constant may have a grid for each index of `axis`."""
         if value.data is not None:
-            return self._round_constant(value, axis)
-        if value not in self._rounded:
-            grid = grid or Grid.covering(*self._ranges[value])
-            stored = self.rewriter.apply(
-                Quantize(grid.scale, grid.zero), value, name=f"{value.name}/quantize"
-            )
-            real = self.rewriter.apply(
-                Dequantize(grid.scale, grid.zero), stored, name=f"{value.name}/dequantize"
-            )
-            self._rounded[value] = real, grid
-            self.probes += [Probe(layer, value, real) for layer in self._pending.pop(value, ())]
-        return self._rounded[value][0]
+            is_weights = is_layer(node) or not carried_inputs(node)
+            is_int8 = is_weights or self._widths.stored[node.output] == "int8"
+            return self._round_constant(value, axis) if is_int8 else value
+        dtype = self._widths.read[node, value]
+        stored = self._widths.stored.get(value, dtype)
+        is_wide_sum = self._widths.stored.get(node.output) == "int16" and not is_layer(node)
+        takes_either = is_wide_sum and node.output not in self._precisions.sources
+        return self._round(value, stored if takes_either or stored == "int8" else dtype)
+
+    def _round(self, value: Value, dtype: str, grid: Grid | None = None) -> Value:
+        if (value, dtype) not in self._rounded:
+            stored, spread = self._widths.stored.get(value, dtype), self._spreads[value]
+            is_first = stored == dtype or value in self._precisions.sources
+            source = value if is_first else self._round(value, stored)
+            grid = grid or Grid.covering(spread.low, spread.high, dtype)
+            real = self._on_grid(source, grid, value.name)
+            self._rounded[value, dtype] = real, grid
+            for layer in self._pending.pop(value, ()):
+                self.probes.append(Probe(layer, value, real, dtype, self._precision_of(layer)))
+        return self._rounded[value, dtype][0]
+
+    def _on_grid(self, value: Value, grid: Grid, name: str) -> Value:
+        rounding = Quantize(grid.scale, grid.zero, grid.dtype)
+        stored = self.rewriter.apply(rounding, value, name=f"{name}/quantize")
+        real = Dequantize(grid.scale, grid.zero)
+        return self.rewriter.apply(real, stored, name=f"{name}/dequantize", fold=False)
+
+    def _round_mask(self, mask: Value) -> Value:
+        if mask not in self._masks:
+            self._masks[mask] = self._on_grid(self.rewriter.current(mask), _MASK_GRID, mask.name)
+        return self._masks[mask]
 
     def _round_constant(self, value: Value, axis: int | None) -> Value:
         assert value.data is not None
@@ -109,3 +205,8 @@ class _Annotator:
         arrays = np.rint(value.data / scales).astype(np.int8), scales, np.zeros((), np.int8)
         constants = (Value.constant(value.name, array) for array in arrays)
         return self.rewriter.apply(DequantizeChannels(), *constants, name=value.name, fold=False)
+
+    def _precision_of(self, node: Node) -> str:
+        """The widest type that it reads."""
+        read = [self._widths.read.get((node, value)) for value in node.inputs]
+        return "int16" if "int16" in read else "int8"

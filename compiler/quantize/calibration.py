@@ -2,19 +2,23 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tilewright.compiler.graph.ir import Graph, Value
+from tilewright.compiler.graph.ir import Graph, Node, Value
 from tilewright.compiler.graph.operator import OpKind
 from tilewright.compiler.host.execution import jit
 from tilewright.compiler.host.schedules import schedule_for_host
 from tilewright.compiler.loops.intrinsic import Intrinsic
+from tilewright.compiler.ops.nn import Softmax
 
 Sample = Mapping[str, NDArray[Any]]
 """The inputs of one run, by name."""
+
+_NEGLIGIBLE_DISTANCE = 9
+"""A logit this far below the largest gets a ten-thousandth of its share."""
 
 
 class Observer:
@@ -48,18 +52,52 @@ class Observer:
             step()
 
 
-def observe_ranges(
-    observer: Observer, samples: Iterable[Sample]
-) -> dict[Value, tuple[float, float]]:
-    """The least and greatest finite element of every float value; each range takes in zero."""
-    ranges = {value: (0.0, 0.0) for value in observer.arrays if value.dtype == "float32"}
-    for sample in samples:
+class Spread(NamedTuple):
+    """Of a value's finite elements. The range takes in zero."""
+
+    low: float = 0.0
+    high: float = 0.0
+    typical: float = 0.0  # the mean magnitude, which a few outliers do not move
+
+
+def observe_spreads(
+    graph: Graph, observer: Observer, samples: Iterable[Sample]
+) -> dict[Value, Spread]:
+    """Of every float value. Logits need no range for what is masked, or too low to count."""
+    spreads = {value: Spread() for value in observer.arrays if value.dtype == "float32"}
+    softmaxes = {
+        value: readers[0]
+        for value, readers in graph.consumers().items()
+        if value in spreads and len(readers) == 1 and _takes_logits(readers[0], value)
+    }
+    for count, sample in enumerate(samples):
         observer.run(sample)
-        for value, (low, high) in ranges.items():
+        for value, (low, high, typical) in spreads.items():
             array = observer[value]
+            if value in softmaxes:
+                array = _logits_that_count(softmaxes[value], observer)
             bounds = float(array.min(initial=low)), float(array.max(initial=high))
             if not all(map(math.isfinite, bounds)):
-                finite = array[np.isfinite(array)]
-                bounds = float(finite.min(initial=low)), float(finite.max(initial=high))
-            ranges[value] = bounds
-    return ranges
+                array = array[np.isfinite(array)]
+                bounds = float(array.min(initial=low)), float(array.max(initial=high))
+            magnitude = float(np.abs(array).sum(dtype=np.float64)) / max(array.size, 1)
+            spreads[value] = Spread(*bounds, (typical * count + magnitude) / (count + 1))
+    return spreads
+
+
+def _takes_logits(node: Node, value: Value) -> bool:
+    is_softmax = isinstance(node.op, Softmax) and not node.op.log and node.op.beta > 0
+    return is_softmax and node.inputs[0] is value
+
+
+def _logits_that_count(softmax: Node, observer: Observer) -> NDArray[Any]:
+    """With each one that is too low to count raised to where it would start to."""
+    assert isinstance(softmax.op, Softmax)
+    axis, beta = softmax.op.axis, softmax.op.beta
+    logits, *masks = (observer[value] for value in softmax.inputs)
+    mask = masks[0] if masks else 0
+    with np.errstate(all="ignore"):
+        peaks = (beta * logits + mask).max(axis=axis, keepdims=True)
+        floors = (peaks - _NEGLIGIBLE_DISTANCE - mask) / beta
+    largest = logits.max(where=logits >= floors, initial=0)
+    return np.asarray(np.minimum(np.fmax(logits, floors), largest))

@@ -13,10 +13,10 @@ from tilewright.compiler.quantize.precision import channel_gain, choose_precisio
 
 
 def gains_to_convolutions(graph: Graph) -> Graph:
-    narrow = choose_precisions(graph).narrow
+    integers = choose_precisions(graph, {}).integers
 
     def converted(node: Node) -> Node:
-        if node.output not in narrow or not (found := channel_gain(node)):
+        if node.output not in integers or not (found := channel_gain(node)):
             return node
         image, gains = found
         weights = Value.constant(f"{node.name}/gains", gains.reshape(-1, 1, 1, 1))

@@ -1,39 +1,44 @@
-"""The int8 form of each float layer: its operator, and the integers that stand for its scales."""
+"""The integer form of a convolution or matmul: its operator, and the integers for its scales."""
 
 import math
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from tilewright.accel.fixed_point import to_fixed_point
-from tilewright.accel.isa import ADD_HEADROOM_BITS
 from tilewright.compiler.graph.ir import Node, Value
 from tilewright.compiler.graph.operator import Operator
 from tilewright.compiler.graph.rewriter import Rewriter
+from tilewright.compiler.ops.arithmetic import nearest_multipliers
 from tilewright.compiler.ops.elementwise import Binary, Dequantize, DequantizeChannels
-from tilewright.compiler.ops.movement import Reshape
-from tilewright.compiler.ops.nn import AveragePool, Conv2D
+from tilewright.compiler.ops.int16_layers import (
+    SHORT_MULTIPLIER_BITS,
+    QuantizedConv2D16x8,
+    QuantizedMatMul16x8,
+    short_multipliers,
+)
+from tilewright.compiler.ops.nn import Conv2D
 from tilewright.compiler.ops.quantized import (
-    QuantizedAdd,
-    QuantizedAveragePool,
     QuantizedConv2D,
     QuantizedMatMul,
-    QuantizedMultiply,
-    QuantizedSumPool,
 )
-from tilewright.compiler.ops.reductions import Reduce
 from tilewright.compiler.quantize.grids import Grid
 
 _INT32_MAX = (1 << 31) - 1
 
 
 class Operand(NamedTuple):
-    """An int8 value that stands for `(value - zero) * scale`. Weights have a scale per channel."""
+    """Integers that stand for `(value - zero) * scale`. Weights have a scale per channel."""
 
     value: Value
     scale: Any
     zero: int
+
+    @property
+    def reach(self) -> int:
+        """The largest magnitude of a value less the zero point."""
+        limits = np.iinfo(self.value.dtype)
+        return max(limits.max - self.zero, self.zero - limits.min)
 
 
 def channel_axis(layer: Node) -> int:
@@ -41,22 +46,21 @@ def channel_axis(layer: Node) -> int:
     return 0 if isinstance(layer.op, Conv2D) else len(layer.inputs[1].shape) - 2
 
 
-def sum_fits_int32(layer: Node, image: Operand, weights: Operand) -> bool:
-    shape = weights.value.shape
-    terms = math.prod(shape[channel_axis(layer) + 1 :])
-    reach = max(127 - image.zero, image.zero + 128)
-    if terms * reach * 255 <= _INT32_MAX:
+def sum_fits_int32(layer: Node, image: Operand, weights: Operand, largest_bias: int = 0) -> bool:
+    terms = math.prod(weights.value.shape[channel_axis(layer) + 1 :])
+    room = (_INT32_MAX - largest_bias) // image.reach
+    if terms * weights.reach <= room:
         return True
     if weights.value.data is None:
-        return terms * reach * max(127 - weights.zero, weights.zero + 128) <= _INT32_MAX
+        return False
     sizes = np.abs(weights.value.data.astype(np.int64) - weights.zero).reshape(-1, terms)
-    return int(sizes.sum(axis=1).max()) * reach <= _INT32_MAX
+    return int(sizes.sum(axis=1).max()) <= room
 
 
-def narrow_layer(
+def rounded_layer(
     rewriter: Rewriter, layer: Node, image: Operand, weights: Operand, bias: Any, grid: Grid
 ) -> Value | None:
-    """A convolution or matmul with an int8 result, unless its bias cannot be held."""
+    """A convolution or matmul with its result on a grid, if its bias and scale can be held."""
     channels = layer.output.shape[-1]
     unit = np.broadcast_to(np.float64(image.scale) * weights.scale, channels)
     coarsening = np.maximum(np.abs(bias / unit) / _INT32_MAX, 1)
@@ -69,13 +73,19 @@ def narrow_layer(
         steps = np.rint((value.data.astype(np.int32) - weights.zero) / along)
         value = Value.constant(value.name, (steps + weights.zero).astype(np.int8))
         unit = unit * coarsening
-    multipliers, shifts = zip(*map(to_fixed_point, unit / grid.scale), strict=True)
-    records = {"bias": np.rint(bias / unit), "multiplier": multipliers, "shift": shifts}
-    constants = [
-        Value.constant(f"{layer.name}/{name}", np.array(record, np.int32))
-        for name, record in records.items()
-    ]
-    op = _layer_op(layer, image, weights, grid)
+    biases, scales = np.rint(bias / unit).astype(np.int32), nearest_multipliers(unit / grid.scale)
+    if image.value.dtype == grid.dtype == "int8":
+        op = _layer_op(layer, image, weights, grid)
+    else:
+        op = _int16_layer_op(layer, image, weights, grid)
+        # A short multiplier is off by less than a step at 2**15 steps from the zero point.
+        is_near = grid.dtype == "int8" or grid.zero == 0
+        if is_near and (unit / grid.scale).max() < 1 << SHORT_MULTIPLIER_BITS - 2:
+            biases, scales = biases.astype(np.int64), short_multipliers(scales)
+        elif not sum_fits_int32(layer, image, weights, int(np.abs(biases).max())):
+            return None
+    records = {"bias": biases, "multiplier": scales[0], "shift": scales[1]}
+    constants = [Value.constant(f"{layer.name}/{name}", each) for name, each in records.items()]
     return rewriter.apply(op, image.value, value, *constants, name=layer.name)
 
 
@@ -103,62 +113,9 @@ def _layer_op(layer: Node, image: Operand, weights: Operand, grid: Grid | None) 
     return QuantizedMatMul(image.zero, weights.zero, output)
 
 
-def arithmetic(function: str, a: Operand, b: Operand, grid: Grid) -> Operator | None:
-    if function == "multiply":
-        scale = to_fixed_point(a.scale * b.scale / grid.scale)
-        return QuantizedMultiply(a.zero, b.zero, *scale, grid.requantization)
-    if function not in ("add", "subtract"):
-        return None
-    common = 2 * max(a.scale, b.scale)
-    return QuantizedAdd(
-        a.zero,
-        to_fixed_point(a.scale / common),
-        b.zero,
-        to_fixed_point(b.scale / common),
-        *to_fixed_point(common / (grid.scale * (1 << ADD_HEADROOM_BITS))),
-        grid.requantization,
-        subtract=function == "subtract",
-    )
-
-
-def averaged_axes(node: Node) -> range | None:
-    """The axes of a mean that a pool can take: adjacent ones."""
-    if not isinstance(node.op, Reduce) or node.op.function != "mean" or not node.op.axes:
-        return None
-    rank = len(node.inputs[0].shape)
-    axes = sorted({axis % rank for axis in node.op.axes})
-    span = range(axes[0], axes[-1] + 1)
-    return span if len(span) == len(axes) else None
-
-
-def mean(rewriter: Rewriter, node: Node, source: Operand, grid: Grid) -> Value | None:
-    if (axes := averaged_axes(node)) is None:
-        return None
-    image, shape = source.value, source.value.shape
-    rows, columns = math.prod(shape[axes.start : axes.stop - 1]), shape[axes.stop - 1]
-    if rows * columns * 255 > _INT32_MAX:
-        return None
-    as_image = (math.prod(shape[: axes.start]), rows, columns, math.prod(shape[axes.stop :]))
-    if as_image != shape:
-        image = rewriter.apply(Reshape(as_image), image, name=f"{node.name}/image")
-    scale = to_fixed_point(source.scale / (grid.scale * rows * columns))
-    op = QuantizedSumPool(
-        (rows, columns), *scale, input_zero=source.zero, output=grid.requantization
-    )
-    result = rewriter.apply(op, image, name=node.name)
-    if result.shape == node.output.shape:
-        return result
-    return rewriter.apply(Reshape(node.output.shape), result, name=f"{node.name}/view")
-
-
-def average_pool(pool: AveragePool, source: Operand, grid: Grid) -> Operator | None:
-    image = source.value.as_tensor()
-    counts: NDArray[Any] = pool.window.tap_counts(image, pool.kernel, pool.counted_padding)
-    if math.prod(pool.kernel) * 255 > _INT32_MAX:
-        return None
-    if counts.min() == counts.max():
-        scale = to_fixed_point(source.scale / (grid.scale * int(counts.max())))
-        return QuantizedSumPool(pool.kernel, *scale, pool.window, source.zero, grid.requantization)
-    if (source.scale, source.zero) == (grid.scale, grid.zero) and not any(pool.counted_padding):
-        return QuantizedAveragePool(pool.kernel, pool.window, grid.low, grid.high)
-    return None
+def _int16_layer_op(layer: Node, image: Operand, weights: Operand, grid: Grid) -> Operator:
+    op: QuantizedConv2D16x8 | QuantizedMatMul16x8 = QuantizedMatMul16x8()
+    if isinstance(layer.op, Conv2D):
+        op = QuantizedConv2D16x8(layer.op.window, layer.op.groups)
+    op = replace(op, input_zero=image.zero, weight_zero=weights.zero)
+    return replace(op, dtype=grid.dtype, output_zero=grid.zero, low=grid.low, high=grid.high)

@@ -1,7 +1,7 @@
 """Post-training quantisation of a float graph."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -14,9 +14,12 @@ from tilewright.compiler.passes.cancel_transposes import cancel_transposes
 from tilewright.compiler.passes.fold_constants import fold_constants
 from tilewright.compiler.passes.simplify import simplify
 from tilewright.compiler.quantize.annotate import annotate
-from tilewright.compiler.quantize.calibration import Observer, Sample, observe_ranges
+from tilewright.compiler.quantize.calibration import Observer, Sample, observe_spreads
 from tilewright.compiler.quantize.channel_gains import gains_to_convolutions
-from tilewright.compiler.quantize.lower import lower_to_int8
+from tilewright.compiler.quantize.lower import lower_to_integers
+from tilewright.compiler.quantize.masks import gather_masks
+from tilewright.compiler.quantize.norms import recognize_norms
+from tilewright.compiler.quantize.overrides import resolve
 from tilewright.compiler.quantize.precision import has_float_layers, is_layer
 from tilewright.compiler.target import Progress
 
@@ -30,8 +33,9 @@ class LayerError:
 
     name: str
     op: str
-    result_dtype: str  # int8, or int32 where the sums are kept wide
+    result_dtype: str  # int8 or int16; int32 where the sums are kept wide; or float32
     relative_error: float  # the RMS of the difference over the RMS of the float result
+    precision: str = "int8"  # of what it reads: int8, int16 or float
 
 
 def quantize_with_notes(
@@ -41,11 +45,14 @@ def quantize_with_notes(
     intrinsics: Sequence[Intrinsic],
     threads: int,
     progress: Progress | None,
+    precision: Mapping[str, str],
 ) -> tuple[Graph, list[LayerError]]:
     """As `quantize`, for any graph. Its notes then say what was done, and how well."""
     if not has_float_layers(graph):
+        if precision:
+            raise TilewrightError("precision: the model has no float32 convolution or matmul")
         return replace(graph, notes=(*graph.notes, _NOTHING_NOTE)), []
-    graph, errors = quantize(graph, samples, intrinsics, threads, progress)
+    graph, errors = quantize(graph, samples, intrinsics, threads, progress, precision)
     notes = [samples_note]
     if worst := max(errors, key=lambda error: error.relative_error, default=None):
         notes.append(
@@ -60,11 +67,12 @@ def quantize(
     intrinsics: Sequence[Intrinsic] = (),
     threads: int = 1,
     progress: Progress | None = None,
+    precision: Mapping[str, str] | None = None,
 ) -> tuple[Graph, list[LayerError]]:
-    """The graph with its convolutions and matmuls in int8, and the error of each layer.
+    """The graph in integers, and the error of each layer.
 
     Inputs and outputs keep their types. The host's `intrinsics` and `threads` only speed up the
-    runs on the calibration samples.
+    runs on the calibration samples. `precision` sets that of some layers, by patterns of names.
     """
 
     def each(description: str, chosen: Sequence[Sample]) -> Iterator[Sample]:
@@ -73,11 +81,14 @@ def quantize(
                 progress(description, done, len(chosen))
             yield sample
 
-    graph = gains_to_convolutions(simplify(fold_constants(graph)))
+    given, graph = graph, simplify(recognize_norms(fold_constants(graph)))
+    graph = gains_to_convolutions(gather_masks(graph))
+    overrides = resolve(precision or {}, given, graph)
     _check_weights(graph)
     exact = Observer(graph, intrinsics, threads)
-    annotated, probes = annotate(graph, observe_ranges(exact, each("Calibrating", samples)))
-    probed = lower_to_int8(annotated)
+    spreads = observe_spreads(graph, exact, each("Calibrating", samples))
+    annotated, probes = annotate(graph, spreads, overrides)
+    probed = lower_to_integers(annotated, within_a_step=False)
     own, seen = probed.outputs[: len(graph.outputs)], probed.outputs[len(graph.outputs) :]
 
     approximate, energies = Observer(probed, intrinsics, threads), np.zeros((len(probes), 2))
@@ -85,14 +96,17 @@ def quantize(
         exact.run(sample)
         approximate.run(sample)
         for energy, probe, port in zip(energies, probes, seen, strict=True):
-            signal = exact[probe.exact].astype(np.float64)
+            # Logits that are too low to count lie outside their range, and are no error.
+            low, high, _ = spreads[probe.exact]
+            signal = np.clip(exact[probe.exact].astype(np.float64), low, high)
             energy += np.square(approximate[port.value] - signal).sum(), np.square(signal).sum()
     errors = [
         LayerError(
             probe.layer.name,
             probe.layer.op.labels[0],
-            "int32" if probe.exact is probe.approximate else "int8",
+            probe.result_dtype,
             math.sqrt(noise / signal) if signal else 0.0,
+            probe.precision,
         )
         for probe, (noise, signal) in zip(probes, energies, strict=True)
     ]

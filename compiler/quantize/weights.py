@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from tilewright.compiler.graph.folding import folded
 from tilewright.compiler.graph.ir import Node, Value
 from tilewright.compiler.ops.movement import Pad, Reshape, Slice, Transpose
-from tilewright.compiler.quantize.grids import NEGLIGIBLE_SCALE, ZERO_SHIFTS
+from tilewright.compiler.quantize.grids import NEGLIGIBLE_SCALE
 from tilewright.compiler.quantize.layers import Operand
 
 
@@ -27,7 +27,7 @@ class Weights:
         stored, scales, zeros = (value.data for value in dequantize.inputs)
         if stored is None or scales is None or zeros is None:
             return None
-        if stored.dtype.name not in ZERO_SHIFTS:
+        if stored.dtype.name not in ("int8", "uint8"):
             return None
         steps = stored.astype(np.int16) - zeros.astype(np.int16)
         # A channel of zeros may come with a scale of zero, and a sign belongs with the steps.

@@ -141,8 +141,17 @@ class Loading(Plugins):
         Option(
             "--quantize",
             metavar="FILE|random",
-            help="Make a float model int8, from samples in a .npy or .npz file, or from random "
+            help="Make a float model integer, from samples in a .npy or .npz file, or from random "
             "ones for a cycle study.",
+        ),
+    ] = None
+    precision: Annotated[
+        list[str] | None,
+        Option(
+            "--precision",
+            metavar="LAYER=TYPE",
+            help="With --quantize: int8, int16 or float for a layer. * matches any text. "
+            "Repeatable.",
         ),
     ] = None
     threads: Annotated[int, Option("--threads", metavar="N", help="Threads for host code.")] = 1
@@ -164,6 +173,7 @@ class Loading(Plugins):
             "batch": self.batch,
             "signature": self.signature,
             "quantize": self.quantize,
+            "precision": _assignments("--precision", self.precision, "conv1=int16"),
             "threads": self.threads,
             "pipeline": self.pipeline,
         }

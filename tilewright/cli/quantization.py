@@ -19,6 +19,6 @@ def errors_text(errors: Sequence[LayerError], width: int, every_layer: bool) -> 
         levels = [0.0, *(error.relative_error for error in errors)]
         shown = sorted(sorted(shown, key=lambda n: levels[n] - levels[n + 1])[:_LARGEST_JUMPS])
         out.paragraph(f"Where it grows most, of {len(errors)} layers; `inspect` has all.")
-    rows = [[x.name, x.op, x.result_dtype, f"{x.relative_error:.2%}"] for x in errors]
-    out.table(["Layer", "Operator", "Result", "Error"], rows, "*<<>", shown)
+    rows = [[x.name, x.op, x.result_dtype, x.precision, f"{x.relative_error:.2%}"] for x in errors]
+    out.table(["Layer", "Operator", "Result", "Precision", "Error"], rows, "*<<<>", shown)
     return out.text() + "\n"

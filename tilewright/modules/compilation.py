@@ -49,6 +49,7 @@ def compile(
     batch: int = 1,
     signature: str | None = None,
     quantize: Calibration | None = None,
+    precision: Mapping[str, str] | None = None,
     threads: int = 1,
     pipeline: Pipeline | str | None = None,
     intrinsics: Iterable[Declaration | str] | Declaration | None = None,
@@ -64,12 +65,15 @@ def compile(
 
     `signature` chooses the entry point of a TFLite model that has several.
 
-    `quantize` makes a float model int8. It is calibration samples as `Module.run` takes them, a
-    .npy or .npz file of them, or "random" for cycle studies.
+    `quantize` makes a float model integer. It is calibration samples as `Module.run` takes them, a
+    .npy or .npz file of them, or "random" for cycle studies. `precision` then sets layers to
+    "int8", "int16" or "float", by their names in reports or by shell-style patterns.
 
     `intrinsics` are tried ahead of the built-in ones; by default, all that are registered.
     `db` is a database from `tune`, whose records for this model and hardware are applied.
     """
+    if precision and quantize is None:
+        raise TilewrightError("--precision sets how a layer is quantised, so it needs --quantize")
     folder = None if dump is None else make_folder(dump)
     records = {} if db is None else _winners(db)
     config = None if config is None else load_config(config)
@@ -101,7 +105,9 @@ def compile(
     if quantize is not None:
         from tilewright.modules.quantization import quantized
 
-        graph, errors = quantized(source.graph, quantize, source.batch, threads, progress)
+        graph, errors = quantized(
+            source.graph, quantize, source.batch, threads, progress, precision or {}
+        )
         source = source._replace(graph=graph)
     module = _build(source, pipeline, intrinsics, threads, folder, progress)
     module.quantization_errors = errors

@@ -25,7 +25,12 @@ _RANDOM_NOTE = "Quantised with random calibration: the cycles are real, the resu
 
 
 def quantized(
-    graph: Graph, calibration: Calibration, batch: int, threads: int, progress: Progress | None
+    graph: Graph,
+    calibration: Calibration,
+    batch: int,
+    threads: int,
+    progress: Progress | None,
+    precision: Mapping[str, str],
 ) -> tuple[Graph, list[LayerError]]:
     if isinstance(calibration, str) and calibration == "random":
         samples = [random_sample(graph, seed) for seed in range(_RANDOM_SAMPLES)]
@@ -33,7 +38,7 @@ def quantized(
     else:
         samples, count = _given_samples(graph, calibration, batch)
         note = f"Quantised to int8, calibrated on {count} sample{'s' * (count != 1)}."
-    return quantize_with_notes(graph, samples, note, cpu_intrinsics(), threads, progress)
+    return quantize_with_notes(graph, samples, note, cpu_intrinsics(), threads, progress, precision)
 
 
 def _given_samples(

@@ -28,7 +28,7 @@ from tilewright.compiler.frontends.onnx.local_functions import inline_functions
 from tilewright.compiler.graph import limits
 from tilewright.compiler.graph.ir import Graph, Value
 from tilewright.compiler.passes.simplify import simplify
-from tilewright.compiler.quantize.lower import lower_to_int8
+from tilewright.compiler.quantize.lower import lower_to_integers
 
 Initializer = Any
 """A `TensorProto` or a `SparseTensorProto`."""
@@ -51,7 +51,7 @@ def import_onnx(
             graph = build_with_shapes(
                 lambda fixed: _Importer(model, path).graph(fixed, stored), declared, shapes, batch
             )
-        return lower_to_int8(simplify(graph))
+        return lower_to_integers(simplify(graph))
     except TilewrightError as error:
         raise TilewrightError(f"{path}: {error}") from None
 

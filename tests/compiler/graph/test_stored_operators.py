@@ -12,6 +12,7 @@ from tilewright.accel.isa import Rounding
 from tilewright.compiler.graph.operator import registered_operators
 from tilewright.compiler.ops.arithmetic import Requantization
 from tilewright.compiler.ops.elementwise import BINARY, UNARY
+from tilewright.compiler.ops.fixed_point import Saturation
 from tilewright.compiler.ops.movement import PadMode
 from tilewright.compiler.ops.reductions import REDUCERS
 from tilewright.compiler.ops.shapes import Window
@@ -32,11 +33,17 @@ decode_boxes: scales
 dequantize: scale zero_point=0
 dequantize_channels:
 expand: shape
+fixed_point_interpolation: function="lookup"
+fixed_point_linear: zeros shifts fraction_bits output={}
+fixed_point_norm: axes centred input_zero epsilon gain_shift fraction_bits output={}
+fixed_point_product: zeros multiplier shift output={}
+fixed_point_softmax: axis steps_in_one distance_scale=[1,0] mask_scale=[1,0] output={}
+fixed_point_total: axes keep_dims input_zero multiplier shift output={}
 float64_requantize: output={}
 gather: axis=0 batch_axes=0
 gather_elements: axis=0
 gather_nd: batch_axes=0
-layer_norm: axes=[-1] epsilon=1e-05
+layer_norm: axes=[-1] epsilon=1e-05 centred=true
 lookup: function="lookup"
 matmul:
 max_pool: kernel window={}
@@ -49,10 +56,10 @@ quantized_bilinear:
 quantized_conv2d: window={} groups=1 input_zero=0 weight_zero=0 output={}
 quantized_conv2d_16x8: window={} groups=1
     input_zero=0 dtype="int16" output_zero=0 low=-32768 high=32767
-    rounding=0
+    rounding=0 weight_zero=0
 quantized_matmul: input_zero=0 weight_zero=0 output={}
 quantized_matmul_16x8: input_zero=0 dtype="int16" output_zero=0 low=-32768 high=32767
-    rounding=0
+    rounding=0 weight_zero=0
 quantized_max_pool: kernel window={} low=-128 high=127
 quantized_multiply: a_zero b_zero multiplier shift output={}
 quantized_prelu: input_zero slope_zero positive_scale negative_scale output={}
@@ -83,6 +90,7 @@ transpose: permutation
 unary: function parameters=[]
 where:
 Requantization: output_zero=0 low=-128 high=127 rounding=0
+Saturation: dtype="int8" zero=0 low=-128 high=127
 Window: stride=[1,1] dilation=[1,1] padding=[0,0,0,0]
 """
 UNARY_NAMES = """
@@ -96,7 +104,7 @@ BINARY_NAMES = """
 """
 MADE_BY_PASSES = {"fused"}
 
-CLASSES = registered_operators() | {"Requantization": Requantization, "Window": Window}
+CLASSES = registered_operators() | {c.__name__: c for c in (Requantization, Saturation, Window)}
 PINNED = {
     name: set(attributes.split())
     for name, attributes in re.findall(r"(?m)^(\w+):(.*(?:\n .*)*)", ATTRIBUTES)

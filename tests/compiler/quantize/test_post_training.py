@@ -61,7 +61,7 @@ def test_a_mobile_network_is_int8_between_its_first_and_last_layers(tmp_path):
     assert errors[-1].relative_error == pytest.approx(error, rel=1e-3)
 
 
-def test_an_encoder_block_keeps_wide_what_the_host_reads(tmp_path):
+def test_an_encoder_block_is_integer_up_to_its_last_sum(tmp_path):
     def head(name, order):
         return [
             node("MatMul", f"x w{name}", name),
@@ -94,8 +94,8 @@ def test_an_encoder_block_keeps_wide_what_the_host_reads(tmp_path):
     }
     graph, errors, error = quantised(tmp_path, nodes, constants, (1, 6, 16))
     wide = [each.name for each in errors if each.result_dtype == "int32"]
-    assert wide == ["scores", "mixed", "down"]
-    assert {"softmax", "layer_norm", "gelu"} <= set(labels(graph))
+    assert wide == ["down"]
+    assert {"fixed_point_softmax", "fixed_point_layer_norm", "gelu"} <= set(labels(graph))
     assert error < 0.03
 
 
