@@ -1,4 +1,4 @@
-"""Fit the area model to Yosys, and give its error on five designs that it was not fitted to.
+"""Fit the area model to Yosys, and give its error on six designs that it was not fitted to.
 
 python benchmarks/fit_area.py [--check]
 
@@ -31,12 +31,14 @@ SMALL_COUNT = 200
 """Errors are weighed against a unit's size, but a unit is taken to be at least this large."""
 
 
-def design(*values: int) -> Config:
-    return Config().override(dict(zip(KEYS, values, strict=True)))
+def design(*values: int, without: tuple[str, ...] = ()) -> Config:
+    switches = {f"units.{unit}": False for unit in without}
+    return Config().override(dict(zip(KEYS, values, strict=True)) | switches)
 
 
 ROWS = ("weight_memory", "parameter_memory")
 LANES = ("requantizer", "vector")
+WIDENED_BY_ALU = ("accumulators", "requantizer", "sequencer")
 # Each design is synthesised only in the units that it says something new about.
 FITTED = [
     (design(4, 4, 4, 4, 16, 4, 16, 4, 6), tuple(UNITS)),
@@ -51,11 +53,15 @@ FITTED = [
     ),
     (design(4, 4, 4, 8, 32, 16, 64, 1, 12), ("accumulators", "activation_memory")),
     (design(4, 32, 4, 8, 64, 4, 64, 32, 12), ("accumulators", *LANES, *ROWS)),
+    (design(4, 4, 4, 4, 16, 4, 16, 4, 6, without=("alu",)), WIDENED_BY_ALU),
+    (design(4, 16, 8, 16, 64, 4, 256, 2, 96, without=("alu", "move")), WIDENED_BY_ALU),
+    (design(4, 32, 32, 8, 64, 4, 64, 32, 12, without=("alu",)), ("move", "sequencer")),
 ]
 HELD_OUT = {
     "tiny": Config.load("tiny"),
     "default": Config.load("default"),
     "4×8": design(4, 8, 4, 8, 128, 4, 32, 16, 24),
+    "4×8 without `move` and `alu`": design(4, 8, 4, 8, 128, 4, 32, 16, 24, without=("move", "alu")),
     "16×4": design(16, 4, 4, 4, 64, 4, 512, 8, 3),
     "8×16": design(8, 16, 4, 16, 512, 4, 16, 4, 12),
 }

@@ -18,7 +18,7 @@ from tilewright.accel.config import Config
 from tilewright.accel.machine import machine_of
 from tilewright.accel.memories import Memory, bank_bytes, row_count
 from tilewright.accel.units.base import Port
-from tilewright.hw_rtl.design.signals import first_of, named, registered, stages
+from tilewright.hw_rtl.design.signals import bytes_from, first_of, named, registered, stages
 
 READ_LATENCY = 4
 
@@ -87,6 +87,12 @@ class Activations(wiring.Component):
         aligned = [self._align(m, name) for name in self._writers]
         outputs: list[list[Value]] = [[], []]
         for bank in range(self._banks):
+            # A bank has one writer at a time, so its two memories can share their data.
+            in_bank = [
+                Cat(half.used & (half.bank == bank) for half in halves[name]).any()
+                for name in self._writers
+            ]
+            data = named(m, first_of(in_bank, aligned), f"bank_{bank}_data")
             for parity, half in enumerate(("even", "odd")):
                 ram = Ram(shape=8 * self._row_bytes, depth=self._rows, init=[])
                 m.submodules[f"bank_{bank}_{half}"] = ram
@@ -97,7 +103,7 @@ class Activations(wiring.Component):
                 reading = [reader.used & (reader.bank == bank) for reader in readers]
                 m.d.comb += [
                     write.addr.eq(first_of(writing, [writer.row for writer in writers])),
-                    write.data.eq(first_of(writing, aligned)),
+                    write.data.eq(data),
                     write.en.eq(first_of(writing, [*(writer.mask for writer in writers), 0])),
                     read.addr.eq(first_of(reading, [reader.row for reader in readers])),
                     read.en.eq(Cat(reading).any()),
@@ -133,7 +139,7 @@ class Activations(wiring.Component):
         port, bits = getattr(self, name), 8 * self._row_bytes
         word = Cat(port.data, Const(0, bits - len(port.data)))
         back = (-port.address)[: exact_log2(self._row_bytes)]
-        return registered(m, _bytes_from(Cat(word, word), back, bits), f"{name}_aligned")
+        return registered(m, bytes_from(m, word, back, self._row_bytes), f"{name}_aligned")
 
     def _gather(self, m: Module, name: str, halves: list[_Half], banks: list[list[Value]]) -> None:
         port, rows = getattr(self, name), []
@@ -145,12 +151,8 @@ class Activations(wiring.Component):
                         m.d.sync += rows[-1].eq(word)
         offset = named(m, port.address[: exact_log2(2 * self._row_bytes)], f"{name}_offset")
         offset = stages(m, offset, READ_LATENCY - 1, f"{name}_offset")[-1]
-        vector = _bytes_from(Cat(*rows, rows[0]), offset, len(port.data))
+        vector = bytes_from(m, Cat(rows), offset, len(port.mask))
         m.d.comb += [
             port.data.eq(registered(m, vector, f"{name}_vector")),
             port.data_mask.eq(stages(m, port.mask, READ_LATENCY, f"{name}_mask")[-1]),
         ]
-
-
-def _bytes_from(word: Value, offset: Value, bits: int) -> Value:
-    return (word >> Cat(Const(0, 3), offset))[:bits]

@@ -12,7 +12,13 @@ from tilewright.accel.isa import MAX_BYTE_STEP, Move, Transpose
 from tilewright.accel.timing import move_channels
 from tilewright.hw_rtl.design.activations import READ_LATENCY
 from tilewright.hw_rtl.design.nest import Nest
-from tilewright.hw_rtl.design.signals import at_most, bytes_of, low_ones, named, pick, stages
+from tilewright.hw_rtl.design.signals import (
+    at_most,
+    bytes_of,
+    low_ones,
+    named,
+    stages,
+)
 from tilewright.hw_rtl.design.unit import UnitComponent
 
 _LONG_STEPS = range(2, MAX_BYTE_STEP + 1)
@@ -67,11 +73,13 @@ class Mover(UnitComponent):
         width = named(m, at_most(width_left, lanes), "width")
 
         setup, draining, line = Signal(), Signal(), Signal(range(lanes))
-        is_last_line = named(m, line + 1 == Mux(draining, width, channels), "is_last_line")
+        is_filled = named(m, line.all() | (line + 1 == channels_left), "is_filled")
+        is_drained = named(m, line.all() | (line + 1 == width_left), "is_drained")
+        is_last_line = named(m, Mux(draining, is_drained, is_filled), "is_last_line")
         reads = named(m, self.stepping & ~draining, "reads")
         writes = named(m, self.stepping & (draining | ~transposes), "writes")
         m.d.comb += [
-            at_end[_Loop.LINE].eq(~transposes | draining & is_last_line),
+            at_end[_Loop.LINE].eq(~transposes | draining & is_drained),
             at_end[_Loop.C].eq(channels_left <= block),
             at_end[_Loop.X].eq(width_left <= columns),
             at_end[_Loop.Y].eq(y == op.height),
@@ -144,7 +152,7 @@ class Mover(UnitComponent):
                 write.en.eq(self.inputs.data_mask[0]),
                 write.addr.eq(step.line),
                 write.data.eq(rotated.word_select(lane, 8)),
-                read.addr.eq(pick([Const((lane - x) % lanes) for x in range(lanes)], step.line)),
+                read.addr.eq(lane - step.line),
             ]
             vector[lane] = Mux(drains, read.data, vector[lane])
         word = named(m, Cat(vector), "unrotated")

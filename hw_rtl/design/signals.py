@@ -1,6 +1,8 @@
 """Small pieces of logic that many units use."""
 
 from collections.abc import Sequence
+from functools import reduce
+from operator import or_
 from typing import Any
 
 from amaranth import Cat, Const, Module, Mux, Shape, Signal, Value
@@ -55,12 +57,13 @@ def low_ones(count: Value, width: int) -> Value:
 
 
 def pick(choices: Sequence[Value], index: Value) -> Value:
-    """One of a power-of-two number of choices, by the low bits of `index`."""
-    for bit in index:
-        if len(choices) > 1:
-            pairs = zip(choices[::2], choices[1::2], strict=True)
-            choices = [Mux(bit, odd, even) for even, odd in pairs]
-    return choices[0]
+    """One of a power-of-two number of choices, by the low bits of `index`. Yosys fits four of them
+    into one 6-input LUT if they are gated and joined, and seldom if they are a tree of pairs."""
+    if len(choices) <= 2:
+        return Mux(index[0], choices[1], choices[0]) if len(choices) == 2 else choices[0]
+    gated = [Mux(index[:2] == place % 4, choice, 0) for place, choice in enumerate(choices)]
+    joined = [reduce(or_, gated[first : first + 4]) for first in range(0, len(gated), 4)]
+    return pick(joined, index[2:])
 
 
 def add_with_carry(left: Value, right: Value, carry: Value) -> Value:
@@ -70,6 +73,17 @@ def add_with_carry(left: Value, right: Value, carry: Value) -> Value:
 
 def bytes_of(vector: Value) -> list[Value]:
     return [vector[bit : bit + 8] for bit in range(0, len(vector), 8)]
+
+
+def bytes_from(m: Module, word: Value, offset: Value, count: int) -> Value:
+    """`count` bytes, from byte `offset` of a word that goes round. The longest shifts come first,
+    so that each level is only as wide as the later ones need."""
+    for level in reversed(range(0, len(offset), 2)):
+        digit, stride = offset[level : level + 2], 8 << level
+        width = min(8 * (count - 1) + stride, len(word))
+        word = named(m, word, f"level_{level}")
+        word = pick([word.rotate_right(n * stride)[:width] for n in range(1 << len(digit))], digit)
+    return word[: 8 * count]
 
 
 def signed_bytes(vector: Value) -> list[Value]:

@@ -32,18 +32,32 @@ def _logic(config: Config) -> dict[str, Features]:
     # Without the elementwise unit, a lane only passes its input on, as a shared column does.
     scaling_lanes = lanes * config.units.elementwise
     vector_columns = columns if config.units.pool else lanes * config.units.lookup
+    alu_lanes, move_lanes = lanes * config.units.alu, lanes * config.units.move
+    # The ALU's lanes stand in for those columns' adders.
+    adders = (columns - alu_lanes) * (1 if config.units.pool else _COLUMN_WITHOUT_MAXIMUM)
     # With fewer lanes than columns, each lane chooses among several columns.
     return {
         "array": {"multipliers": rows * columns, "columns": columns},
-        "accumulators": {
-            "columns": columns * (1 if config.units.pool else _COLUMN_WITHOUT_MAXIMUM)
-        },
-        "requantizer": {"lanes": lanes, "shared_columns": columns - lanes},
+        "accumulators": {"columns": adders, "alu_lanes": alu_lanes},
+        "requantizer": {"lanes": lanes, "shared_columns": columns - lanes, "alu_lanes": alu_lanes},
         "vector": {
             "lanes": scaling_lanes,
             "shared_columns": max(vector_columns - scaling_lanes, 0),
         },
-        "sequencer": {"fixed": 1, "address_bits": address_bits, "inputs": max(rows, columns)},
+        "alu": {"fixed": config.units.alu, "lanes": alu_lanes},
+        "move": {
+            "fixed": config.units.move,
+            "lanes": move_lanes,
+            "rotator_bytes": move_lanes * math.log2(lanes),
+        },
+        "sequencer": {
+            "fixed": 1,
+            "address_bits": address_bits,
+            "inputs": max(rows, columns),
+            "alu": config.units.alu,
+            "alu_lanes": alu_lanes,
+            "move_lanes": move_lanes,
+        },
         "activation_memory": _activation_features(config),
         "weight_memory": {"fixed": 1, "pieces": _pieces(Memory.WEIGHT, config)},
         "parameter_memory": {"fixed": 1, "pieces": _pieces(Memory.PARAMETER, config)},

@@ -3,15 +3,13 @@
 import dataclasses
 from typing import Any
 
-from amaranth import Const, Module, Mux, Shape, Value, unsigned
+from amaranth import Const, Module, Mux, Shape, Value
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out
 
 from tilewright.accel.codec import field_limit
 from tilewright.accel.config import Config
 from tilewright.accel.isa import (
-    OFFSET,
-    PLACE,
     Alu,
     Depthwise,
     Elementwise,
@@ -33,25 +31,21 @@ from tilewright.hw_rtl.design.operands import operand_layout, word_layout
 
 _CLASSES = (Gemm, Depthwise, Pool, Elementwise, Lookup)
 _RESCALE_FIELDS = ("multiplier", "shift", "output_zero", "low", "high")
-_WIDENED_BY_ALU = {
-    **{name: name for name in ("multiplier", "rounding", "low", "high")},
-    **{name: name for name in ("output", "output_y_stride", "output_x_stride")},
-    **dict.fromkeys(("input", "other", "other_y_stride", "other_x_stride"), "a"),
-    "output_zero": "zero",
-}
-"""For each field, the one of `Alu` whose shape it takes in a design that has that unit."""
 
 
 def operation_layout(config: Config) -> data.StructLayout:
-    """The operands of all compute instructions by name, a flag per mnemonic, and what follows."""
+    """The operands of the pipeline's instructions by name, a flag per mnemonic, and what follows.
+    The ALU's are the widest, if it is built."""
     operands: dict[str, Shape] = {}
     for cls in _CLASSES:
         operands |= operand_layout(cls, config).members
     del operands["op"]
     if config.units.alu:
-        shapes = operand_layout(Alu, config).members
-        operands |= {name: shapes[wider] for name, wider in _WIDENED_BY_ALU.items()}
-        operands |= dict.fromkeys(("y_stride", "x_stride"), unsigned(_offset_bits(config)))
+        for own, shape in operand_layout(Alu, config).members.items():
+            name = alu_fields.RENAMED.get(own, own)
+            if name in operands and shape.width > operands[name].width:
+                operands[name] = shape
+        operands["other"] = operands["input"]
     block_stride = range(4 * config.gemm.block_out + 1)
     derived = {
         "weighted": 1,  # the array does the work
@@ -69,10 +63,6 @@ def operation_layout(config: Config) -> data.StructLayout:
         "last_turn": range(result_cycles(Result.INT32, config)),
     }
     return data.StructLayout(operands | {cls.mnemonic: 1 for cls in (*_CLASSES, Alu)} | derived)
-
-
-def _offset_bits(config: Config) -> int:
-    return max(OFFSET.bits(config), PLACE.bits(config))
 
 
 def is_running(op: Any, cls: type[Instruction], config: Config) -> Value:
@@ -130,7 +120,7 @@ class Decoder(wiring.Component):
             fields["output_item_shift"] = Mux(is_raw, 2, 0)
             fields["output_block_stride"] = Mux(is_raw, 4 * block, block)
             fields.setdefault("advance", operands.kernel_width)
-            # The bytes of a raw int32 go through the requantiser, which must leave them alone.
+            # A raw int32 goes through the requantiser, which must leave it alone.
             for name in fields.keys() & _RESCALE_FIELDS:
                 fields[name] = Mux(requantizes, fields[name], neutral[name])
             if issubclass(cls, Weighted):
@@ -148,5 +138,4 @@ class Decoder(wiring.Component):
                 fields[f"{side}_block_stride"] = Mux(operands[f"{side}_repeats"], 0, block)
         if cls is Alu:
             fields |= alu_fields.decode(m, operands, self.op.arithmetic, config)
-            fields["clamps"] = operands.clamps
         return fields

@@ -94,22 +94,14 @@ class Sequencer(wiring.Component):
         self._address_rows(m, nest, fires & closes)
         terms = Mux(at_end[_Loop.K], depth_left[: len(k_step)], k_step)
         elements = named(m, Mux(op.gemm | folds_lanes, terms, channels), "elements")
-        second = Signal()
+        second = Signal()  # the step reads the second input
         m.d.comb += second.eq(is_running(op, Elementwise, config) & closes)
         repeats = named(m, Mux(second, op.other_repeats, op.input_repeats), "repeats")
         m.d.sync += step.repeats.eq(repeats)
         first_address, second_address = self._address_input(m, nest, Mux(repeats, 1, elements))
         m.d.sync += self.address.eq(Mux(second, second_address, first_address))
         if config.units.alu:
-            m.submodules.alu = pieces = Pieces(config)
-            m.d.comb += [
-                pieces.op.eq(op),
-                pieces.setup.eq(self.setup),
-                pieces.advance.eq(fires),
-                pieces.last_term.eq(at_end[_Loop.K]),
-                pieces.elements.eq(elements),
-            ]
-            m.d.sync += step.alu.eq(pieces.step)
+            pieces = self._add_pieces(m, fires, at_end[_Loop.K], elements)
             with m.If(op.alu):
                 m.d.comb += [last_piece.eq(pieces.last), second.eq(pieces.of_b)]
                 m.d.sync += [
@@ -122,6 +114,18 @@ class Sequencer(wiring.Component):
         with m.If(~step.valid):
             m.d.comb += self.mask.eq(step.fills_table)
         return m
+
+    def _add_pieces(self, m: Module, fires: Value, last_term: Value, elements: Value) -> Pieces:
+        m.submodules.alu = pieces = Pieces(self._config)
+        m.d.comb += [
+            pieces.op.eq(self.op),
+            pieces.setup.eq(self.setup),
+            pieces.advance.eq(fires),
+            pieces.last_term.eq(last_term),
+            pieces.elements.eq(elements),
+        ]
+        m.d.sync += self.step.alu.eq(pieces.step)
+        return pieces
 
     def _pace(self, m: Module, closes: Value, final: Value) -> tuple[Signal, Signal, Signal]:
         """Whether a step is taken; whether a table entry is read instead, and which."""

@@ -17,7 +17,7 @@ ACCUMULATE_STAGE = OPERAND_STAGE + 3
 def step_layout(config: Config) -> data.StructLayout:
     return data.StructLayout(
         {
-            "valid": 1,
+            "valid": 1,  # it brings a term for the accumulators
             "fills_table": 1,  # instead of `valid`: it reads one entry of a lookup table
             "opens": 1,  # the first read for a block of results
             "closes": 1,  # the last

@@ -17,6 +17,16 @@ from tilewright.accel.timing import ITEM_BYTES
 from tilewright.hw_rtl.design.signals import named
 
 WORD = signed(32)
+RENAMED = {
+    "a": "input",
+    "a_y_stride": "y_stride",
+    "a_x_stride": "x_stride",
+    "a_repeats": "input_repeats",
+    "b_y_stride": "other_y_stride",
+    "b_x_stride": "other_x_stride",
+    "zero": "output_zero",
+}
+"""The fields that the pipeline knows by other names."""
 _STORAGE = range(len(Storage))
 
 
@@ -86,20 +96,14 @@ def decode(m: Module, alu: Any, own: Any, config: Config) -> dict[str, Value | i
         own.b_is_term.eq(is_bytes(alu.b_in) | a_in_rows & b_in_rows),
         own.writes_rows.eq(alu.output_in == Storage.ROWS),
     ]
-    return {
-        "input": alu.a,
-        "y_stride": alu.a_y_stride,
-        "x_stride": alu.a_x_stride,
+    return {name: alu[own_name] for own_name, name in RENAMED.items()} | {
         "input_block_stride": block_stride(alu.a_in, alu.a_repeats),
-        "input_repeats": alu.a_repeats,
         "other": alu.b,
-        "other_y_stride": alu.b_y_stride,
-        "other_x_stride": alu.b_x_stride,
         "other_block_stride": block_stride(alu.b_in, alu.b_repeats),
         "other_repeats": alu.b_repeats | gathers,
         "output_block_stride": block_stride(alu.output_in),
         "output_item_shift": item_shift(alu.output_in),
-        "output_zero": alu.zero,
+        "clamps": alu.clamps,
         "resume": swapped | b_in_rows & ~a_in_rows,
         "last_turn": Mux(folds_lanes, 0, (1 << item_shift(alu.output_in)) - 1),
     }

@@ -11,7 +11,7 @@ from tilewright.accel.config import Config
 from tilewright.accel.isa import AluOp
 from tilewright.hw_rtl.design.compute.alu.fields import WORD, alu_step_layout
 from tilewright.hw_rtl.design.compute.operation import operation_layout
-from tilewright.hw_rtl.design.signals import add_with_carry, low_ones, named, pick
+from tilewright.hw_rtl.design.signals import add_with_carry, low_ones, named
 
 
 class _Outcome(IntEnum):
@@ -64,8 +64,10 @@ class Lanes(wiring.Component):
                 _Outcome.XOR: before ^ term,
                 _Outcome.COUNT: Mux(counts_zeros, _leading_zeros(term), total[-1] == own.swapped),
             }
-            chosen = pick([outcomes[key] for key in _Outcome], named(m, outcome, f"outcome_{lane}"))
-            m.d.comb += self.after[lane].eq(chosen)
+            with m.Switch(named(m, outcome, f"outcome_{lane}")):
+                for key, value in outcomes.items():
+                    with m.Case(key):
+                        m.d.comb += self.after[lane].eq(value)
         return m
 
     def _decode(self, m: Module) -> tuple[Signal, Signal, Signal]:
