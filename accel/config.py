@@ -80,7 +80,7 @@ class Units(_Section):
     __pydantic_extra__: dict[str, bool] = Field(init=False)
 
     pool: bool = Field(default=True, description="maximum and average pooling, and means")
-    elementwise: bool = Field(default=True, description="add, subtract and multiply")
+    elementwise: bool = Field(default=True, description="add, subtract, multiply and PReLU")
     lookup: bool = Field(default=True, description="unary functions, through a table")
     move: bool = Field(default=True, description="concatenation, slices, pads and transposes")
     alu: bool = Field(default=True, description="other integer arithmetic: softmax, norms, int16")

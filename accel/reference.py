@@ -67,7 +67,9 @@ _ROUNDING = """\
 |---|---|
 | `double` | As gemmlowp: drop up to 31 bits with ties up, then the rest with ties away from zero |
 | `away` | Once, with ties away from zero |
-| `even` | Once, with ties to even |"""
+| `even` | Once, with ties to even |
+| `up` | Once, with ties up. Only in `alu` |
+| `floor` | Down, as an arithmetic shift does. Only in `alu` |"""
 
 
 def reference_page() -> str:

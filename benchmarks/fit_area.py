@@ -1,9 +1,10 @@
 """Fit the area model to Yosys, and give its error on six designs that it was not fitted to.
 
-python benchmarks/fit_area.py [--check]
+python benchmarks/fit_area.py [--check] [--units UNIT ...]
 
 Run it after any change to the RTL. Synthesis results are cached by unit, so only the units that
-changed are synthesised again. `--check` leaves the stored weights as they are.
+changed are synthesised again. With an empty cache, name those with `--units`, and the others keep
+their weights. `--check` leaves all the stored weights as they are.
 """
 
 import argparse
@@ -38,7 +39,6 @@ def design(*values: int, without: tuple[str, ...] = ()) -> Config:
 
 ROWS = ("weight_memory", "parameter_memory")
 LANES = ("requantizer", "vector")
-WIDENED_BY_ALU = ("accumulators", "requantizer", "sequencer")
 # Each design is synthesised only in the units that it says something new about.
 FITTED = [
     (design(4, 4, 4, 4, 16, 4, 16, 4, 6), tuple(UNITS)),
@@ -53,9 +53,9 @@ FITTED = [
     ),
     (design(4, 4, 4, 8, 32, 16, 64, 1, 12), ("accumulators", "activation_memory")),
     (design(4, 32, 4, 8, 64, 4, 64, 32, 12), ("accumulators", *LANES, *ROWS)),
-    (design(4, 4, 4, 4, 16, 4, 16, 4, 6, without=("alu",)), WIDENED_BY_ALU),
-    (design(4, 16, 8, 16, 64, 4, 256, 2, 96, without=("alu", "move")), WIDENED_BY_ALU),
-    (design(4, 32, 32, 8, 64, 4, 64, 32, 12, without=("alu",)), ("move", "sequencer")),
+    (design(4, 4, 4, 4, 16, 4, 16, 4, 6, without=("alu",)), ("requantizer", "sequencer")),
+    (design(4, 16, 8, 16, 64, 4, 256, 2, 96, without=("alu", "move")), ("sequencer",)),
+    (design(4, 32, 32, 8, 64, 4, 64, 32, 12, without=("alu", "elementwise")), ("move",)),
 ]
 HELD_OUT = {
     "tiny": Config.load("tiny"),
@@ -71,23 +71,33 @@ def show_progress(description: str, done: int, count: int) -> None:
     print(f"{description} ({done + 1} of {count})", file=sys.stderr, flush=True)
 
 
-def measure() -> list[tuple[Features, Resources]]:
+def measure(wanted: list[str]) -> list[tuple[Features, Resources]]:
     samples = []
-    for config, units in FITTED:
+    for config, telling in FITTED:
+        if not (units := [unit for unit in telling if unit in wanted]):
+            continue
         result = synthesize(config, area_model.FAMILY, units, show_progress)
         samples += [(unit_features(config)[unit], used) for unit, used in result.units.items()]
     return samples
 
 
-def fit(samples: list[tuple[Features, Resources]], resource: str) -> Features:
-    """Least squares with no negative weight, which is what lets small units predict large ones."""
+def fit(samples: list[tuple[Features, Resources]], resource: str, units: list[str]) -> Features:
+    """Least squares with no negative weight, which is what lets small units predict large ones.
+    The weights of memories belong to no one unit, so they change only if all units are fitted."""
+    kept: Features = {}
+    if set(units) != set(UNITS):
+        stored = json.loads(area_model.WEIGHTS_FILE.read_text(encoding="utf-8"))["weights"]
+        kept = {name: w for name, w in stored[resource].items() if name.split(".")[0] not in units}
     names = sorted({name for features, _ in samples for name in features})
+    names = [name for name in names if not kept or name.split(".")[0] in units]
+    explained = [sum(kept.get(n, 0) * count for n, count in f.items()) for f, _ in samples]
     counts = np.array([[features.get(name, 0) for name in names] for features, _ in samples])
     measured = np.array([getattr(used, resource) for _, used in samples])
     scale = np.maximum(measured, SMALL_COUNT)
-    weights, _ = nnls(counts / scale[:, None], measured / scale, maxiter=100 * len(names))
+    rest = (measured - explained) / scale
+    weights, _ = nnls(counts / scale[:, None], rest, maxiter=100 * len(names))
     rounded = zip(names, np.round(weights, 4).tolist(), strict=True)
-    return {name: weight for name, weight in rounded if weight}
+    return dict(sorted((kept | {name: weight for name, weight in rounded if weight}).items()))
 
 
 def checked_ranges() -> dict[str, list[int]]:
@@ -113,13 +123,15 @@ def check() -> tuple[str, bool]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--check", action="store_true", help="measure the error without fitting")
-    if not parser.parse_args().check:
-        samples = measure()
+    parser.add_argument("--units", nargs="+", choices=UNITS, default=list(UNITS), metavar="UNIT")
+    arguments = parser.parse_args()
+    if not arguments.check:
+        samples = measure(arguments.units)
         model = {
             "format_version": area_model.FORMAT_VERSION,
             "tool": yosys_version(),
             "checked": checked_ranges(),
-            "weights": {resource: fit(samples, resource) for resource in Resources._fields},
+            "weights": {name: fit(samples, name, arguments.units) for name in Resources._fields},
         }
         write_text(area_model.WEIGHTS_FILE, json.dumps(model, indent=2) + "\n")
     table, passed = check()

@@ -121,7 +121,11 @@ class AluUnit(PipelineUnit):
 
     def work(self, op: Alu, config: Config) -> Work:
         results = op.height * op.width * op.channels
-        return super().work(op, config)._replace(steps=self.steps(op, config), rescales=results)
+        work = super().work(op, config)._replace(steps=self.steps(op, config), rescales=results)
+        if op.op == AluOp.GATHER:  # It reads an entry for each result, not the whole table.
+            entries = {Memory.ACTIVATION: results * ITEM_BYTES[op.b_in]}
+            return work._replace(read_bytes={**work.read_bytes, **entries})
+        return work
 
 
 def _check(op: Alu) -> None:
