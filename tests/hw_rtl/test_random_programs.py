@@ -5,6 +5,7 @@ import dataclasses
 import numpy as np
 import pytest
 
+from support.circuits import SMALL
 from support.programs import random_program, run_program, with_program
 from tilewright.accel.config import Config
 from tilewright.accel.isa import End, Engine, Gemm, Load, LoadParameters, LoadWeights, Pool, Store
@@ -31,9 +32,9 @@ def design(block_in, block_out, lanes, bus, banks, kib=32, sums_kib=8, marks=pyt
     return pytest.param(TINY.override(keys), id=name, marks=marks)
 
 
-def without(*units):
+def without(*units, marks=pytest.mark.full):
     config = TINY.override({f"units.{unit}": False for unit in units})
-    return pytest.param(config, id=f"no-{'-'.join(units)}", marks=pytest.mark.full)
+    return pytest.param(config, id=f"no-{'-'.join(units)}", marks=marks)
 
 
 DESIGNS = [
@@ -45,9 +46,10 @@ DESIGNS = [
     design(64, 4, lanes=4, bus=8, banks=16, kib=16),
     design(4, 64, lanes=4, bus=16, banks=4, kib=64),
     design(4, 64, lanes=64, bus=8, banks=4, kib=64),
+    pytest.param(SMALL.override({"units.alu": False}), id="narrow-turns", marks=pytest.mark.full),
     # Its accumulator scratchpad has more rows than its activation scratchpad has bytes.
     design(4, 4, lanes=4, bus=4, banks=4, kib=16, sums_kib=1024),
-    without("alu", "move"),
+    without("pool", "elementwise", "lookup", "move", "alu", marks=()),
     without("pool", "elementwise", "lookup"),
 ]
 

@@ -44,7 +44,7 @@ def test_the_estimate_has_room_for_every_multiplier_and_byte(preset):
     assert total(units.values()).brams * 18 * 1024 >= bits
 
 
-@pytest.mark.parametrize("unit", ["pool", "elementwise", "lookup"])
+@pytest.mark.parametrize("unit", ["pool", "elementwise", "lookup", "move", "alu"])
 def test_leaving_a_unit_out_saves_area(unit):
     whole, without = (Config().override({f"units.{unit}": built}) for built in (True, False))
     areas = [lut_equivalents(total(estimate(config).values())) for config in (without, whole)]

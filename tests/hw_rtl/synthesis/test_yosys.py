@@ -4,7 +4,7 @@ from tilewright import Config
 from tilewright.accel.memories import SCRATCHPADS, Memory, capacity_bytes
 from tilewright.hw_rtl.synthesis import yosys
 from tilewright.hw_rtl.synthesis.area_model import estimate
-from tilewright.hw_rtl.synthesis.parts import PARTS, total
+from tilewright.hw_rtl.synthesis.parts import PARTS, Resources, total
 from tilewright.hw_rtl.synthesis.yosys import synthesize
 
 HOLDERS = {
@@ -73,6 +73,18 @@ def test_tiny_fits_the_85f_with_no_latch_and_as_the_area_model_says():
     assert modelled.luts == pytest.approx(result.total.luts, rel=0.15)
     assert modelled.dsps == pytest.approx(result.total.dsps, rel=0.10)
     assert modelled.brams == pytest.approx(result.total.brams, rel=0.10)
+
+
+@pytest.mark.full
+def test_the_alu_and_the_move_unit_take_their_logic_with_them():
+    tiny, parts = Config.load("tiny"), ["accumulators", "requantizer", "sequencer", "alu", "move"]
+    without = tiny.override({"units.alu": False, "units.move": False})
+    whole, measured = (synthesize(config, "ecp5", parts).units for config in (tiny, without))
+    assert measured["alu"] == measured["move"] == Resources()
+    assert all(measured[part].luts < whole[part].luts for part in ("requantizer", "sequencer"))
+    assert total(measured.values()).dsps == total(whole.values()).dsps
+    modelled = total(estimate(without)[part] for part in parts)
+    assert modelled.luts == pytest.approx(total(measured.values()).luts, rel=0.15)
 
 
 @pytest.mark.full

@@ -13,6 +13,8 @@ from tilewright.tensorize_intrins.accelerator import absent_intrinsics, accelera
 
 TINY = tw.Config.load("tiny")
 UNITS = ("pool", "elementwise", "lookup")
+GENERAL = ("move", "alu")
+"""Left out too, since the ALU would take over the others' work."""
 INSTRUCTIONS = {"load", "store", "load_weights", "load_parameters", "gemm", "end", *UNITS}
 
 
@@ -32,10 +34,10 @@ def test_its_work_goes_to_the_host_with_the_same_bits(units):
     x = net.conv(net.input, 12)
     y = net.conv(net.add(net.lookup(net.conv(x, 12)), x), 20)
     model, sample = net.build(net.pool(y, "max", (3, 3), same((3, 3)))), net.sample()
-    module = tw.compile(model, without(*units))
+    module = tw.compile(model, without(*units, *GENERAL))
     used = {op.mnemonic for segment in module.program.segments for op in segment.instructions}
     assert used == INSTRUCTIONS - set(units)
-    assert f"without {' + '.join(units)}" in " ".join(str(module.report()).split())
+    assert f"without {' + '.join((*units, *GENERAL))}" in " ".join(str(module.report()).split())
     expected = tw.compile(model, device="host").run(sample).outputs
     np.testing.assert_equal(module.run(sample).outputs, expected)
     checked = verify(module, sample)
@@ -46,7 +48,7 @@ def test_its_instructions_are_refused_by_the_assembler_and_by_the_rtl():
     with pytest.raises(tw.TilewrightError, match=r"0 \(lookup\).* set units.lookup=true"):
         tw.assemble("lookup input=300 output=400\nend", without("lookup"))
     with pytest.raises(RtlFault, match="instruction 0 is illegal"):
-        run_program(without(*UNITS), *with_program([Lookup(), End()], TINY, np.zeros(64)))
+        run_program(without(*UNITS, *GENERAL), *with_program([Lookup(), End()], TINY, np.zeros(64)))
 
 
 def test_its_intrinsics_are_listed_under_the_key_that_brings_them_back():
