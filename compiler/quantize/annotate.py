@@ -20,6 +20,7 @@ from tilewright.compiler.ops.elementwise import (
 from tilewright.compiler.ops.movement import Concatenate, Pad
 from tilewright.compiler.ops.nn import AveragePool, Softmax
 from tilewright.compiler.quantize.calibration import Spread
+from tilewright.compiler.quantize.equalize import is_equalizer
 from tilewright.compiler.quantize.grids import NEGLIGIBLE_SCALE, Grid, carried_inputs
 from tilewright.compiler.quantize.layers import channel_axis
 from tilewright.compiler.quantize.overrides import Overrides
@@ -132,9 +133,8 @@ class _Annotator:
             self._half_resized.add(result)
             return
         keeps_grid = isinstance(node.op, AveragePool) and not has_one_divisor(node)
-        self._defer(
-            result, [node], self._rounded[node.inputs[0], "int8"][1] if keeps_grid else None
-        )
+        grid = self._rounded[node.inputs[0], "int8"][1] if keeps_grid else None
+        self._defer(result, [] if is_equalizer(node) else [node], grid)
 
     def _is_resized_again(self, node: Node) -> bool:
         """Resizing two axes is one operator, which rounds nothing between them."""

@@ -12,7 +12,7 @@ from tilewright.compiler.graph.operator import OpKind
 from tilewright.compiler.host.execution import jit
 from tilewright.compiler.host.schedules import schedule_for_host
 from tilewright.compiler.loops.intrinsic import Intrinsic
-from tilewright.compiler.ops.nn import Softmax
+from tilewright.compiler.ops.nn import LayerNorm, Softmax
 
 Sample = Mapping[str, NDArray[Any]]
 """The inputs of one run, by name."""
@@ -58,6 +58,7 @@ class Spread(NamedTuple):
     low: float = 0.0
     high: float = 0.0
     typical: float = 0.0  # the mean magnitude, which a few outliers do not move
+    channels: NDArray[Any] | None = None  # of a norm: two rows, with each channel's range
 
 
 def observe_spreads(
@@ -70,19 +71,28 @@ def observe_spreads(
         for value, readers in graph.consumers().items()
         if value in spreads and len(readers) == 1 and _takes_logits(readers[0], value)
     }
+    norms = {node.output for node in graph.nodes if isinstance(node.op, LayerNorm)}
     for count, sample in enumerate(samples):
         observer.run(sample)
-        for value, (low, high, typical) in spreads.items():
+        for value, (low, high, typical, channels) in spreads.items():
             array = observer[value]
             if value in softmaxes:
                 array = _logits_that_count(softmaxes[value], observer)
+            if value in norms:
+                channels = _channel_ranges(array, channels)
             bounds = float(array.min(initial=low)), float(array.max(initial=high))
             if not all(map(math.isfinite, bounds)):
                 array = array[np.isfinite(array)]
                 bounds = float(array.min(initial=low)), float(array.max(initial=high))
             magnitude = float(np.abs(array).sum(dtype=np.float64)) / max(array.size, 1)
-            spreads[value] = Spread(*bounds, (typical * count + magnitude) / (count + 1))
+            spreads[value] = Spread(*bounds, (typical * count + magnitude) / (count + 1), channels)
     return spreads
+
+
+def _channel_ranges(array: NDArray[Any], earlier: NDArray[Any] | None) -> NDArray[Any]:
+    rows = np.nan_to_num(array.reshape(-1, array.shape[-1]), posinf=0, neginf=0)
+    rows = rows if earlier is None else np.concatenate([rows, earlier])
+    return np.stack([rows.min(axis=0, initial=0), rows.max(axis=0, initial=0)])
 
 
 def _takes_logits(node: Node, value: Value) -> bool:

@@ -81,8 +81,11 @@ def rounded_sum(rewriter: Rewriter, linear: Linear, grid: Grid, name: str) -> Va
     if bits is None:
         return None
     inputs, shifts = [], []
+    is_scaling = grid.dtype == "int8" and len(steps.terms) == 1 and not np.any(offset)
     for term in steps.terms:
         multipliers, shift = with_one_shift(term.factors * 2.0**bits, most_shift=62 - bits)
+        if is_scaling and (short := _short_multipliers(term.factors * 2.0**bits)):
+            multipliers, shift = short
         inputs += [term.value, Value.constant(f"{name}/multipliers", multipliers)]
         shifts.append(shift)
     if np.ndim(offset) or offset:
@@ -90,6 +93,13 @@ def rounded_sum(rewriter: Rewriter, linear: Linear, grid: Grid, name: str) -> Va
     zeros = tuple(term.zero for term in steps.terms)
     op = FixedPointLinear(zeros, tuple(shifts), bits, grid.saturation)
     return rewriter.apply(op, *inputs, name=name)
+
+
+def _short_multipliers(scales: Any) -> tuple[NDArray[Any], int] | None:
+    """As int16, which is quicker to read, if that moves no int8 result by half a step."""
+    multipliers, shift = with_one_shift(scales, bits=15, most_shift=62 - _FRACTION_BITS[-1])
+    is_precise = shift >= 0 and np.abs(multipliers).min() >= 256
+    return (multipliers.astype(np.int16), shift) if is_precise else None
 
 
 def fraction_bits(reach: float) -> int | None:

@@ -14,7 +14,7 @@ Overrides = Mapping[str, str]
 
 _JOINT = " + "
 """Between the layers of one row of a report."""
-_PART = re.compile(r"(/(quantize|requantize|dequantize|bias)(_\d+)?)?( \([^()]*\))?$")
+_PART = re.compile(r"(/(quantize|requantize|dequantize|equalize|bias)(_\d+)?)?( \([^()]*\))?$")
 """What a report adds to a layer's name, for one of the steps that it has become."""
 
 

@@ -16,6 +16,7 @@ from tilewright.compiler.passes.simplify import simplify
 from tilewright.compiler.quantize.annotate import annotate
 from tilewright.compiler.quantize.calibration import Observer, Sample, observe_spreads
 from tilewright.compiler.quantize.channel_gains import gains_to_convolutions
+from tilewright.compiler.quantize.equalize import equalize
 from tilewright.compiler.quantize.lower import lower_to_integers
 from tilewright.compiler.quantize.masks import gather_masks
 from tilewright.compiler.quantize.norms import recognize_norms
@@ -87,7 +88,7 @@ def quantize(
     _check_weights(graph)
     exact = Observer(graph, intrinsics, threads)
     spreads = observe_spreads(graph, exact, each("Calibrating", samples))
-    annotated, probes = annotate(graph, spreads, overrides)
+    annotated, probes = annotate(*equalize(graph, spreads, overrides), overrides)
     probed = lower_to_integers(annotated, within_a_step=False)
     own, seen = probed.outputs[: len(graph.outputs)], probed.outputs[len(graph.outputs) :]
 
@@ -97,7 +98,7 @@ def quantize(
         approximate.run(sample)
         for energy, probe, port in zip(energies, probes, seen, strict=True):
             # Logits that are too low to count lie outside their range, and are no error.
-            low, high, _ = spreads[probe.exact]
+            low, high, *_ = spreads[probe.exact]
             signal = np.clip(exact[probe.exact].astype(np.float64), low, high)
             energy += np.square(approximate[port.value] - signal).sum(), np.square(signal).sum()
     errors = [

@@ -97,3 +97,21 @@ def test_both_forms_give_the_exact_result(layer, bias_dtype):
 def test_the_host_gives_the_exact_result(layer, bias_dtype):
     graph, x, wanted = draw(layer, bias_dtype, "int16", "int16", 3)
     np.testing.assert_array_equal(tw.compile(graph, device="host").run(x).outputs["y"], wanted)
+
+
+@pytest.mark.parametrize(
+    ("layer", "bias_dtype", "source", "spread"),
+    [
+        ("deep_matmul", "int64", "int16", 18),
+        ("matmul", "int32", "int16", 18),
+        ("pointwise", "int64", "int16", 3),
+        ("depthwise", "int64", "int16", 3),
+        ("grouped", "int32", "int16", 0),
+        ("padded", "int64", "int8", 3),
+    ],
+)
+def test_the_accelerator_gives_the_exact_result_alone(layer, bias_dtype, source, spread):
+    graph, x, wanted = draw(layer, bias_dtype, source, "int16", spread)
+    result = tw.compile(graph).run(x)
+    assert {layer.device for layer in result.report.layers} == {"accel"}
+    np.testing.assert_array_equal(result.outputs["y"], wanted)

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import tilewright as tw
 from support.graphs import evaluate_graph, labels
 from support.onnx_models import assert_close, floats, int8_share, make_model, node, oracle, saved
 from tilewright.compiler.frontends.onnx import import_onnx
@@ -78,6 +79,111 @@ QDQ_CASES = {
 def test_a_qdq_pattern_becomes_the_operators_listed(case, dtype, tmp_path):
     nodes, expected = QDQ_CASES[case]
     assert arithmetic_of(checked(tmp_path, qdq(*nodes), dtype, FLOAT_CONSTANTS)) == expected
+
+
+def quantised(name, real):
+    """A constant behind its own pair of nodes, as a QDQ tool leaves it."""
+    return [
+        node("QuantizeLinear", f"{real} us uz", f"{name}q"),
+        node("DequantizeLinear", f"{name}q us uz", name),
+    ]
+
+
+LINEAR = {"mode": "linear"}
+SHARES = {"ys": np.float32(1 / 255), "yz": -128}
+MORE_CONSTANTS = FLOAT_CONSTANTS | {
+    "slopes": floats(4, 1, 1) / 3, "steep": np.float32([1e-3, 0.1, -0.4, 300]).reshape(4, 1, 1),
+    "row": floats(6), "offsets": floats(6, seed=1) / 2, "twice": np.float32([1, 1, 2, 2]),
+    "odd": np.int64([1, 4, 13, 4]), "wider": np.float32([1, 1, 1, 1.5]),
+    "apart": np.int64([1, 3]), "last": np.int64([-1]),
+}  # fmt: skip
+INTEGER_CASES = {
+    "softmax": ([node("Softmax", "a", "r")], SHARES),
+    "softmax over channels": ([node("Softmax", "a", "r", axis=1)], SHARES | {"xs": np.float32(0.2)}),
+    "softmax to fine steps": ([node("Softmax", "a", "r")], SHARES | {"ys": np.float32(2e-4)}),
+    "prelu": ([*quantised("k", "slopes"), node("PRelu", "a k", "r")], {}),
+    "prelu with float slopes": ([node("PRelu", "a slopes", "r")], {}),
+    "prelu with steep slopes": ([node("PRelu", "a steep", "r")], {}),
+    "maximum": ([node("Max", "a b", "r")], {}),
+    "minimum with a constant": ([node("Min", "a row", "r")], {}),
+    "bilinear": ([node("Resize", "a _ twice", "r", **LINEAR)], {}),
+    "bilinear to odd sizes": ([node("Resize", "a _ _ odd", "r", **LINEAR,
+                                    coordinate_transformation_mode="align_corners")], {}),
+    "linear": ([node("Resize", "a _ wider", "r", **LINEAR)], {}),
+    "sum": ([node("ReduceSum", "a apart", "r")], {"ys": np.float32(0.1)}),
+    "mean of rows": ([node("ReduceMean", "a", "r", axes=[-1], keepdims=0)], {}),
+    "largest": ([node("ReduceMax", "a", "r", axes=[1])], {}),
+    "least": ([node("ReduceMin", "a", "r", axes=[2, 3])], {}),
+    "layer norm": ([node("LayerNormalization", "a row offsets", "r")], {}),
+    "layer norm over two axes": ([node("LayerNormalization", "a row", "r", axis=2, epsilon=0.5)], {}),
+    "float constants": ([node("Sub", "row a", "s"), node("Mul", "s slopes", "t"),
+                         node("Add", "t b", "u2"), node("Div", "u2 low", "r")], {}),
+}  # fmt: skip
+
+
+def checked_on_the_accelerator(folder, nodes, dtype, changes, shape=IMAGE):
+    shift = 128 * (dtype == np.uint8)
+    changes = {n: dtype(v + shift) if n.endswith("z") else v for n, v in changes.items()}
+    graph = checked(folder, nodes, dtype, MORE_CONSTANTS | changes, shape)
+    assert not [n.name for n in graph.nodes if "float" in n.output.dtype]
+    inputs = {port.name: stored(dtype, *shape) for port in graph.inputs}
+    result = tw.compile(graph).run(inputs)
+    np.testing.assert_array_equal(result.outputs["y"], evaluate_graph(graph, *inputs.values())[0])
+    assert result.report.launches <= 1
+    assert not [x.reason for x in result.report.layers if x.reason and "launch" not in x.reason]
+
+
+@pytest.mark.parametrize("case", INTEGER_CASES)
+def test_an_operator_between_int8_tensors_is_integer(case, tmp_path):
+    nodes, changes = INTEGER_CASES[case]
+    checked_on_the_accelerator(tmp_path, qdq(*nodes), np.int8, changes)
+
+
+def test_a_long_softmax_counts_its_many_small_terms(tmp_path):
+    x = np.full((4, 1000), -128, np.int8)
+    x[:, 0] = [-110, -80, -65, -55]
+    constants = parameters(np.int8) | SHARES | {"xs": np.float32(0.1), "yz": np.int8(-128)}
+    model = make_model(qdq(node("Softmax", "a", "r")), {"x": x, "u": x}, constants)
+    graph = import_onnx(saved(model, tmp_path))
+    (got,), (wanted,) = evaluate_graph(graph, x, x), oracle(model).run(None, {"x": x, "u": x})
+    assert labels(graph) == ["fixed_point_softmax"]
+    assert np.abs(got.astype(int) - wanted).max() <= 1
+
+
+def test_arg_max_reads_the_stored_values(tmp_path):
+    nodes = [node("DequantizeLinear", "x xs xz", "a"), node("ArgMax", "a", "y", axis=1)]
+    assert arithmetic_of(checked(tmp_path, nodes, np.uint8)) == ["arg_max"]
+
+
+def test_a_blend_that_is_wanted_on_a_finer_grid_stays_in_float(tmp_path):
+    nodes, constants = qdq(node("Resize", "a _ twice", "r", **LINEAR)), {"ys": np.float32(0.004)}
+    assert "resize" in labels(checked(tmp_path, nodes, np.int8, MORE_CONSTANTS | constants))
+
+
+@pytest.mark.parametrize("zeros", [(0, 0), (-900, 700)], ids=["symmetric", "asymmetric"])
+@pytest.mark.parametrize("kind", ["Conv", "Add", "Mul", "Tanh", "GlobalAveragePool"])
+def test_int16_layers_are_integer(kind, zeros, tmp_path):
+    x = stored(np.int16, *IMAGE)
+    constants = {"xs": np.float32(6e-5), "ys": np.float32(1e-4), "ws": np.float32(0.004)}
+    constants |= {
+        "xz": np.int16(zeros[0]),
+        "yz": np.int16(zeros[1]),
+        "w": stored(np.int8, 3, 4, 1, 1),
+    }
+    operands = {"Conv": "a k", "Add": "a k0", "Mul": "a a"}.get(kind, "a")
+    nodes = [
+        node("DequantizeLinear", "x xs xz", "a"),
+        node("DequantizeLinear", "w ws", "k"),
+        node("Transpose", "a", "k0", perm=[0, 1, 3, 2]),
+        node(kind, operands, "r"),
+        node("QuantizeLinear", "r ys yz", "y"),
+    ]
+    model = make_model(nodes, {"x": x}, constants, opset=21)
+    graph, (wanted,) = import_onnx(saved(model, tmp_path)), oracle(model).run(None, {"x": x})
+    result = tw.compile(graph).run(x)
+    assert not [n.name for n in graph.nodes if "float" in n.output.dtype]
+    assert not [x.reason for x in result.report.layers if x.reason and "launch" not in x.reason]
+    assert np.abs(result.outputs["y"].astype(int) - wanted).max() <= 1
 
 
 @pytest.mark.parametrize(
