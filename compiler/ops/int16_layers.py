@@ -98,6 +98,7 @@ class _Int16Layer(Operator):
         raise NotImplementedError
 
     def _byte_sums(self, values: Tensor, weights: Tensor) -> _Sums:
+        """For constant weights and no zero point, where one product may serve both bytes."""
         raise NotImplementedError
 
     def _depth(self, weights: Tensor) -> int:
@@ -158,10 +159,10 @@ class _Int16Layer(Operator):
         if values.dtype == "int8":
             total = self._int8_sums(values, weights, self.input_zero)
             sums = _Sums(total.shape, None, total.__getitem__)
-        elif self.input_zero == 0:
-            sums = self._byte_sums(values, weights)
+        elif self.input_zero or weights.data is None:
+            sums = self._separate_sums(values, weights)
         else:
-            return None
+            sums = self._byte_sums(values, weights)
         if records[0].dtype == "int32":
             element = self._from_wrapped_sums(sums, bias, multipliers, shifts)
         elif abs(bias).max() >= _SUM_LIMIT:
@@ -189,8 +190,8 @@ class _Int16Layer(Operator):
 
             return self._int8_sums(te.compute(values.shape, element, name), weights, zero)
 
-        high = plane("high_bytes", lambda x: x >> 8, 0)
-        low = plane("low_bytes", lambda x: x + 128, -128)
+        high = plane("high_bytes", lambda x: x >> 8, self.input_zero >> 8)
+        low = plane("low_bytes", lambda x: x + 128, (self.input_zero & 255) - 128)
         return _Sums(high.shape, high.__getitem__, low.__getitem__)
 
     def _weight_mass(self, weights: Tensor) -> int:
@@ -243,7 +244,9 @@ class _Int16Layer(Operator):
         """For sums that fit a lane, and scales that are near enough to share a shift."""
         shift = int(shifts.max())
         shared = multipliers << (shift - shifts)
-        largest = mass * (1 << 15 if sums.high else 255) + np.abs(bias).max()
+        largest = (
+            mass * (abs(self.input_zero) + (1 << 15 if sums.high else 128)) + np.abs(bias).max()
+        )
         if largest >= _LANE_LIMIT or shared.max() >= _LANE_LIMIT:
             return None
         return lambda at: _scaled(
@@ -313,7 +316,7 @@ class QuantizedConv2D16x8(_Int16Layer):
 
     def _byte_sums(self, values: Tensor, weights: Tensor) -> _Sums:
         """Padding stands for a different byte in each plane, so those cannot share a product."""
-        if any(self.window.padding) or values.shape[0] > 1 or weights.data is None:
+        if any(self.window.padding) or values.shape[0] > 1:
             return self._separate_sums(values, weights)
         both = self._int8_sums(_stacked_bytes(values, values.shape[1:]), weights, 0)
         return _Sums(
@@ -346,7 +349,7 @@ class QuantizedMatMul16x8(_Int16Layer):
         return weights.shape[-1]
 
     def _byte_sums(self, values: Tensor, weights: Tensor) -> _Sums:
-        if weights.data is None or len(weights.shape) > 2:
+        if len(weights.shape) > 2:
             return self._separate_sums(values, weights)
         both = self._int8_sums(_stacked_bytes(values, values.shape), weights, 0)
         return _Sums(

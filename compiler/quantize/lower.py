@@ -81,7 +81,8 @@ class _Lowering:
                 self._move(node)
         else:
             self._extend_sum(node)
-            grid = None if self._tabulate(node) else self._wanted.get(node.output)
+            is_table = self._tabulate(node) and not self._is_quicker_than_a_table(node)
+            grid = None if is_table else self._wanted.get(node.output)
             if grid and (result := self._arithmetic(node, grid)):
                 self._rounded[node.output] = result
 
@@ -246,6 +247,12 @@ class _Lowering:
         self._mapped[node.output] = Mapped(source, table.data, function=function)
         return True
 
+    def _is_quicker_than_a_table(self, node: Node) -> bool:
+        """One for int16 is read an element at a time, so a clip or a square is better computed."""
+        is_square = node.op == Binary("multiply") and node.inputs[0] is node.inputs[1]
+        is_simple = is_square or isinstance(node.op, Clip)
+        return is_simple and self._mapped[node.output].source.dtype == "int16"
+
     def _sum_for(self, value: Value) -> Linear | None:
         if value.dtype != "float32":
             return None
@@ -270,6 +277,8 @@ class _Lowering:
             return result
         if node.output in self._linear:
             return rounded_sum(self.rewriter, self._linear[node.output], grid, node.name)
+        if isinstance(node.op, Clip) and (linear := self._sum_for(node.inputs[0])) and linear.terms:
+            return rounded_sum(self.rewriter, linear, grid.clipped(node.op), node.name)
         source, constants = self._operand(node.inputs[0]), [*map(self._constant, node.inputs[1:])]
         if source is None or any(constant is None for constant in constants):
             return None

@@ -65,6 +65,30 @@ def test_bad_calibration_is_named(perceptron, calibration, message):
         tw.compile(perceptron, quantize=calibration)
 
 
+def test_the_command_sets_precisions_and_shows_them(perceptron, cli):
+    flags = "--precision", "*=int16", "--precision", "y=float"
+    printed = cli("run", perceptron, "--quantize", "random", *flags)[1]
+    assert [line.split()[:4] for line in printed.splitlines() if " matmul " in line][:2] == [
+        ["hidden", "matmul", "int16", "int16"],
+        ["y", "matmul", "float32", "float"],
+    ]
+
+
+@pytest.mark.parametrize(
+    ("quantize", "precision", "message"),
+    [
+        ("random", {"hiden": "int16"}, "no layer is called 'hiden'. Did you mean 'hidden'"),
+        ("random", {"conv*": "int16"}, r"no layer is called 'conv\*'"),
+        ("random", {"y": "int4"}, "'y' cannot be 'int4'; it may be int8, int16 or float"),
+        ("random", {"y": 16}, "each item of 'precision' must be a string"),
+        (None, {"y": "int16"}, "--precision .* needs --quantize"),
+    ],
+)
+def test_a_bad_precision_is_named(perceptron, quantize, precision, message):
+    with pytest.raises(tw.TilewrightError, match=message):
+        tw.compile(perceptron, quantize=quantize, precision=precision)
+
+
 def test_quantising_an_int8_model_says_that_nothing_changed():
     assert any(
         "Nothing was" in n for n in tw.compile("matmul:4x4x4", quantize="random").report().notes
@@ -140,7 +164,7 @@ Sales of electric cars doubled between 2020 and 2022.""".splitlines()
 
 
 @pytest.mark.full
-def test_minilm_keeps_its_embeddings_with_its_matmuls_on_the_accelerator():
+def test_minilm_keeps_its_embeddings_in_one_launch():
     hub, tokenizers = pytest.importorskip("huggingface_hub"), pytest.importorskip("tokenizers")
     try:
         path, vocabulary = (
@@ -174,8 +198,30 @@ def test_minilm_keeps_its_embeddings_with_its_matmuls_on_the_accelerator():
     cosines = (embeddings(states) * embeddings(exact)).sum(axis=1)
     print(f"cosine: mean {cosines.mean():.4f}, least {cosines.min():.4f}")
     print(f"{accelerated_share(result.report):.1%} of MACs, {result.report.total_cycles:,} cycles")
-    assert accelerated_share(result.report) >= 0.95
-    assert cosines.mean() >= 0.97
+    assert cosines.mean() >= 0.985
+    assert result.report.launches == 1
+    assert not [
+        x.name
+        for x in result.report.layers
+        if x.device == "host" and "/encoder" in x.name and x.ops != ["dequantize"]
+    ]
+    assert result.report.end_to_end_seconds <= 0.100
+
+
+@pytest.mark.full
+def test_the_keyword_transformer_takes_one_launch():
+    path = model_file("keyword_transformer_float")
+    x, (wanted,) = (
+        np.load(path.with_name("input.npy")),
+        np.load(path.with_name("expected.npz")).values(),
+    )
+    result = tw.compile(path, quantize=x).run(x)
+    (scores,) = result.outputs.values()
+    error = np.linalg.norm(scores.ravel() - wanted.ravel()) / np.linalg.norm(wanted)
+    print(f"{error:.1%} RMS, {result.report.total_cycles:,} cycles")
+    assert error <= 0.07
+    assert result.report.launches == 1
+    assert result.report.end_to_end_seconds <= 0.012
 
 
 def test_a_long_models_errors_leave_room_for_the_report(cli, tmp_path):

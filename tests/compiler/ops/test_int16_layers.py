@@ -53,7 +53,7 @@ def draw(layer, bias_dtype, source, result, spread, seed=0):
     first activations are extreme, and the scales of the channels differ by `2**spread`."""
     rng = np.random.default_rng(seed)
     shape, taps, groups, padding = LAYERS[layer]
-    limits, zero = np.iinfo(source), 5 * (source == "int8")
+    limits, zero = np.iinfo(source), -77 * (source == "int8" or seed % 2)
     x = rng.integers(limits.min, limits.max + 1, shape).astype(source)
     x.reshape(-1, shape[-1])[:2] = [[limits.max], [limits.min]]
     weights = rng.integers(-128, 128, (CHANNELS, *taps)).astype(np.int8)

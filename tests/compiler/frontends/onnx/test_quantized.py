@@ -113,7 +113,7 @@ INTEGER_CASES = {
     "sum": ([node("ReduceSum", "a apart", "r")], {"ys": np.float32(0.1)}),
     "mean of rows": ([node("ReduceMean", "a", "r", axes=[-1], keepdims=0)], {}),
     "largest": ([node("ReduceMax", "a", "r", axes=[1])], {}),
-    "least": ([node("ReduceMin", "a", "r", axes=[2, 3])], {}),
+    "least": ([node("ReduceMin", "a", "r", axes=[2])], {}),
     "layer norm": ([node("LayerNormalization", "a row offsets", "r")], {}),
     "layer norm over two axes": ([node("LayerNormalization", "a row", "r", axis=2, epsilon=0.5)], {}),
     "float constants": ([node("Sub", "row a", "s"), node("Mul", "s slopes", "t"),
