@@ -10,6 +10,7 @@ from tilewright.accel.memories import Memory
 
 TINY = tw.Config.load("tiny")
 BYTES, ROWS = Memory.ACTIVATION, Memory.ACCUMULATOR
+FREE_MEMORIES = {"energy.sram_pj_per_byte": 0, "energy.dram_pj_per_byte": 0}
 
 
 @pytest.mark.parametrize(
@@ -38,10 +39,10 @@ def test_their_steps_are_vector_work_and_their_results_take_energy(tmp_path):
     swapped = model.op("TRANSPOSE", [x, [0, 2, 1]], model.like(x))
     path = tmp_path / "model.tflite"
     path.write_bytes(model.to_bytes(model.op("MAXIMUM", [x, swapped], model.like(x))))
-    module = tw.compile(path, TINY)
+    module = tw.compile(path, TINY.override(FREE_MEMORIES))
     (segment,) = module.program.segments
     assert {"transpose", "alu"} <= {op.mnemonic for op in segment.instructions}
     report = module.report()
     # Eight lines in and eight columns out; then two operands for each of eight blocks.
     assert sum(layer.breakdown.vector for layer in report.layers) == 16 + 16
-    assert report.details.energy.vector == pytest.approx(64 * TINY.energy.vector_pj * 1e-12)
+    assert report.energy_joules_estimate * 1e12 == pytest.approx(64 * TINY.energy.vector_pj)
