@@ -70,6 +70,8 @@ def match_blocks(kernel: Kernel, templates: Templates) -> list[MatchedBlock]:
         if complete := [form for form in apart if _host_iterations(form) == 0]:
             return min(complete, key=_cycles)
     forms = [finished(merged), *([keeping(computed)] if computed else []), *apart]
+    if may_derive:  # Nearly any form then stays off the host, even a product on the ALU.
+        forms.sort(key=_cycles)
     return min(forms, key=_host_iterations)
 
 

@@ -21,6 +21,7 @@ def reference_page() -> str:
     microsoft = [name.rpartition(".")[2] for name in onnx.SUPPORTED_OPERATORS if "." in name]
     rows = {
         "TFLite": tflite.SUPPORTED_OPERATORS,
+        "TFLite, on int16 activations": tflite.INT16_OPERATORS,
         "ONNX": standard,
         "ONNX, `com.microsoft`": microsoft,
         "PyTorch": torch.SUPPORTED_OPERATORS,

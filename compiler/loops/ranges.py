@@ -72,7 +72,7 @@ class Ranges:
         self, kernel: Kernel | None = None, given: Mapping[Buffer, Range] | None = None
     ) -> None:
         """`given` is what is known of buffers that are written elsewhere."""
-        self._known: dict[Expr | Buffer, Range] = {**given} if given else {}
+        self._known: dict[Expr | Buffer, Range] = dict((given or {}).items())
         self._writers: dict[Buffer, list[Block]] = {}
         for block in blocks(kernel.body) if kernel else ():
             self._writers.setdefault(block.buffer, []).append(block)

@@ -66,10 +66,10 @@ class _Sums(NamedTuple):
     def wrapped(self, at: tuple[Var, ...], bias: NDArray[Any]) -> Expr:
         """The low 32 bits of the whole sum and a bias."""
         total = (self.high(at) << 8) + self.low(at) if self.high else self.low(at)
-        return total + _of_channel(bias + self.offsets, at, "bias")
+        return total + of_channel(bias + self.offsets, at, "bias")
 
 
-def _of_channel(values: NDArray[Any], at: tuple[Var, ...], name: str) -> Expr:
+def of_channel(values: NDArray[Any], at: tuple[Var, ...], name: str) -> Expr:
     """The low 32 bits of a constant for each channel. Narrow types are quicker to read."""
     words = np.asarray((values + _LANE_LIMIT) % (2 * _LANE_LIMIT) - _LANE_LIMIT, np.int32)
     if (words == words[0]).all():
@@ -97,7 +97,7 @@ class _Int16Layer(Operator):
     ) -> Tensor:
         raise NotImplementedError
 
-    def _byte_sums(self, values: Tensor, weights: Tensor) -> _Sums:
+    def _shared_sums(self, values: Tensor, weights: Tensor) -> _Sums:
         """For constant weights and no zero point, where one product may serve both bytes."""
         raise NotImplementedError
 
@@ -159,21 +159,25 @@ class _Int16Layer(Operator):
         if values.dtype == "int8":
             total = self._int8_sums(values, weights, self.input_zero)
             sums = _Sums(total.shape, None, total.__getitem__)
-        elif self.input_zero or weights.data is None:
-            sums = self._separate_sums(values, weights)
         else:
-            sums = self._byte_sums(values, weights)
+            sums = self.byte_sums(values, weights)
         if records[0].dtype == "int32":
             element = self._from_wrapped_sums(sums, bias, multipliers, shifts)
         elif abs(bias).max() >= _SUM_LIMIT:
             return None
         else:
-            mass = self._weight_mass(weights)
+            mass = self.weight_mass(weights)
             element = self._from_short_sums(sums, mass, bias, multipliers, shifts)
             element = element or self._from_long_sums(sums, mass, bias, multipliers, shifts)
         if element is None:
             return None
         return te.compute(sums.shape, lambda *at: self._saturated(element(at)), "result")
+
+    def byte_sums(self, values: Tensor, weights: Tensor) -> _Sums:
+        """The array's part of the work, for int16 values."""
+        if self.input_zero or weights.data is None:
+            return self._separate_sums(values, weights)
+        return self._shared_sums(values, weights)
 
     def _int8_sums(self, values: Tensor, weights: Tensor, zero: int) -> Tensor:
         def product(value: Expr, weight: Expr) -> Expr:
@@ -194,7 +198,7 @@ class _Int16Layer(Operator):
         low = plane("low_bytes", lambda x: x + 128, (self.input_zero & 255) - 128)
         return _Sums(high.shape, high.__getitem__, low.__getitem__)
 
-    def _weight_mass(self, weights: Tensor) -> int:
+    def weight_mass(self, weights: Tensor) -> int:
         """The most that the magnitudes of one sum's weights add up to."""
         if weights.data is None:
             return (128 + abs(self.weight_zero)) * self._depth(weights)
@@ -212,7 +216,7 @@ class _Int16Layer(Operator):
         if (shifts == shifts[0]).all():
             return lambda at: rescale(
                 sums.wrapped(at, bias),
-                _of_channel(multipliers, at, "multiplier"),
+                of_channel(multipliers, at, "multiplier"),
                 shifts[0],
                 self.rounding,
             )
@@ -225,11 +229,11 @@ class _Int16Layer(Operator):
         def element(at: tuple[Var, ...]) -> Expr:
             total = sums.wrapped(at, bias)
             if lefts.any():
-                most = _of_channel((_LANE_LIMIT - 1) >> lefts, at, "most")
-                least = _of_channel(-_LANE_LIMIT >> lefts, at, "least")
-                total = te.clamp(total, least, most) * _of_channel(1 << lefts, at, "left")
-            high = _scaled(total, _of_channel(multipliers, at, "multiplier"), 31, 1 << 30)
-            return rescale(high.astype("int32"), 1, _of_channel(rights, at, "right"), Rounding.AWAY)
+                most = of_channel((_LANE_LIMIT - 1) >> lefts, at, "most")
+                least = of_channel(-_LANE_LIMIT >> lefts, at, "least")
+                total = te.clamp(total, least, most) * of_channel(1 << lefts, at, "left")
+            high = _scaled(total, of_channel(multipliers, at, "multiplier"), 31, 1 << 30)
+            return rescale(high.astype("int32"), 1, of_channel(rights, at, "right"), Rounding.AWAY)
 
         return element
 
@@ -250,7 +254,7 @@ class _Int16Layer(Operator):
         if largest >= _LANE_LIMIT or shared.max() >= _LANE_LIMIT:
             return None
         return lambda at: _scaled(
-            sums.wrapped(at, bias), _of_channel(shared, at, "multiplier"), shift, 1 << shift - 1
+            sums.wrapped(at, bias), of_channel(shared, at, "multiplier"), shift, 1 << shift - 1
         )
 
     def _from_long_sums(
@@ -277,14 +281,14 @@ class _Int16Layer(Operator):
         terms = [(sums.low, factors), *([(sums.high, factors << 8)] if sums.high else [])]
 
         def element(at: tuple[Var, ...]) -> Expr:
-            quotient = _of_channel(constants >> bits, at, "bias_quotient")
-            product = _of_channel(constants, at, "bias_product")
+            quotient = of_channel(constants >> bits, at, "bias_quotient")
+            product = of_channel(constants, at, "bias_product")
             for part, scales in terms:
-                value, factor = part(at), _of_channel(scales, at, "multiplier")
+                value, factor = part(at), of_channel(scales, at, "multiplier")
                 quotient = quotient + _scaled(value, factor, bits).astype("int32")
                 product = product + value * factor
             lost = (product - (quotient << bits)) >> bits
-            return (quotient + lost) >> _of_channel(np.minimum(rights, 31), at, "shift")
+            return (quotient + lost) >> of_channel(np.minimum(rights, 31), at, "shift")
 
         return element
 
@@ -314,7 +318,7 @@ class QuantizedConv2D16x8(_Int16Layer):
     def _depth(self, weights: Tensor) -> int:
         return math.prod(weights.shape[1:])
 
-    def _byte_sums(self, values: Tensor, weights: Tensor) -> _Sums:
+    def _shared_sums(self, values: Tensor, weights: Tensor) -> _Sums:
         """Padding stands for a different byte in each plane, so those cannot share a product."""
         if any(self.window.padding) or values.shape[0] > 1:
             return self._separate_sums(values, weights)
@@ -348,7 +352,7 @@ class QuantizedMatMul16x8(_Int16Layer):
     def _depth(self, weights: Tensor) -> int:
         return weights.shape[-1]
 
-    def _byte_sums(self, values: Tensor, weights: Tensor) -> _Sums:
+    def _shared_sums(self, values: Tensor, weights: Tensor) -> _Sums:
         if len(weights.shape) > 2:
             return self._separate_sums(values, weights)
         both = self._int8_sums(_stacked_bytes(values, values.shape), weights, 0)

@@ -22,7 +22,7 @@ from tilewright.compiler.ops.arithmetic import centered
 from tilewright.compiler.ops.int16_layers import (
     SHORT_MULTIPLIER_BITS,
     QuantizedMatMul16x8,
-    _of_channel,
+    of_channel,
 )
 from tilewright.compiler.ops.shapes import expect, matrix_product
 from tilewright.compiler.ops.tflite_int16 import HIGHEST, LOWEST
@@ -75,7 +75,7 @@ class Int16Dense(Operator):
         if bias.data is None or scales.data is None or not np.all(scales.data < 1 << 14):
             return None
         product = QuantizedMatMul16x8()
-        sums, mass = product._byte_sums(values, weights), product._weight_mass(weights)
+        sums, mass = product.byte_sums(values, weights), product.weight_mass(weights)
         biases = bias.data.astype(object)
         reach = mass * -LOWEST + abs(biases)
         if bias.dtype == "int32" or reach.max() <= _LARGEST_SUM:
@@ -103,8 +103,8 @@ class Int16Dense(Operator):
                 return sums.wrapped(at, biases)
             assert sums.high is not None
             offsets = biases + sums.offsets
-            low = sums.low(at) + _of_channel(offsets & 0xFF, at, "bias_byte")
-            high = sums.high(at) + (low >> 8) + _of_channel(offsets >> 8, at, "bias")
+            low = sums.low(at) + of_channel(offsets & 0xFF, at, "bias_byte")
+            high = sums.high(at) + (low >> 8) + of_channel(offsets >> 8, at, "bias")
             most = (_LARGEST_SUM >> 8) + 2
             return (te.clamp(high, -most, most) << 8) + (low & 0xFF)
 
@@ -121,12 +121,12 @@ def _times(size: Expr, factors: NDArray[Any], limits: NDArray[Any], at: tuple[Va
     """`size * factor >> 62`, where the size is not negative."""
     wholes = factors >> 2 * _WORD_BITS
     if wholes.any():
-        size = te.minimum(size, _of_channel(limits, at, "limit"))
-    upper = _of_channel(factors >> _WORD_BITS & _WORD_MASK, at, "upper")
-    lower = _of_channel(factors & _WORD_MASK, at, "lower")
+        size = te.minimum(size, of_channel(limits, at, "limit"))
+    upper = of_channel(factors >> _WORD_BITS & _WORD_MASK, at, "upper")
+    lower = of_channel(factors & _WORD_MASK, at, "lower")
     middle = (size * upper & _WORD_MASK) + _high_bits(size, lower, _WORD_BITS)
     product = _high_bits(size, upper, _WORD_BITS) - (middle >> _WORD_BITS)  # Its sign is the carry.
-    return product + size * _of_channel(wholes, at, "whole") if wholes.any() else product
+    return product + size * of_channel(wholes, at, "whole") if wholes.any() else product
 
 
 def _doubled_scale(scale: float, limit: int) -> int | None:

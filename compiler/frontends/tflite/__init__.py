@@ -5,11 +5,12 @@ from collections.abc import Mapping, Sequence
 from tilewright.accel.errors import TilewrightError
 from tilewright.compiler.frontends.tflite import converters  # noqa: F401
 from tilewright.compiler.frontends.tflite.importer import convert_model
-from tilewright.compiler.frontends.tflite.layer import CONVERTERS
+from tilewright.compiler.frontends.tflite.layer import CONVERTERS, INT16_CONVERTERS
 from tilewright.compiler.frontends.tflite.model_file import read_model
 from tilewright.compiler.graph.ir import Graph
 
 SUPPORTED_OPERATORS = tuple(sorted(CONVERTERS))
+INT16_OPERATORS = tuple(sorted(INT16_CONVERTERS))
 
 
 def import_tflite(

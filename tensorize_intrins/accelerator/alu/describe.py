@@ -95,7 +95,7 @@ def _lane_loops(block: Block, loops: Sequence[Var]) -> list[Var | None]:
     inputs = [_position(node) for node in nodes if isinstance(node, Load)]
     output = _position(Load(block.buffer, block.indices))
     guards = [guard for node in nodes if isinstance(node, Guarded) for guard in node.guards]
-    found: list[Var | None] = []
+    found: list[Var] = []
     for loop in loops:
         steps = {position.coefficient(loop) for position in inputs}
         if loop.reduces:
@@ -104,7 +104,8 @@ def _lane_loops(block: Block, loops: Sequence[Var]) -> list[Var | None]:
             is_dense = output.coefficient(loop) == 1 and block.buffer.dtype != "int64"
         if is_dense and steps <= {0, 1} and all(loop not in g.position.variables for g in guards):
             found.append(loop)
-    return [*found, None] if not found or found[0].reduces else found
+    # A short reduction is quicker in one lane than across them all.
+    return [*found, None] if all(loop.reduces for loop in found) else [*found]
 
 
 def _axis_names(loops: Sequence[Var], spread: Var | None) -> dict[Var, str]:

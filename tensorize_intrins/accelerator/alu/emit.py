@@ -255,7 +255,7 @@ class _Call:
         """One step over a box. With a `depth`, it folds that many terms."""
         a, spread = a or self._anything_but(output), self._axes.lanes
         fields = self._arithmetic(step, b)
-        if spread in box:
+        if spread and spread in box:
             channels = len(box[spread])
         else:  # A row that will be read along the lanes holds its value in all of them.
             channels = self._lanes if spread and output.storage == Storage.ROWS else 1
@@ -294,7 +294,7 @@ class _Call:
 
 def _two_loops_at_a_time(
     extents: Mapping[str, int], places: Mapping[str, _Place], most_side: int
-) -> Iterator[dict[str, int]]:
+) -> Iterator[dict[str, Any]]:
     """The address and loop fields of each instruction. The two longest loops are in it."""
     loops: list[tuple[int, list[int]]] = []
     for axis, extent in reversed(list(extents.items())):

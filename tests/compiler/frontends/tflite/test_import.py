@@ -153,13 +153,13 @@ def test_a_wrong_shape_is_named(shapes, message):
 def test_one_message_lists_every_unsupported_operator_and_type_with_its_nodes():
     model = Model()
     x = model.op("MyOperator", [model.op("SVDF", [model.op("SVDF", [model.input((4,))])])])
-    x = model.op("QUANTIZE", [x], model.result("int16", scale=0.1))
+    x = model.op("SIN", [x], model.result("int16", scale=0.1))
     with pytest.raises(TilewrightError) as refusal:
         imported(model, model.op("CAST", [x], model.result("complex64")))
     assert str(refusal.value).splitlines()[1:-1] == [
         "  the operator SVDF, at 't1', 't2'",
         "  the operator MyOperator (custom), at 't3'",
-        "  int16 activations, at 't4', 't5'",
+        "  the operator SIN on int16, at 't4'",
         "  the type complex64, at 't5'",
     ]
 

@@ -16,7 +16,7 @@ SMALL = [
     *("resnet8", "kws", "vww", "ad01", "micro_speech", "ds_cnn_float_io", "mobilenet_v1_uint8"),
     *("magic_wand_float", "resnet8_float"),
 ]
-LARGE = ["mobilenet_v2", "mobilenet_v2_nchw", "ssd_mobilenet_v3"]
+LARGE = ["mobilenet_v2", "mobilenet_v2_nchw", "ssd_mobilenet_v3", "ds_cnn_int16"]
 
 
 def full(names):
@@ -89,7 +89,6 @@ def test_a_file_with_an_unusual_field_gives_its_expected_outputs(cli, tmp_path, 
     [
         ("models/lstm", "the operator UNIDIRECTIONAL_SEQUENCE_LSTM, at", "steps unrolled"),
         ("models/dtln_lstm", "the operator UNIDIRECTIONAL_SEQUENCE_LSTM, at", "steps unrolled"),
-        ("models/ds_cnn_int16", "int16 activations", "int8 or float32 activations"),
         ("models/wake_word_streaming", "READ_VARIABLE", "state as ordinary inputs"),
         ("cases/streaming_state", "READ_VARIABLE", "state as ordinary inputs"),
         ("cases/counted_while", "the operator WHILE", "steps unrolled"),
