@@ -183,3 +183,9 @@ def test_what_cannot_be_proved_or_held_stays_on_the_host_with_the_reason(
 ):
     with refused(reason):
         tw.build(single((9,), element, dtype), config=DEFAULT.override(changes), device="sim")
+
+
+def test_work_that_would_take_a_flood_of_short_instructions_stays_on_the_host():
+    kernel = single((2000, 2000), lambda x: (x * x ^ x) * 3 + x, "int32")
+    with refused("short instructions; raise sram.accumulator_kib"):
+        tw.build(kernel, config=SMALLEST.override({"gemm.block_out": 64}), device="sim")

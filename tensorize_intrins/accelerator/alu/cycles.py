@@ -2,8 +2,9 @@
 
 import itertools
 import math
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,26 +19,55 @@ Strides = Sequence[Mapping[str, int]]
 """The step of each operand along each axis."""
 
 
-def routine_cycles(routine: Routine, tile: Extents, strides: Strides) -> Count:
-    """With the latency of every instruction."""
+class Cost(NamedTuple):
+    steps: Count
+    instructions: Count
+
+    @property
+    def cycles(self) -> Count:
+        return self.steps + self.instructions * COMPUTE_LATENCY
+
+
+def routine_cost(routine: Routine, tile: Extents, strides: Strides) -> Cost:
     axes, sizes = routine.axes, _merged(routine, tile, strides)
-    chunks = np.maximum(ceil_div(routine.rows(sizes, False), addressable_rows(routine.config)), 1)
-    block_steps: Counter[frozenset[str]] = Counter()
-    instructions: Counter[frozenset[str]] = Counter()
-    cycles = 0
+    piece, pieces = _one_piece(routine, sizes)
+    rows = routine.rows(piece, pieces > 1)
+    chunks = np.maximum(ceil_div(rows, addressable_rows(routine.config)), 1)
+
+    def runs(own: frozenset[str]) -> Count:
+        """The instructions of one step over these axes."""
+        count = _outer_iterations([piece[axis] for axis in own if axis != axes.lanes])
+        if own.issuperset(axes.results[:1]):  # Chunks are cut along the outermost axis first.
+            count = np.maximum(count, chunks)
+        return count if own.isdisjoint(axes.terms) else count * pieces
+
+    steps = instructions = 0
+    alike: defaultdict[frozenset[str], list[int]] = defaultdict(list)
     for step, own in zip(routine.steps, routine.step_axes, strict=True):
         if step.folds:
-            cycles = _fold_cycles(routine, step, sizes, chunks)
+            # Each further piece is added to the total, from rows that are read one after the other.
+            each = pieces * _fold_steps(routine, step, piece) + 2 * (pieces - 1)
+            steps, instructions = routine.blocks(own, sizes) * each, (2 * pieces - 1) * runs(own)
         else:
-            block_steps[own] += _block_steps(routine, step)
-            instructions[own] += 1
-    for own, steps in block_steps.items():
-        repeats = _outer_iterations([sizes[axis] for axis in own if axis != axes.lanes])
-        if own.issuperset(axes.results[:1]):  # Chunks are cut along the outermost axis first.
-            repeats = np.maximum(repeats, chunks)
-        cycles = cycles + routine.blocks(own, sizes) * steps
-        cycles = cycles + instructions[own] * repeats * COMPUTE_LATENCY
-    return cycles
+            alike[own].append(_block_steps(routine, step))
+    for own, block_steps in alike.items():
+        steps = steps + routine.blocks(own, sizes) * sum(block_steps)
+        instructions = instructions + len(block_steps) * runs(own)
+    return Cost(steps, instructions)
+
+
+def _one_piece(routine: Routine, sizes: Extents) -> tuple[Extents, Count]:
+    """The sizes of what one fold instruction covers, and how many such pieces a result has. The
+    innermost axis stands for the longest."""
+    terms, lanes = routine.axes.terms, routine.axes.lanes
+    if len(terms) < 2:
+        return sizes, 1
+    extents = np.broadcast_arrays(*(sizes[axis] for axis in terms))
+    folded, depth = (
+        (lanes, sizes[lanes]) if lanes and lanes in terms else (terms[-1], np.max(extents, 0))
+    )
+    piece = {**sizes, **dict.fromkeys(terms, 1), folded: depth}
+    return piece, np.prod(extents, axis=0) // depth
 
 
 def _merged(routine: Routine, tile: Extents, strides: Strides) -> dict[str, Count]:
@@ -78,17 +108,8 @@ def _block_steps(routine: Routine, step: Step) -> int:
     return max(_read_steps(routine, step), turns)
 
 
-def _fold_cycles(routine: Routine, step: Step, sizes: Extents, chunks: Count) -> Count:
-    axes, config = routine.axes, routine.config
-    terms = [sizes[axis] for axis in axes.terms]
-    if axes.lanes in axes.terms:
-        kind, depth = Fold.LANES, sizes[axes.lanes]
-    else:
-        kind, depth = Fold.STEPS, np.max(np.broadcast_arrays(1, *terms), axis=0)
-    pieces = math.prod(terms) // depth
-    blocks = routine.blocks(frozenset(axes.results), sizes)
-    each = timing.alu_block_steps(config, kind, depth, _read_steps(routine, step))
-    # Each further piece is added to the total, from rows that are read one after the other.
-    steps = blocks * (pieces * each + 2 * (pieces - 1))
-    outer = _outer_iterations([sizes[axis] for axis in axes.results if axis != axes.lanes])
-    return steps + (2 * pieces - 1) * np.maximum(chunks, outer) * COMPUTE_LATENCY
+def _fold_steps(routine: Routine, step: Step, piece: Extents) -> Count:
+    axes = routine.axes
+    kind = Fold.LANES if axes.lanes in axes.terms else Fold.STEPS
+    depth = math.prod(piece[axis] for axis in axes.terms)
+    return timing.alu_block_steps(routine.config, kind, depth, _read_steps(routine, step))

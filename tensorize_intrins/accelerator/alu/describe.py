@@ -39,7 +39,7 @@ from tilewright.compiler.loops.intrinsic import (
 from tilewright.compiler.loops.ranges import Range, Ranges
 from tilewright.compiler.loops.stmt import Block
 from tilewright.compiler.tensorize.values import match_values
-from tilewright.tensorize_intrins.accelerator.alu.cycles import routine_cycles
+from tilewright.tensorize_intrins.accelerator.alu.cycles import Cost, routine_cost
 from tilewright.tensorize_intrins.accelerator.alu.emit import emit_clearing, emit_routine
 from tilewright.tensorize_intrins.accelerator.alu.fusing import steps_of
 from tilewright.tensorize_intrins.accelerator.alu.routine import Axes, Routine, addressable_rows
@@ -49,6 +49,10 @@ _PARTIAL_SUMS_SHARE = 4
 """A sum over several calls keeps at most one row in this many. Wherever those lie, a third of all
 the rows is then free in one run, for temporaries."""
 
+_MANY_INSTRUCTIONS = 50_000
+"""A block that needs more, and spends most of its time in their latency, is left to the host. It
+would be slow both to compile and to run."""
+
 _Numbers = Mapping[str, Any]
 
 
@@ -57,7 +61,12 @@ def derived(block: Block, loops: Sequence[Var], ranges: Ranges, config: Config) 
     moving = [loop for loop in loops if loop.extent > 1]
     _check_reads(block, config)
     ways = [_Way(block, moving, spread, ranges, config) for spread in _lane_loops(block, moving)]
-    best = min(ways, key=_Way.whole_cycles) if len(ways) > 1 else ways[0]
+    best, cost = min(((way, way.whole_cost()) for way in ways), key=lambda pair: pair[1].cycles)
+    if cost.instructions > _MANY_INSTRUCTIONS and cost.cycles > 2 * cost.steps:
+        raise refusal(
+            f"it would take about {cost.instructions:,} short instructions; raise "
+            "sram.accumulator_kib"
+        )
     return Derived(best.intrinsic, best.suits)
 
 
@@ -213,8 +222,8 @@ class _Way:
         flexible = {a.name: Flexible(config.lanes if a.name == lanes else 1) for a in axes}
         self.intrinsic = LiteralIntrinsic("alu", self._output, how, operands, flexible)
 
-    def whole_cycles(self) -> float:
-        return float(routine_cycles(self._first, self._axes.extents, [*self._strides.values()]))
+    def whole_cost(self) -> Cost:
+        return routine_cost(self._first, self._axes.extents, [*self._strides.values()])
 
     def suits(self, block: Block, ranges: Ranges) -> bool:
         """The emitter is told a block's numbers, but not the ranges of its operands. So the steps
@@ -265,7 +274,7 @@ class _Way:
         return is_whole | ((sums <= most) & self._can_split(routine))
 
     def _cycles(self, tile: Extents, operands: Mapping[str, BoundOperand]) -> Count:
-        return routine_cycles(self._first, tile, [bound.steps for bound in operands.values()])
+        return routine_cost(self._first, tile, [bound.steps for bound in operands.values()]).cycles
 
     def _emit(self, call: PlacedCall) -> Iterator[Instruction]:
         # A call that reads no padding has no number to pad with.

@@ -75,11 +75,12 @@ def test_an_accelerator_intrinsic_gets_its_tiles_packing_and_copies():
     assert_computes(s, lambda a: a.astype("int32") @ weights.T, device="sim", config=TINY)
 
 
-def test_a_plain_kernel_builds_for_the_accelerator_and_its_host_packing_is_reported():
-    function = tw.build(int8_product(), device="sim", config=TINY)
+@pytest.mark.parametrize(("moves", "packer"), [(True, "accel"), (False, "host")])
+def test_a_plain_kernel_builds_for_the_accelerator_and_its_packing_is_reported(moves, packer):
+    function = tw.build(int8_product(), device="sim", config=TINY.override({"units.move": moves}))
     a, b = (np.random.default_rng(1).integers(-128, 128, (n, 70), "int8") for n in (19, 21))
     np.testing.assert_array_equal(function(a, b), a.astype("int32") @ b.T)
-    assert [layer.device for layer in function.report.layers] == ["host", "accel"]
+    assert [layer.device for layer in function.report.layers] == [packer, "accel"]
     assert function.report.macs == 19 * 21 * 70
 
 
@@ -103,12 +104,16 @@ class Square(graph.Operator):
         return te.compute(x.shape, lambda *at: squared(x[at]))
 
 
-@pytest.mark.parametrize(("width", "devices"), [(32, ["accel"]), (21, ["host", "accel", "host"])])
-def test_an_accelerator_intrinsic_of_fixed_extent_is_padded_on_the_host_if_need_be(width, devices):
+@pytest.mark.parametrize(
+    ("width", "moves", "devices"),
+    [(32, True, ["accel"]), (21, True, ["accel"] * 3), (21, False, ["host", "accel", "host"])],
+)
+def test_an_accelerator_intrinsic_of_fixed_extent_is_padded_if_need_be(width, moves, devices):
     b = graph.GraphBuilder("square")
     b.output("y", b.apply(Square(), b.input("x", (3, width), "int8")))
     x = np.random.default_rng(0).integers(-15, 15, (3, width), "int8")
-    result = tw.compile(b.build(), TINY, intrinsics=[fixed_square()]).run(x)
+    config = TINY.override({"units.move": moves})
+    result = tw.compile(b.build(), config, intrinsics=[fixed_square()]).run(x)
     np.testing.assert_array_equal(result.outputs["y"], np.minimum(x.astype("int32") ** 2, 127))
     assert [layer.device for layer in result.report.layers] == devices
 
