@@ -14,7 +14,7 @@ Overrides = Mapping[str, str]
 
 _JOINT = " + "
 """Between the layers of one row of a report."""
-_PART = re.compile(r"(/(quantize|requantize|dequantize|equalize|bias)(_\d+)?)?( \([^()]*\))?$")
+_PART = re.compile(r"(/((re|de)?quantize|equalize|bias|view|transpose)(_\d+)?)*( \([^()]*\))?$")
 """What a report adds to a layer's name, for one of the steps that it has become."""
 
 
@@ -52,6 +52,8 @@ def _matches(pattern: str, names: list[str]) -> list[str]:
 
 def _why_not(pattern: str, given: Graph, names: list[str]) -> str:
     readers = given.consumers()
+    if _matches(pattern, [port.value.name for port in given.inputs]):
+        return f"'{pattern}' is an input of the model; name a layer that reads it"
     for node in given.nodes:
         if _matches(pattern, [node.name]):
             while node.name not in names and readers[node.output]:

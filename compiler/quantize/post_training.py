@@ -100,7 +100,8 @@ def quantize(
             # Logits that are too low to count lie outside their range, and are no error.
             low, high, *_ = spreads[probe.exact]
             signal = np.clip(exact[probe.exact].astype(np.float64), low, high)
-            energy += np.square(approximate[port.value] - signal).sum(), np.square(signal).sum()
+            noise = np.where(np.isfinite(exact[probe.exact]), approximate[port.value] - signal, 0)
+            energy += np.square(noise).sum(), np.square(signal).sum()
     errors = [
         LayerError(
             probe.layer.name,

@@ -1,9 +1,9 @@
 """Deciding which values of a float graph become integers. `widths` then says of which type.
 
-Convolutions, matmuls and norms are the anchors, which are integer wherever they are. A value is an
-integer if it lies on a path of integer operators from one anchor to another. Any other layer result
-stays wide: rounding it would lose accuracy and keep nothing on the accelerator. That leaves a
-classifier's logits in float.
+Convolutions, matmuls and norms are the anchors, which are integer wherever they are. So is an
+operator after one that a user gives an integer precision. A value is an integer if it lies on a
+path of integer operators from one anchor to another. Any other layer result stays wide: rounding it
+would lose accuracy and keep nothing on the accelerator. That leaves a classifier's logits in float.
 """
 
 from dataclasses import dataclass, field
@@ -64,11 +64,11 @@ def choose_precisions(graph: Graph, overrides: Overrides) -> Precisions:
         variables = [value for value in rounded_inputs(node) if value.data is None]
         if is_float and variables and wish != "float":
             source = _table_source(node, chosen.sources)
-            is_anchor = is_layer(node) or _is_plain_norm(node)
-            if is_anchor or (wish and (source or _has_integer_form(node)) and _computes(node)):
-                chosen.anchors.add(node)
             is_fed = not reached.isdisjoint(variables) and all(can_read(node, v) for v in variables)
-            if node in chosen.anchors or (is_fed and (source or _has_integer_form(node))):
+            follows = is_fed and bool(source or _has_integer_form(node))
+            if is_layer(node) or _is_plain_norm(node) or (wish and follows):
+                chosen.anchors.add(node)
+            if node in chosen.anchors or follows:
                 reached.add(node.output)
                 if source:
                     chosen.sources[node.output] = source
@@ -82,11 +82,6 @@ def choose_precisions(graph: Graph, overrides: Overrides) -> Precisions:
         if node in chosen.anchors or node.output in chosen.integers:
             chosen.integers.update(reached.intersection(rounded_inputs(node)))
     return chosen
-
-
-def _computes(node: Node) -> bool:
-    """A pattern may match moves that are far from any layer, and rounding those gains nothing."""
-    return not carried_inputs(node)
 
 
 def _leading_to(kind: type, graph: Graph) -> set[Value]:

@@ -38,11 +38,14 @@ def choose_widths(
 ) -> Widths:
     widths, wanted_wide = Widths(), set[Value]()
     read_as_floats = {port.value for port in graph.outputs}
+    table_wishes: dict[Value, str] = {}  # by the source; one node's holds for all of its table
     for node in reversed(graph.nodes):
         result, wish = node.output, overrides.get(node.name)
         if result not in precisions.integers and node not in precisions.anchors:
             read_as_floats.update(node.inputs)
             continue
+        if source := precisions.sources.get(result):
+            wish = table_wishes.setdefault(source, wish) if wish else table_wishes.get(source)
         is_wide = result in wanted_wide or (result in read_as_floats and _is_norm(node))
         dtype = "int8" if _is_only_int8(node) else wish or _named(is_wide)
         if result in precisions.integers:

@@ -171,7 +171,8 @@ def test_precisions_trade_cycles_for_accuracy(tmp_path):
     (_, narrow, worst), (_, usual, middle), (module, wide, best) = (
         compiled(*model, precision=wishes) for wishes in ({"*": "int8"}, {}, {"*": "int16"})
     )
-    assert set(types_of(module).values()) == {("int16", "int16")}
+    others = {name for name, types in types_of(module).items() if types != ("int16", "int16")}
+    assert others == {"f", "g", "mask"}
     assert worst > 2 * middle and middle > 1.2 * best
     assert narrow.report.total_cycles < usual.report.total_cycles < wide.report.total_cycles
     assert wide.report.launches == 1
@@ -182,8 +183,8 @@ def test_precisions_trade_cycles_for_accuracy(tmp_path):
 def test_every_layer_of_the_report_can_be_given_a_precision(precision, tmp_path):
     model = encoder(tmp_path)
     module, result, _ = compiled(*model)
-    rows = [layer.name for layer in result.report.layers]
-    tw.compile(model[0], quantize="random", precision=dict.fromkeys(rows, precision))
+    rows = [layer.name for layer in result.report.layers if layer.device == "accel"]
+    assert compiled(*model, precision=dict.fromkeys(rows, precision))[2] < 0.5
     for name in types_of(module):
         changed, _, error = compiled(*model, precision={name: precision}, device="host")
         assert types_of(changed)[name][0] == precision
