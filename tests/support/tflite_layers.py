@@ -26,8 +26,8 @@ def parameters(model, x, shape, terms, axis=0, per_channel=True):
 
 
 def _bias_type(model):
-    """An int16 model with int32 biases has to say so."""
-    is_stated = model.dtype == "int16" and model.bias_dtype == "int32"
+    """An int16 model with int32 biases may say so."""
+    is_stated = model.dtype == "int16" and model.bias_dtype == "int32" and model.random.integers(2)
     return {"quantizedBiasType": schema.TensorType.INT32} if is_stated else {}
 
 

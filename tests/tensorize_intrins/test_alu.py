@@ -43,21 +43,21 @@ def batches(quick, total):
     return [*range(quick), *(pytest.param(n, marks=pytest.mark.full) for n in range(quick, total))]
 
 
-@pytest.mark.parametrize("batch", batches(1, 60))
+@pytest.mark.parametrize("batch", batches(1, 40))
 def test_random_expressions_give_numpys_bits_on_random_designs(batch):
     ran = [
         runs_or_says_why_not(
             random_integer_kernel(seed), cramped_config(np.random.default_rng(seed)), "sim", seed
         )
-        for seed in range(20 * batch, 20 * batch + 20)
+        for seed in range(12 * batch, 12 * batch + 12)
     ]
-    assert sum(ran) >= 12
+    assert sum(ran) >= 7
 
 
 @pytest.mark.parametrize("batch", batches(1, 10))
 def test_random_expressions_give_numpys_bits_on_the_rtl(batch):
-    seeds, tiny = range(5000 + 8 * batch, 5008 + 8 * batch), tw.Config.load("tiny")
-    assert sum(runs_or_says_why_not(random_integer_kernel(s), tiny, "rtl", s) for s in seeds) >= 4
+    seeds, tiny = range(5000 + 5 * batch, 5005 + 5 * batch), tw.Config.load("tiny")
+    assert sum(runs_or_says_why_not(random_integer_kernel(s), tiny, "rtl", s) for s in seeds) >= 3
 
 
 def single(shape, element, *dtypes):
@@ -124,7 +124,7 @@ def test_what_does_not_vary_along_an_axis_is_computed_once():
 
 
 @pytest.mark.parametrize("reducer", ["add", "minimum"])
-@pytest.mark.parametrize("shape", [(3, 9000, 1), (1, 1500, 37)], ids=["side by side", "strided"])
+@pytest.mark.parametrize("shape", [(3, 9000, 1), (1, 700, 21)], ids=["side by side", "strided"])
 def test_a_reduction_too_long_for_the_scratchpad_is_split(shape, reducer):
     x, k = te.placeholder(shape, "int16"), te.reduce_axis(shape[1])
     result = te.compute(

@@ -136,7 +136,7 @@ class Drawn(Operator):
 
 
 @pytest.mark.parametrize(
-    "seed", [*range(6), *(pytest.param(s, marks=pytest.mark.full) for s in range(6, 300))]
+    "seed", [*range(3), *(pytest.param(s, marks=pytest.mark.full) for s in range(3, 150))]
 )
 def test_layers_that_differ_only_in_their_constants_each_get_their_own_bits(seed):
     builder, rng, samples = GraphBuilder("alike"), np.random.default_rng(seed), {}

@@ -56,13 +56,13 @@ def _bias(layer: Layer, index: int, channels: int, dtype: str) -> Value:
 
 
 def _int16_bias(layer: Layer, index: int, channels: int) -> Value:
-    """Its type is that of the sums, which the options give even for a layer that has no bias."""
+    """Its type is that of the sums, which the options may give for a layer that has no bias."""
     is_stated = bool(layer.option("QuantizedBiasType"))
     dtype = layer.choice("QuantizedBiasType", "TensorType").lower() if is_stated else "int64"
     bias = _bias(layer, index, channels, dtype)
-    if bias.dtype != dtype:
+    if is_stated and bias.dtype != dtype:
         raise TilewrightError(
-            f"its bias is {bias.dtype} and its quantized_bias_type means {dtype}; "
+            f"its bias is {bias.dtype} and its quantized_bias_type is {dtype}; "
             "export the model again"
         )
     return bias

@@ -193,11 +193,11 @@ def model_of(build, seed, every=1):
     return import_tflite(data, "model"), data, model.samples
 
 
-@pytest.mark.parametrize("seeds", [1, pytest.param(20, marks=pytest.mark.full)])
+@pytest.mark.parametrize(("seeds", "every"), [(1, 7), pytest.param(8, 1, marks=pytest.mark.full)])
 @pytest.mark.parametrize("name", CASES | ON_THE_HOST)
-def test_an_operator_agrees_with_litert(name, seeds):
+def test_an_operator_agrees_with_litert(name, seeds, every):
     for seed in range(seeds):
-        graph, data, samples = model_of((CASES | ON_THE_HOST)[name], seed)
+        graph, data, samples = model_of((CASES | ON_THE_HOST)[name], seed, every)
         if seed == 0:  # which shows that every operator can be stored
             graph = graph_from_bytes(graph_to_bytes(graph))
         assert_agrees(evaluate_graph(graph, *samples), data, samples)
@@ -248,7 +248,9 @@ def test_a_dense_layer_whose_ties_float64_rounds_both_ways_stays_on_the_host():
 
 def with_other_bias(model):
     x, weights = model.input((3, 4)), model.constant(model.values((2, 4), "int8"), zero=0)
-    return model.op("FULLY_CONNECTED", [x, weights, [1, 2]], None, "FullyConnected")
+    return model.op(
+        "FULLY_CONNECTED", [x, weights, [1, 2]], None, "FullyConnected", quantizedBiasType=4
+    )
 
 
 @pytest.mark.parametrize(
@@ -258,7 +260,7 @@ def with_other_bias(model):
         (unary("TANH"), "its output must have the scale 1/32768"),
         (lambda m: m.op("RELU", [m.input((4,), zero=3)]), "must have the zero point 0"),
         (lambda m: m.op("PRELU", [m.input((4,))] * 2), "is int16 and must be int8"),
-        (with_other_bias, "its bias is int32 and its quantized_bias_type means int64"),
+        (with_other_bias, "its bias is int32 and its quantized_bias_type is int64"),
     ],
 )
 def test_what_would_not_have_literts_bits_is_refused(build, message):

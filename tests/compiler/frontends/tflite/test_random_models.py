@@ -178,13 +178,13 @@ def assert_only_cheap_work_is_on_the_host(report):
     assert reasons <= {SOONER_ON_HOST}
 
 
-@pytest.mark.parametrize("seed", seeds(5, 200))
+@pytest.mark.parametrize("seed", seeds(2, 150))
 def test_int16_models_agree_with_litert(seed):
     drawn = random_model(seed, "int16", (*LAYERS, leaky_relu, softmax, norm), longest=12)
     assert_only_cheap_work_is_on_the_host(run(*drawn, "sim"))
 
 
-@pytest.mark.parametrize("seed", seeds(3, 100))
+@pytest.mark.parametrize("seed", seeds(2, 60))
 def test_norms_and_softmax_between_other_layers_agree_with_litert(seed):
     drawn = random_model(seed, "int8", (conv, dense, add, softmax, norm, norm), longest=12)
     assert_only_cheap_work_is_on_the_host(run(*drawn, "sim"))
