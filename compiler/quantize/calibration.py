@@ -12,7 +12,7 @@ from tilewright.compiler.graph.operator import OpKind
 from tilewright.compiler.host.execution import jit
 from tilewright.compiler.host.schedules import schedule_for_host
 from tilewright.compiler.loops.intrinsic import Intrinsic
-from tilewright.compiler.ops.nn import LayerNorm, Softmax
+from tilewright.compiler.ops.nn import LayerNorm, MatMul, Softmax
 
 Sample = Mapping[str, NDArray[Any]]
 """The inputs of one run, by name."""
@@ -58,7 +58,7 @@ class Spread(NamedTuple):
     low: float = 0.0
     high: float = 0.0
     typical: float = 0.0  # the mean magnitude, which a few outliers do not move
-    channels: NDArray[Any] | None = None  # of a norm: two rows, with each channel's range
+    channels: NDArray[Any] | None = None  # two rows of bounds, after a norm or before a matmul
 
 
 def observe_spreads(
@@ -71,14 +71,15 @@ def observe_spreads(
         for value, readers in graph.consumers().items()
         if value in spreads and len(readers) == 1 and _takes_logits(readers[0], value)
     }
-    norms = {node.output for node in graph.nodes if isinstance(node.op, LayerNorm)}
+    by_channel = {node.inputs[0] for node in graph.nodes if is_dense(node)}
+    by_channel |= {node.output for node in graph.nodes if isinstance(node.op, LayerNorm)}
     for count, sample in enumerate(samples):
         observer.run(sample)
         for value, (low, high, typical, channels) in spreads.items():
             array = observer[value]
             if value in softmaxes:
                 array = _logits_that_count(softmaxes[value], observer)
-            if value in norms:
+            if value in by_channel:
                 channels = _channel_ranges(array, channels)
             bounds = float(array.min(initial=low)), float(array.max(initial=high))
             if not all(map(math.isfinite, bounds)):
@@ -87,6 +88,13 @@ def observe_spreads(
             magnitude = float(np.abs(array).sum(dtype=np.float64)) / max(array.size, 1)
             spreads[value] = Spread(*bounds, (typical * count + magnitude) / (count + 1), channels)
     return spreads
+
+
+def is_dense(node: Node) -> bool:
+    """Whether it multiplies rows of floats by a constant matrix, with at most a constant bias."""
+    if not isinstance(node.op, MatMul) or node.output.dtype != "float32":
+        return False
+    return len(node.inputs[1].shape) == 2 and all(v.data is not None for v in node.inputs[1:])
 
 
 def _channel_ranges(array: NDArray[Any], earlier: NDArray[Any] | None) -> NDArray[Any]:

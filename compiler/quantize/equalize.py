@@ -15,8 +15,8 @@ from tilewright.compiler.graph.folding import drop_dead_nodes
 from tilewright.compiler.graph.ir import Graph, Node, Value
 from tilewright.compiler.ops.elementwise import Binary
 from tilewright.compiler.ops.movement import Reshape
-from tilewright.compiler.ops.nn import MatMul
-from tilewright.compiler.quantize.calibration import Spread
+from tilewright.compiler.ops.nn import LayerNorm
+from tilewright.compiler.quantize.calibration import Spread, is_dense
 from tilewright.compiler.quantize.overrides import Overrides
 
 _SUFFIX = "/equalize"
@@ -34,12 +34,9 @@ def equalize(
     readers, spreads = graph.consumers(), dict(spreads)
     replacements: dict[Node, list[Node]] = {}
     for norm in graph.nodes:
-        spread = spreads.get(norm.output)
-        if (
-            spread is None
-            or spread.channels is None
-            or overrides.get(norm.name, "int16") != "int16"
-        ):
+        if not isinstance(norm.op, LayerNorm) or overrides.get(norm.name, "int16") != "int16":
+            continue
+        if (spread := spreads.get(norm.output)) is None or spread.channels is None:
             continue
         matmuls = [m for m in _matmuls(norm.output, readers) if m.name not in overrides]
         sizes = np.abs(spread.channels).max(axis=0).astype(np.float64)
@@ -82,7 +79,5 @@ def _matmuls(value: Value, readers: Mapping[Value, list[Node]]) -> Iterator[Node
     for node in readers[value]:
         if isinstance(node.op, Reshape) and node.output.shape[-1:] == value.shape[-1:]:
             yield from _matmuls(node.output, readers)
-        elif isinstance(node.op, MatMul) and node.inputs[0] is value:
-            weights = node.inputs[1]
-            if weights.data is not None and len(weights.shape) == 2:
-                yield node
+        elif is_dense(node):
+            yield node

@@ -20,6 +20,7 @@ from tilewright.compiler.quantize.equalize import equalize
 from tilewright.compiler.quantize.lower import lower_to_integers
 from tilewright.compiler.quantize.masks import gather_masks
 from tilewright.compiler.quantize.norms import recognize_norms
+from tilewright.compiler.quantize.outliers import split_outliers
 from tilewright.compiler.quantize.overrides import resolve
 from tilewright.compiler.quantize.precision import has_float_layers, is_layer
 from tilewright.compiler.target import Progress
@@ -88,6 +89,9 @@ def quantize(
     _check_weights(graph)
     exact = Observer(graph, intrinsics, threads)
     spreads = observe_spreads(graph, exact, each("Calibrating", samples))
+    if (split := split_outliers(graph, spreads, overrides)) is not graph:
+        graph, exact = split, Observer(split, intrinsics, threads)
+        spreads = observe_spreads(graph, exact, each("Calibrating again", samples))
     annotated, probes = annotate(*equalize(graph, spreads, overrides), overrides)
     probed = lower_to_integers(annotated, within_a_step=False)
     own, seen = probed.outputs[: len(graph.outputs)], probed.outputs[len(graph.outputs) :]

@@ -9,6 +9,7 @@ from support.onnx_models import assert_close, floats, make_model, node, oracle, 
 from tilewright.compiler.frontends.onnx import import_onnx
 from tilewright.compiler.quantize.masks import gather_masks
 from tilewright.compiler.quantize.norms import recognize_norms
+from tilewright.compiler.quantize.post_training import quantize
 
 TOKENS, WIDTH = 8, 32
 SHAPE = (1, TOKENS, WIDTH)
@@ -189,3 +190,33 @@ def test_every_layer_of_the_report_can_be_given_a_precision(precision, tmp_path)
         changed, _, error = compiled(*model, precision={name: precision}, device="host")
         assert types_of(changed)[name][0] == precision
         assert error < (0.5 if precision == "int8" else 0.03), name
+
+
+def test_huge_hidden_channels_get_a_branch_and_cost_no_macs(tmp_path):
+    text = """n = LayerNormalization x gain; up = MatMul n wu; hidden = Add up bu
+        active = Gelu hidden; down = MatMul active wd; total = Add x down
+        y = LayerNormalization total gain"""
+    weights = {"wu": floats(WIDTH, 64) / 6, "bu": floats(64) / 4, "wd": floats(64, WIDTH) / 4}
+    weights["wu"][:, [7, 40]] *= 100
+    weights["wd"][[7, 40]] /= 100
+    model = make_model(steps(text), {"x": SHAPE}, CONSTANTS | weights, opset=20)
+    samples = [{"x": floats(*SHAPE, seed=seed)} for seed in range(16)]
+    given = import_onnx(saved(model, tmp_path))
+    graph, errors = quantize(given, samples)
+    assert {"up", "up/outliers", "down", "down/outliers"} <= {each.name for each in errors}
+    layers = [[n for n in g.nodes if "matmul" in n.op.name] for g in (graph, given)]
+    assert sum(n.macs for n in layers[0]) == sum(n.macs for n in layers[1])
+    (got,), (wanted,) = evaluate_graph(graph, samples[0]["x"]), oracle(model).run(None, samples[0])
+    assert np.linalg.norm(got - wanted) < 0.2 * np.linalg.norm(wanted)
+    print(np.linalg.norm(got - wanted) / np.linalg.norm(wanted))
+
+
+def test_uneven_channels_after_a_norm_share_one_grid_fairly(tmp_path):
+    constants = {"gain": np.float32([200] + [1] * (WIDTH - 1)), "w": floats(WIDTH, 8)}
+    constants["w"][0] /= 200
+    model = make_model(
+        steps("n = LayerNormalization x gain; y = MatMul n w"), {"x": SHAPE}, constants
+    )
+    sample = {"x": floats(*SHAPE)}
+    graph, _ = quantize(import_onnx(saved(model, tmp_path)), [sample])
+    assert_close(evaluate_graph(graph, sample["x"]), oracle(model).run(None, sample), 0.03)
