@@ -111,8 +111,8 @@ class _Int16Layer(Operator):
         self._check(values, weights, bias, multiplier, shift)
 
         def product(value: Expr, weight: Expr) -> Expr:
-            term = centered(value, self.input_zero) * centered(weight, self.weight_zero)
-            return term.astype(bias.dtype)
+            left, right = centered(value, self.input_zero), centered(weight, self.weight_zero)
+            return left.astype(bias.dtype) * right.astype(bias.dtype)
 
         def finish(total: Expr, channel: Var) -> Expr:
             if wrong := [t for t in (bias, multiplier, shift) if t.shape != (channel.extent,)]:

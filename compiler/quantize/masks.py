@@ -96,6 +96,7 @@ class _Gatherer:
             scores = inner
         if scores is node.inputs[0]:
             return None
+        masks = [mask for mask in masks if mask.data is None or mask.data.any()]
         if masks:
             masks = [reduce(lambda a, b: self._shared(Binary("add"), a, b, name=node.name), masks)]
             if shape == node.output.shape:

@@ -25,6 +25,7 @@ CONSTANTS = {name: np.float32(number) for name, number in NUMBERS.items()} | {
     "merge": np.int64(SHAPE),
     "heads": np.int64([2, TOKENS, TOKENS]),
     "batched": np.int64([1, 2, TOKENS, TOKENS]),
+    "padding": np.float32([[0] * 5 + [-np.inf] * 3] * TOKENS),
     "positions": floats(2, TOKENS, TOKENS),
 }
 
@@ -80,6 +81,8 @@ MASKS = {
     "selected": "masked = Where keep scaled infinity; shares = Softmax masked",
     "with positions and a floor": f"""{ADDED.format("large")}; biased = Add masked positions
         floored = Max biased huge; shares = Softmax floored""",
+    "constant": """biased = Add scaled positions; masked = Add biased padding
+        shares = Softmax masked""",
     "behind a reshape": f"""{ADDED.format("large")}; flat = Reshape masked heads
         p = Softmax flat; shares = Reshape p batched""",
     "guarded against nan": """mask = Where keep zero infinity; masked = Add scaled mask
@@ -196,19 +199,18 @@ def test_huge_hidden_channels_get_a_branch_and_cost_no_macs(tmp_path):
     text = """n = LayerNormalization x gain; up = MatMul n wu; hidden = Add up bu
         active = Gelu hidden; down = MatMul active wd; total = Add x down
         y = LayerNormalization total gain"""
-    weights = {"wu": floats(WIDTH, 64) / 6, "bu": floats(64) / 4, "wd": floats(64, WIDTH) / 4}
-    weights["wu"][:, [7, 40]] *= 100
-    weights["wd"][[7, 40]] /= 100
-    model = make_model(steps(text), {"x": SHAPE}, CONSTANTS | weights, opset=20)
-    samples = [{"x": floats(*SHAPE, seed=seed)} for seed in range(16)]
-    given = import_onnx(saved(model, tmp_path))
-    graph, errors = quantize(given, samples)
+    weights = {"wu": floats(WIDTH, 512) / 6, "bu": floats(512) / 4, "wd": floats(512, WIDTH) / 8}
+    weights["wu"][:, [7, 40]] *= 200
+    weights["bu"][[7, 40]] = -350
+    model = make_model(steps(text), {"x": (1, 64, WIDTH)}, CONSTANTS | weights, opset=20)
+    given, sample = import_onnx(saved(model, tmp_path)), {"x": floats(1, 64, WIDTH)}
+    split, errors = quantize(given, [sample])
+    whole, _ = quantize(given, [sample], precision={"active": "int8"})
     assert {"up", "up/outliers", "down", "down/outliers"} <= {each.name for each in errors}
-    layers = [[n for n in g.nodes if "matmul" in n.op.name] for g in (graph, given)]
-    assert sum(n.macs for n in layers[0]) == sum(n.macs for n in layers[1])
-    (got,), (wanted,) = evaluate_graph(graph, samples[0]["x"]), oracle(model).run(None, samples[0])
-    assert np.linalg.norm(got - wanted) < 0.2 * np.linalg.norm(wanted)
-    print(np.linalg.norm(got - wanted) / np.linalg.norm(wanted))
+    assert sum(each.macs for each in split.nodes) == sum(each.macs for each in whole.nodes)
+    (wanted,) = oracle(model).run(None, sample)
+    better, worse = (evaluate_graph(graph, sample["x"])[0] - wanted for graph in (split, whole))
+    assert np.linalg.norm(better) < np.linalg.norm(worse) / 3
 
 
 def test_uneven_channels_after_a_norm_share_one_grid_fairly(tmp_path):
