@@ -200,8 +200,8 @@ def test_huge_hidden_channels_get_a_branch_and_cost_no_macs(tmp_path):
         active = Gelu hidden; down = MatMul active wd; total = Add x down
         y = LayerNormalization total gain"""
     weights = {"wu": floats(WIDTH, 512) / 6, "bu": floats(512) / 4, "wd": floats(512, WIDTH) / 8}
-    weights["wu"][:, [7, 40]] *= 200
-    weights["bu"][[7, 40]] = -350
+    weights["wu"][:, [7, 40]] *= 600
+    weights["bu"][[7, 40]] = -900
     model = make_model(steps(text), {"x": (1, 64, WIDTH)}, CONSTANTS | weights, opset=20)
     given, sample = import_onnx(saved(model, tmp_path)), {"x": floats(1, 64, WIDTH)}
     split, errors = quantize(given, [sample])
