@@ -12,7 +12,7 @@ from tilewright.compiler.accelerator.intrinsics import Accelerator
 from tilewright.compiler.accelerator.merge_columns import merge_columns
 from tilewright.compiler.accelerator.plan.groups import Stage
 from tilewright.compiler.accelerator.templates import Templates
-from tilewright.compiler.graph.fused import Fused
+from tilewright.compiler.graph.fused import Fused, members_of
 from tilewright.compiler.graph.ir import Node
 from tilewright.compiler.graph.operator import Operator, OpKind
 from tilewright.compiler.loops import te
@@ -44,10 +44,18 @@ class Splitter:
         if node not in self._regions:
             whole = on_host(node)
             regions = self._in_other_steps(node, whole) or self.split(whole)
-            if isinstance(node.op, Fused) and all(map(is_light, regions)):
+            if isinstance(node.op, Fused) and self._was_left_by_choice(node, regions):
                 regions = [replace(whole, reason=SOONER_ON_HOST)]  # That is why it was fused.
             self._regions[node] = regions
         return self._regions[node]
+
+    def _was_left_by_choice(self, fused: Node, regions: Sequence[Region]) -> bool:
+        """Once fused, its members no longer have their forms for the accelerator."""
+        if all(map(is_light, regions)):
+            return True
+        if not is_all_on_host(regions) or "float" in fused.output.dtype:
+            return False
+        return all(self.could_run(m) for m in members_of(fused) if m.op.kind is not OpKind.VIEW)
 
     def _in_other_steps(self, node: Node, whole: Region) -> list[Region]:
         """The regions of the operator's form for the accelerator, if all of them run there."""
