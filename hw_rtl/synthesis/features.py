@@ -42,6 +42,7 @@ def _logic(config: Config) -> dict[str, Features]:
         "requantizer": {"lanes": lanes, "shared_columns": columns - lanes, "alu_lanes": alu_lanes},
         "vector": {
             "lanes": scaling_lanes,
+            "pooling_lanes": lanes * config.units.pool,
             "shared_columns": max(vector_columns - scaling_lanes, 0),
         },
         "alu": {"fixed": config.units.alu, "lanes": alu_lanes},
@@ -54,6 +55,7 @@ def _logic(config: Config) -> dict[str, Features]:
             "fixed": 1,
             "address_bits": address_bits,
             "inputs": max(rows, columns),
+            "pool": config.units.pool,
             "alu": config.units.alu,
             "alu_lanes": alu_lanes,
             "move_lanes": move_lanes,
