@@ -4,7 +4,7 @@ This is the one road to integers for QDQ models and for the quantiser. Each floa
 graph, and is dropped if its integer form leaves nothing that reads it.
 """
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -40,12 +40,18 @@ from tilewright.compiler.quantize.tables import Mapped
 from tilewright.compiler.quantize.weights import Weights
 
 
-def lower_to_integers(graph: Graph, within_a_step: bool = True) -> Graph:
+def lower_to_integers(
+    graph: Graph, within_a_step: bool = True, in_float: Container[str] = ()
+) -> Graph:
     """With `within_a_step`, a node stays in float unless its integer form is sure to be that near
-    to it. The quantiser promises no such thing, and takes cheaper forms."""
+    to it. The quantiser promises no such thing, and takes cheaper forms. The nodes named
+    `in_float` are left as they are."""
     lowering = _Lowering(graph, within_a_step)
     for node in graph.nodes:
-        lowering.visit(node)
+        if node.name in in_float:
+            lowering.rewriter.keep(node)
+        else:
+            lowering.visit(node)
     return fold_padding(fold_constants(lowering.rewriter.finish()))
 
 

@@ -1,8 +1,8 @@
 """Giving the few huge hidden channels of a transformer's MLP a branch of their own.
 
-They fire on a few tokens, with values a hundred times the others', and a grid that holds them leaves
-the others a step or two. In a branch they have their own grids, and the two results are added. The
-array does no more work, where int16 would double it.
+They fire on a few tokens, with values a hundred times the others', and a grid that holds them
+leaves the others a step or two. In a branch they have their own grids, and the two results are
+added. The array does no more work, where int16 would double it.
 """
 
 import math

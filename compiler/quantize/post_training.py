@@ -3,8 +3,10 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tilewright.accel.errors import TilewrightError
 from tilewright.compiler.graph.folding import drop_dead_nodes
@@ -13,8 +15,8 @@ from tilewright.compiler.loops.intrinsic import Intrinsic
 from tilewright.compiler.passes.cancel_transposes import cancel_transposes
 from tilewright.compiler.passes.fold_constants import fold_constants
 from tilewright.compiler.passes.simplify import simplify
-from tilewright.compiler.quantize.annotate import annotate
-from tilewright.compiler.quantize.calibration import Observer, Sample, observe_spreads
+from tilewright.compiler.quantize.annotate import Probe, annotate
+from tilewright.compiler.quantize.calibration import Observer, Sample, Spread, observe_spreads
 from tilewright.compiler.quantize.channel_gains import gains_to_convolutions
 from tilewright.compiler.quantize.equalize import equalize
 from tilewright.compiler.quantize.lower import lower_to_integers
@@ -93,7 +95,8 @@ def quantize(
         graph, exact = split, Observer(split, intrinsics, threads)
         spreads = observe_spreads(graph, exact, each("Calibrating again", samples))
     annotated, probes = annotate(*equalize(graph, spreads, overrides), overrides)
-    probed = lower_to_integers(annotated, within_a_step=False)
+    in_float = {name for name, wish in overrides.items() if wish == "float"}
+    probed = lower_to_integers(annotated, within_a_step=False, in_float=in_float)
     own, seen = probed.outputs[: len(graph.outputs)], probed.outputs[len(graph.outputs) :]
 
     approximate, energies = Observer(probed, intrinsics, threads), np.zeros((len(probes), 2))
@@ -101,11 +104,9 @@ def quantize(
         exact.run(sample)
         approximate.run(sample)
         for energy, probe, port in zip(energies, probes, seen, strict=True):
-            # Logits that are too low to count lie outside their range, and are no error.
-            low, high, *_ = spreads[probe.exact]
-            signal = np.clip(exact[probe.exact].astype(np.float64), low, high)
-            noise = np.where(np.isfinite(exact[probe.exact]), approximate[port.value] - signal, 0)
-            energy += np.square(noise).sum(), np.square(signal).sum()
+            energy += _energies(
+                probe, exact[probe.exact], approximate[port.value], spreads[probe.exact]
+            )
     errors = [
         LayerError(
             probe.layer.name,
@@ -118,6 +119,18 @@ def quantize(
     ]
     # Transposes that are left can now follow a rounding, and move a quarter of the bytes.
     return cancel_transposes(drop_dead_nodes(replace(probed, outputs=own))), errors
+
+
+def _energies(
+    probe: Probe, exact: NDArray[Any], approximate: NDArray[Any], spread: Spread
+) -> tuple[float, float]:
+    """Of the error, and of the float result."""
+    is_finite = np.isfinite(exact)
+    signal = exact[is_finite].astype(np.float64)
+    if probe.result_dtype in ("int8", "int16"):
+        # Logits that are too low to count lie outside their grid, and are no error.
+        signal = np.clip(signal, spread.low, spread.high)
+    return np.square(approximate[is_finite] - signal).sum(), np.square(signal).sum()
 
 
 def _check_weights(graph: Graph) -> None:

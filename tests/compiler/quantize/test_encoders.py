@@ -192,6 +192,8 @@ def test_every_layer_of_the_report_can_be_given_a_precision(precision, tmp_path)
     for name in types_of(module):
         changed, _, error = compiled(*model, precision={name: precision}, device="host")
         assert types_of(changed)[name][0] == precision
+        floats_left = [n.name for n in changed.source.graph.nodes if n.output.dtype == "float32"]
+        assert (name in floats_left) == (precision == "float"), name
         assert error < (0.5 if precision == "int8" else 0.03), name
 
 
@@ -222,3 +224,19 @@ def test_uneven_channels_after_a_norm_share_one_grid_fairly(tmp_path):
     sample = {"x": floats(*SHAPE)}
     graph, _ = quantize(import_onnx(saved(model, tmp_path)), [sample])
     assert_close(evaluate_graph(graph, sample["x"]), oracle(model).run(None, sample), 0.03)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    "config",
+    ["tiny", "large", tw.Config.load().override({"units.alu": False})],
+    ids=["tiny", "large", "no alu"],
+)
+def test_an_encoder_gives_the_same_bits_on_other_designs(config, tmp_path):
+    model = encoder(tmp_path)
+    wishes = {"scores": "int16", "shares": "int16", "context": "int16", "silu": "int16"}
+    results = [
+        compiled(*model, precision=wishes, **where)[1].outputs["y"]
+        for where in ({"config": config}, {"device": "host"})
+    ]
+    np.testing.assert_array_equal(*results)

@@ -99,7 +99,7 @@ MORE_CONSTANTS = FLOAT_CONSTANTS | {
 }  # fmt: skip
 INTEGER_CASES = {
     "softmax": ([node("Softmax", "a", "r")], SHARES),
-    "softmax over channels": ([node("Softmax", "a", "r", axis=1)], SHARES | {"xs": np.float32(0.2)}),
+    "channel softmax": ([node("Softmax", "a", "r", axis=1)], SHARES | {"xs": np.float32(0.2)}),
     "softmax to fine steps": ([node("Softmax", "a", "r")], SHARES | {"ys": np.float32(2e-4)}),
     "prelu": ([*quantised("k", "slopes"), node("PRelu", "a k", "r")], {}),
     "prelu with float slopes": ([node("PRelu", "a slopes", "r")], {}),
@@ -115,7 +115,7 @@ INTEGER_CASES = {
     "largest": ([node("ReduceMax", "a", "r", axes=[1])], {}),
     "least": ([node("ReduceMin", "a", "r", axes=[2])], {}),
     "layer norm": ([node("LayerNormalization", "a row offsets", "r")], {}),
-    "layer norm over two axes": ([node("LayerNormalization", "a row", "r", axis=2, epsilon=0.5)], {}),
+    "norm over two axes": ([node("LayerNormalization", "a row", "r", axis=2, epsilon=0.5)], {}),
     "float constants": ([node("Sub", "row a", "s"), node("Mul", "s slopes", "t"),
                          node("Add", "t b", "u2"), node("Div", "u2 low", "r")], {}),
 }  # fmt: skip
