@@ -56,6 +56,10 @@ class Operator:
     def as_kernel(self, *inputs: Tensor) -> Kernel:
         return te.kernel(inputs, self.compute(*inputs), "_".join(self.labels))
 
+    @property
+    def has_other_form(self) -> bool:
+        return type(self).for_accelerator is not Operator.for_accelerator
+
     def for_accelerator(self, *inputs: Tensor) -> Tensor | None:
         """The same bits as `compute`, in steps that suit the accelerator, if those are others. It
         is used only where the accelerator can run all of it."""

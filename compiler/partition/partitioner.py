@@ -35,9 +35,10 @@ class Partitioner:
             if node.op.kind is OpKind.VIEW:
                 stored_as[node.output] = stored_as.get(node.inputs[0], node.inputs[0])
                 continue
-            found = self._splitter.of_node(node)
             if node in left_to_host:
                 found = [replace(on_host(node), reason=SOONER_ON_HOST)]
+            else:
+                found = self._splitter.of_node(node)
             if is_all_on_host(found):
                 whole = self._absent.explained(found[0], node)
                 found = [replace(whole, origins=operator_shares(node, graph.origins))]
@@ -60,8 +61,8 @@ class Partitioner:
 
     def accelerator_nodes(self, graph: Graph) -> set[Node]:
         """Those that run on the accelerator, in whole or in part."""
-        able = {node for node in graph.nodes if self._splitter.could_run(node)}
-        return able - better_on_host(graph, self._splitter.of_node)
+        left_to_host = better_on_host(graph, self._splitter.of_node)
+        return {n for n in graph.nodes if n not in left_to_host and self._splitter.could_run(n)}
 
     def _finished(
         self,

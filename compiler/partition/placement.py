@@ -26,6 +26,9 @@ _LAUNCH_CYCLES = 200
 _NEGLIGIBLE_SHARE = 0.015
 """Of the accelerator's cycles. No more than this is left to the host only because it is faster."""
 
+_SLIGHT_SHARE = 0.002
+"""Of the same. So little is left to the host without asking which is faster."""
+
 SOONER_ON_HOST = "the host is done with it sooner, and it costs no launch there"
 
 
@@ -50,16 +53,15 @@ class _Cluster:
 
 
 def better_on_host(graph: Graph, regions_of: Callable[[Node], list[Region]]) -> set[Node]:
-    """The nodes that the accelerator could run and should not."""
-    regions = {node: regions_of(node) for node in graph.nodes if node.op.kind is not OpKind.VIEW}
+    """The nodes that should stay on the host even if the accelerator could run them."""
+    found = _slight_endings(graph, regions_of)
+    working = (node for node in graph.nodes if node.op.kind is not OpKind.VIEW)
+    regions = {node: [] if node in found else regions_of(node) for node in working}
     kinds = {node: _kind(own) for node, own in regions.items()}
 
     def accelerator_cycles(nodes: Iterable[Node]) -> float:
-        """Copies count for nothing, since most are done without."""
-        stages = (stage for node in nodes for region in regions[node] for stage in region.stages)
-        return sum(stage.template.options[0].untiled_cycles for stage in stages)
+        return _cycles_of(region for node in nodes for region in regions[node])
 
-    found: set[Node] = set()
     if {_Kind.ARRAY, _Kind.HOST} <= {*kinds.values()}:
         for cluster in _clusters(graph, kinds, {_Kind.LIGHT, _Kind.VECTOR}):
             if cluster.around == {_Kind.HOST}:
@@ -84,6 +86,35 @@ def better_on_host(graph: Graph, regions_of: Callable[[Node], list[Region]]) -> 
     return found
 
 
+def _slight_endings(graph: Graph, regions_of: Callable[[Node], list[Region]]) -> set[Node]:
+    """Nodes such as a classifier's softmax, which take the host too little time to matter and the
+    compiler longer to match than several layers. Only light or host work follows them."""
+    readers, found = graph.consumers(), set[Node]()
+
+    def ends_lightly(node: Node) -> bool:
+        for reader in readers[node.output]:
+            is_view = reader.op.kind is OpKind.VIEW
+            is_light_step = reader.op.kind is OpKind.ELEMENTWISE and not readers[reader.output]
+            if is_view and ends_lightly(reader):
+                continue
+            if not is_light_step or _kind(regions_of(reader)) not in (_Kind.HOST, _Kind.LIGHT):
+                return False
+        return True
+
+    slow_to_match = (n for n in graph.nodes if n.op.kind is OpKind.OPAQUE and n.op.has_other_form)
+    if endings := list(filter(ends_lightly, slow_to_match)):
+        layers = (node for node in graph.nodes if node.op.kind is OpKind.REDUCTION)
+        cycles = _cycles_of(region for node in layers for region in regions_of(node))
+        if _host_takes_at_most(_SLIGHT_SHARE * cycles, _Cluster(endings)):
+            found.update(endings)
+    return found
+
+
+def _cycles_of(regions: Iterable[Region]) -> float:
+    """Copies count for nothing, since most are done without."""
+    return sum(stage.template.cycles for region in regions for stage in region.stages)
+
+
 def is_light(region: Region) -> bool:
     is_planned = bool(region.copies or region.stages)
     return is_planned and all(stage.template.only_saves_launches for stage in region.stages)
@@ -103,10 +134,10 @@ def in_fewest_launches(regions: Sequence[Region]) -> list[Region]:
 
 
 def _kind(regions: Sequence[Region]) -> _Kind:
-    if all(map(is_light, regions)):
-        return _Kind.LIGHT
     if all(region.device == "host" for region in regions):
         return _Kind.HOST
+    if all(map(is_light, regions)):
+        return _Kind.LIGHT
     is_planned = all(region.stages or region.copies for region in regions)
     options = (stage.template.options[0] for region in regions for stage in region.stages)
     has_weights = any(not stream.is_activation for option in options for stream in option.streams)

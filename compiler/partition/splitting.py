@@ -59,8 +59,7 @@ class Splitter:
 
     def _in_other_steps(self, node: Node, whole: Region) -> list[Region]:
         """The regions of the operator's form for the accelerator, if all of them run there."""
-        has_other_form = type(node.op).for_accelerator is not Operator.for_accelerator
-        if not has_other_form or not self.accelerator.intrinsics:
+        if not node.op.has_other_form or not self.accelerator.intrinsics:
             return []
         inputs = node.tensors()
         if self._is_for_an_absent_unit(whole.kernel):
