@@ -10,6 +10,7 @@ from tilewright.compiler.loops.intrinsic import Intrinsic
 from tilewright.compiler.lower import lower_plan, plan_graph
 from tilewright.compiler.passes.dilate_convolutions import dilate_convolutions
 from tilewright.compiler.passes.fold_padding import fold_padding
+from tilewright.compiler.passes.tabulate_gates import tabulate_gates
 from tilewright.compiler.pipeline import Pipeline
 from tilewright.compiler.program import Program
 from tilewright.compiler.records.apply import recorded_plan
@@ -19,7 +20,7 @@ Dump = Callable[[str, object], None]
 """Told the name of each stage, and the IR after it."""
 
 _HOST_PASSES = (fold_padding,)
-_ACCELERATOR_PASSES = (dilate_convolutions, fold_padding)
+_ACCELERATOR_PASSES = (dilate_convolutions, tabulate_gates, fold_padding)
 
 
 def accelerator_target(

@@ -143,6 +143,8 @@ def _is_product(term: Expr) -> bool:
 
 def _with_derived(matched: list[MatchedBlock], templates: Templates) -> list[MatchedBlock]:
     """What earlier blocks can give is what proves that a later one fits the lanes."""
+    if all(block.template.is_hard_to_beat for block in matched):
+        return matched
     nests = tuple(block.kernel.body[0] for block in matched)
     ranges, found = Ranges(replace(matched[0].kernel, body=nests)), []
     written = {block.buffer for block in blocks(nests)}

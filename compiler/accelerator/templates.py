@@ -13,6 +13,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from tilewright.compiler.accelerator.intrinsics import Accelerator, Derived, Family
 from tilewright.compiler.accelerator.tiling.options import Option
@@ -52,6 +53,12 @@ class Template:
     beats_fixed: bool = False
     """Whether its intrinsic is derived, and was taken in place of a fixed one that also fits."""
 
+    @cached_property
+    def is_hard_to_beat(self) -> bool:
+        """Whether its fastest option uses all its lanes, on operands as they lie."""
+        first = self.options[0] if self.options else None
+        return bool(first and not first.leaves_lanes_idle and not first.packs_activations)
+
     @property
     def only_saves_launches(self) -> bool:
         return self.options[0].only_saves_launches and not self.beats_fixed
@@ -80,15 +87,16 @@ class Templates:
         """For a kernel of one plain nest, whose buffers have different names. `given` is what
         the blocks before it are known to write."""
         best, (block,) = self.fixed(kernel), blocks(kernel.body)
-        if not self.accelerator.families or not _is_integer_arithmetic(block):
+        if best.is_hard_to_beat or not (
+            self.accelerator.families and _is_integer_arithmetic(block)
+        ):
             return best
         ranges = Ranges(given=given)
         for family in self.accelerator.families:
-            first = best.options[0] if best.options else None
-            if first and not (first.leaves_lanes_idle or first.packs_activations):
+            if best.is_hard_to_beat:
                 break
             derived = self._of_family(kernel, family, ranges)
-            if first is None:
+            if not best.options:
                 best = derived if derived.options or not best.reason else best
             elif derived.cycles * _LEAST_GAIN_OF_DERIVED < best.cycles:
                 best = replace(derived, beats_fixed=True)

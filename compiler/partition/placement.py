@@ -13,7 +13,7 @@ from enum import Enum, auto
 
 from tilewright.compiler.graph.ir import Graph, Node, Value
 from tilewright.compiler.graph.operator import OpKind
-from tilewright.compiler.host.work import host_work
+from tilewright.compiler.host.cost import operation_count
 from tilewright.compiler.partition.regions import Region
 
 _HOST_OPERATIONS_PER_CYCLE = 20
@@ -177,5 +177,5 @@ def _host_takes_at_most(cycles: float, cluster: _Cluster) -> bool:
 
 
 def _host_cycles(cluster: _Cluster) -> float:
-    operations = sum(host_work(node.kernel()).operations for node in cluster.nodes)
+    operations = sum(operation_count(node.kernel()) for node in cluster.nodes)
     return operations / _HOST_OPERATIONS_PER_CYCLE

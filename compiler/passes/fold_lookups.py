@@ -11,7 +11,7 @@ from tilewright.compiler.loops.names import Names
 from tilewright.compiler.ops.movement import Concatenate
 from tilewright.compiler.ops.quantized import Lookup
 
-_IDENTITY = np.arange(-128, 128, dtype=np.int8)
+IDENTITY = np.arange(-128, 128, dtype=np.int8)
 
 
 def fold_lookups(graph: Graph) -> Graph:
@@ -24,7 +24,7 @@ def fold_lookups(graph: Graph) -> Graph:
             if earlier := lookups.get(node.inputs[0]):
                 node = _compose(earlier, node)
             values, table = node.inputs
-            if table.dtype == "int8" and np.array_equal(np.asarray(table.data), _IDENTITY):
+            if table.dtype == "int8" and np.array_equal(np.asarray(table.data), IDENTITY):
                 same[node.output] = values
                 continue
             lookups[node.output] = node

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from support.graphs import evaluate_graph, labels
+from support.networks import Network
 from tilewright.compiler.graph.builder import GraphBuilder
 from tilewright.compiler.graph.ir import Graph, Node, Port, Value
 from tilewright.compiler.ops.elementwise import Binary, Unary
@@ -17,6 +18,7 @@ from tilewright.compiler.ops.shapes import Window
 from tilewright.compiler.passes.fold_constants import fold_constants
 from tilewright.compiler.passes.fold_lookups import fold_lookups
 from tilewright.compiler.passes.fold_padding import fold_padding
+from tilewright.compiler.passes.tabulate_gates import tabulate_gates
 
 IMAGE = np.random.default_rng(0).integers(-128, 128, (1, 4, 5, 2), np.int8)
 SIDES = ((0, 0), (1, 2), (3, 0), (0, 0))
@@ -71,3 +73,19 @@ def test_lookups_compose_and_those_that_cancel_vanish():
     graph = fold_lookups(builder.build())
     assert labels(graph) == ["next"]
     np.testing.assert_array_equal(evaluate_graph(graph, IMAGE), [IMAGE + np.int8(3), IMAGE])
+
+
+@pytest.mark.parametrize(
+    ("gate", "nodes"),
+    [
+        (lambda n, x: n.multiply(x, n.lookup(x)), 1),
+        (lambda n, x: n.lookup(n.add(n.lookup(x), n.multiply(n.lookup(x), x))), 1),
+        (lambda n, x: n.multiply(x, n.lookup(n.dense(x, 256))), 3),
+    ],
+)
+def test_arithmetic_on_functions_of_one_tensor_becomes_one_table(gate, nodes):
+    net, every_value = Network((1, 256)), np.arange(-128, 128, dtype=np.int8)[None]
+    graph = net.build(gate(net, net.input))
+    tabulated = tabulate_gates(graph)
+    assert len(tabulated.nodes) == nodes
+    np.testing.assert_equal(*(evaluate_graph(g, every_value) for g in (tabulated, graph)))
