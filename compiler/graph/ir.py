@@ -71,6 +71,12 @@ class Node:
             _UNUSED_EXPRESSIONS[node] = tensors, result
         return node
 
+    def reading(self, substitutes: Mapping[Value, Value]) -> Node:
+        """Itself, if none of its inputs has a substitute, so that its expression is kept."""
+        if not any(value in substitutes for value in self.inputs):
+            return self
+        return replace(self, inputs=tuple(substitutes.get(value, value) for value in self.inputs))
+
     def tensors(self) -> list[te.Tensor]:
         """The inputs, named as the operator's `compute` names them."""
         return _as_parameters(self.op, self.inputs)

@@ -54,7 +54,7 @@ class Buffer:
     def size_bytes(self) -> int:
         return math.prod(self.shape) * self.item_bytes
 
-    @property
+    @cached_property
     def stored_strides(self) -> tuple[int, ...]:
         return dense_strides(self.shape) if self.strides is None else self.strides
 

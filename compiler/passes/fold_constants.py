@@ -10,7 +10,7 @@ def fold_constants(graph: Graph) -> Graph:
     constants: dict[Value, Value] = {}
     nodes = []
     for node in drop_dead_nodes(graph).nodes:
-        node = replace(node, inputs=tuple(constants.get(value, value) for value in node.inputs))
+        node = node.reading(constants)
         if constant := folded(node):
             constants[node.output] = constant
         else:

@@ -19,7 +19,7 @@ def fold_lookups(graph: Graph) -> Graph:
     lookups: dict[Value, Node] = {}
     nodes = []
     for node in _before_concatenations(graph):
-        node = replace(node, inputs=tuple(same.get(value, value) for value in node.inputs))
+        node = node.reading(same)
         if isinstance(node.op, Lookup) and node.inputs[1].data is not None:
             if earlier := lookups.get(node.inputs[0]):
                 node = _compose(earlier, node)

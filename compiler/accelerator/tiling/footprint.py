@@ -75,6 +75,8 @@ class Window:
 def _joint_span(indices: Sequence[Index], size: int, sizes: TileSizes) -> Count:
     """Of all the reads of one dimension. Unless they move together, a tile holds all of it."""
     first, *others = indices
+    if not others:
+        return _span(first, sizes)
     if any(other.terms != first.terms for other in others):
         return size
     constants = [index.constant for index in indices]
