@@ -1,5 +1,7 @@
 """Quantising through the public interface, down to the simulator."""
 
+import shlex
+
 import numpy as np
 import onnx
 import pytest
@@ -66,7 +68,7 @@ def test_bad_calibration_is_named(perceptron, calibration, message):
 
 
 def test_the_command_sets_precisions_and_shows_them(perceptron, cli):
-    flags = "--precision", "*=int16", "--precision", "y=float"
+    flags = "--precision", "y=int8", "--precision", "*=int16", "--precision", "y=float"
     printed = cli("run", perceptron, "--quantize", "random", *flags)[1]
     assert [line.split()[:4] for line in printed.splitlines() if " matmul " in line][:2] == [
         ["hidden", "matmul", "int16", "int16"],
@@ -100,7 +102,7 @@ def test_the_manuals_commands_run(perceptron, tmp_path, monkeypatch):
     perceptron.rename("net.onnx")
     np.save("samples.npy", floats(5, 16))
     for command in code_of("models.md", "sh").splitlines():
-        assert "Quantised" in CliRunner().invoke(make_app(), command.split()[1:]).output
+        assert "Quantised" in CliRunner().invoke(make_app(), shlex.split(command)[1:]).output
 
 
 @pytest.mark.full

@@ -62,7 +62,11 @@ def _assignments(flag: str, texts: list[str] | None, example: str) -> dict[str, 
     for key, _, value in pairs:
         if not key.strip():
             raise TilewrightError(f"{flag} takes a name and a value, like {example}, not '{value}'")
-    return {key.strip(): value.strip() for key, _, value in pairs}
+    assigned: dict[str, str] = {}
+    for key, _, value in pairs:
+        assigned.pop(key.strip(), None)  # A name that is given again goes last, where it wins.
+        assigned[key.strip()] = value.strip()
+    return assigned
 
 
 def _numbers(flag: str, text: str, kind: Callable[[str], Any]) -> list[Any]:
