@@ -67,7 +67,9 @@ class Splitter:
         if (result := node.op.for_accelerator(*inputs)) is None:
             return []
         regions = self.split(replace(whole, kernel=te.kernel(inputs, result, whole.kernel.name)))
-        return regions if all(region.device == "accel" for region in regions) else []
+        if any(region.device != "accel" for region in regions):
+            return []
+        return _with_macs(regions, whole.macs)
 
     def split(self, whole: Region) -> list[Region]:
         """`whole` has all of a kernel on the host. Returns it with a reason, or its parts."""
@@ -165,6 +167,19 @@ def on_host(node: Node) -> Region:
     kernel, arguments = node.kernel(), (*node.inputs, node.output)
     macs = kernel.macs if type(node.op).macs is Operator.macs else node.macs
     return Region(node.name, node.op.labels, "host", macs, kernel, arguments)
+
+
+def _with_macs(regions: list[Region], useful: int) -> list[Region]:
+    """A form may multiply more than its operator does, as two passes over int16 do. Reports count
+    the model's own MACs, so the stages share those in proportion."""
+    done = sum(stage.macs for region in regions for stage in region.stages)
+    if done <= useful:
+        return regions
+    shared = []
+    for region in regions:
+        stages = tuple(replace(stage, macs=stage.macs * useful // done) for stage in region.stages)
+        shared.append(replace(region, stages=stages, macs=sum(stage.macs for stage in stages)))
+    return shared
 
 
 def is_all_on_host(regions: Sequence[Region]) -> bool:

@@ -126,11 +126,12 @@ def _energies(
 ) -> tuple[float, float]:
     """Of the error, and of the float result."""
     is_finite = np.isfinite(exact)
-    signal = exact[is_finite].astype(np.float64)
+    signal, result = exact[is_finite].astype(np.float64), approximate[is_finite]
     if probe.result_dtype in ("int8", "int16"):
-        # Logits that are too low to count lie outside their grid, and are no error.
-        signal = np.clip(signal, spread.low, spread.high)
-    return np.square(approximate[is_finite] - signal).sum(), np.square(signal).sum()
+        # Logits that count for nothing may lie outside their range, where no error matters.
+        held = np.clip(signal, spread.low, spread.high)
+        signal, result = held, np.where(held == signal, result, held)
+    return np.square(result - signal).sum(), np.square(signal).sum()
 
 
 def _check_weights(graph: Graph) -> None:

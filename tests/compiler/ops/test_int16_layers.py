@@ -114,4 +114,5 @@ def test_the_accelerator_gives_the_exact_result_alone(layer, bias_dtype, source,
     graph, x, wanted = draw(layer, bias_dtype, source, "int16", spread)
     result = tw.compile(graph).run(x)
     assert {layer.device for layer in result.report.layers} == {"accel"}
+    assert result.report.macs == wanted.size * np.prod(LAYERS[layer][1])
     np.testing.assert_array_equal(result.outputs["y"], wanted)
