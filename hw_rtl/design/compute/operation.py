@@ -26,7 +26,7 @@ from tilewright.accel.isa import (
 from tilewright.accel.machine import machine_of
 from tilewright.accel.timing import result_cycles
 from tilewright.accel.units.pipeline import PipelineUnit
-from tilewright.hw_rtl.design.compute.alu import fields as alu_fields
+from tilewright.hw_rtl.design.compute import alu_fields
 from tilewright.hw_rtl.design.operands import operand_layout, word_layout
 
 _CLASSES = (Gemm, Depthwise, Pool, Elementwise, Lookup)

@@ -7,8 +7,8 @@ from amaranth.lib import wiring
 
 from tilewright.accel.isa import Alu, Elementwise
 from tilewright.hw_rtl.design.compute.accumulators import PREFETCH_STAGES, Accumulators
-from tilewright.hw_rtl.design.compute.alu.fields import item_shift
 from tilewright.hw_rtl.design.compute.alu.terms import ARRIVAL_STAGE, Terms
+from tilewright.hw_rtl.design.compute.alu_fields import item_shift
 from tilewright.hw_rtl.design.compute.array import MultiplierArray
 from tilewright.hw_rtl.design.compute.operation import Decoder, is_running
 from tilewright.hw_rtl.design.compute.requantizer import Requantizer

@@ -6,7 +6,7 @@ from tilewright.accel.config import Config
 from tilewright.accel.isa import PLACE
 from tilewright.accel.memories import Memory, row_count
 from tilewright.hw_rtl.design.activations import READ_LATENCY
-from tilewright.hw_rtl.design.compute.alu.fields import alu_step_layout
+from tilewright.hw_rtl.design.compute.alu_fields import alu_step_layout
 
 # A step is at stage 0 while it addresses the activation scratchpad.
 INPUT_STAGE = READ_LATENCY

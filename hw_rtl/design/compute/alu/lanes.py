@@ -9,7 +9,7 @@ from amaranth.lib.wiring import In, Out
 
 from tilewright.accel.config import Config
 from tilewright.accel.isa import AluOp
-from tilewright.hw_rtl.design.compute.alu.fields import WORD, alu_step_layout
+from tilewright.hw_rtl.design.compute.alu_fields import WORD, alu_step_layout
 from tilewright.hw_rtl.design.compute.operation import operation_layout
 from tilewright.hw_rtl.design.signals import add_with_carry, low_ones, named
 

@@ -8,7 +8,7 @@ from amaranth.lib.wiring import In, Out
 
 from tilewright.accel.config import Config
 from tilewright.accel.isa import Storage
-from tilewright.hw_rtl.design.compute.alu.fields import alu_step_layout, item_shift
+from tilewright.hw_rtl.design.compute.alu_fields import alu_step_layout, item_shift
 from tilewright.hw_rtl.design.compute.operation import operation_layout
 from tilewright.hw_rtl.design.signals import named
 

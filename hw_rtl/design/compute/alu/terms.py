@@ -10,7 +10,7 @@ from amaranth.utils import exact_log2
 from tilewright.accel.config import Config
 from tilewright.accel.isa import Storage
 from tilewright.hw_rtl.design.activations import READ_LATENCY, address_bits
-from tilewright.hw_rtl.design.compute.alu.fields import WORD, is_bytes, item_shift
+from tilewright.hw_rtl.design.compute.alu_fields import WORD, is_bytes, item_shift
 from tilewright.hw_rtl.design.compute.operation import operation_layout
 from tilewright.hw_rtl.design.compute.step import ACCUMULATE_STAGE, step_layout
 from tilewright.hw_rtl.design.signals import at_most, low_ones, named, pick, registered, stages
