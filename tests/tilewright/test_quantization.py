@@ -12,6 +12,7 @@ from support.manual import code_of
 from support.onnx_models import assert_close, floats, make_model, node, oracle, saved
 from support.shared import model_file
 from tilewright.cli import make_app
+from tilewright.hardware.verification import verify
 
 
 @pytest.fixture
@@ -208,6 +209,8 @@ def test_minilm_keeps_its_embeddings_in_one_launch():
         if x.device == "host" and "/encoder" in x.name and x.ops != ["dequantize"]
     ]
     assert result.report.end_to_end_seconds <= 0.100
+    checked = verify(module, {name: rows[:1] for name, rows in inputs.items()})
+    assert checked.problems == [] and checked.total.error == 0
 
 
 @pytest.mark.full
@@ -217,13 +220,16 @@ def test_the_keyword_transformer_takes_one_launch():
         np.load(path.with_name("input.npy")),
         np.load(path.with_name("expected.npz")).values(),
     )
-    result = tw.compile(path, quantize=x).run(x)
+    module = tw.compile(path, quantize=x)
+    result = module.run(x)
     (scores,) = result.outputs.values()
     error = np.linalg.norm(scores.ravel() - wanted.ravel()) / np.linalg.norm(wanted)
     print(f"{error:.1%} RMS, {result.report.total_cycles:,} cycles")
     assert error <= 0.07
     assert result.report.launches == 1
     assert result.report.end_to_end_seconds <= 0.012
+    checked = verify(module, x[:1])
+    assert checked.problems == [] and checked.total.error == 0
 
 
 def test_a_long_models_errors_leave_room_for_the_report(cli, tmp_path):
