@@ -22,14 +22,16 @@ def convolutions(channels, side=16, names=None, model="convolutions"):
     return net.build()
 
 
-def with_host_layers():
-    """Three launches. Layers 0, 1 and 3 are twins, 2 and 5 run on the host, and 4 has no MACs."""
+def with_host_layers(changes=None, **options):
+    """A module with three launches. Layers 0, 1 and 3 are twins, 2 and 5 run on the host for
+    want of the move unit, and 4 has no MACs."""
     net = Network((1, 24, 24, 16))
     x = net.conv(net.conv(net.input, 16, (3, 3)), 16, (3, 3))
     x = net.builder.apply(Transpose((0, 2, 1, 3)), x, name="turn")
     x = net.lookup(net.conv(x, 16, (3, 3)))
     x = net.builder.apply(Concatenate(3), x, x, name="join")
-    return net.build(net.conv(x, 16))
+    config = tw.Config().override({"units.move": False} | (changes or {}))
+    return tw.compile(net.build(net.conv(x, 16)), config, **options)
 
 
 def report_of(model, changes=None):

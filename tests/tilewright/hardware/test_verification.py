@@ -43,7 +43,9 @@ def test_wrong_cycles_exit_with_1(cli, monkeypatch):
 
 def test_segments_around_a_host_layer_are_each_verified():
     net = Network((2, 12, 20))
-    module = tw.compile(net.build(net.dense(net.gram(net.dense(net.input, 24)), 7)), "tiny")
+    real = net.builder.apply(tw.graph.op("dequantize", scale=0.5), net.dense(net.input, 24))
+    x = net.builder.apply(tw.graph.op("quantize", scale=0.7), real)
+    module = tw.compile(net.build(net.dense(net.dense(x, 12), 7)), "tiny")
     result = verify(module)
     assert len(module.program.segments) == 2
     assert [layer.bits_agree for layer in result.layers] == [True] * 3

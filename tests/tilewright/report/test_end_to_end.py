@@ -29,7 +29,7 @@ def host_report(shapes, *steps):
 
 
 def test_the_parts_add_up_and_the_summary_leads_with_their_sum():
-    report = report_of(with_host_layers())
+    report = with_host_layers().report()
     parts = report.seconds, report.host_seconds_estimate, report.launch_seconds_estimate
     assert min(parts) > 0 and report.end_to_end_seconds == pytest.approx(sum(parts))
     assert report.launches == 3
@@ -43,15 +43,13 @@ def test_the_parts_add_up_and_the_summary_leads_with_their_sum():
 
 def test_a_launch_costs_the_hosts_cycles_that_the_configuration_gives():
     changes = FREE_CACHE | {"host.launch_cycles": 700, "host.clock_mhz": 50}
-    report = report_of(with_host_layers(), changes)
+    report = with_host_layers(changes).report()
     assert report.launch_seconds_estimate == pytest.approx(3 * 700 / 50e6)
-    assert tw.compile(with_host_layers(), device="host").report().launches == 0
+    assert with_host_layers(device="host").report().launches == 0
 
 
 def test_the_cache_is_maintained_for_what_changes_sides():
-    report = report_of(
-        with_host_layers(), {"host.launch_cycles": 0, "host.cache_cycles_per_kib": 1}
-    )
+    report = with_host_layers({"host.launch_cycles": 0, "host.cache_cycles_per_kib": 1}).report()
     kib = [round(layer.launch_seconds_estimate * 1e9) for layer in report.layers]
     image = 24 * 24 * 16 // 1024
     assert kib == [image + image, 0, 0, image + image, 0, 0, 2 * image + image]
@@ -76,7 +74,7 @@ def test_a_slice_of_a_result_needs_only_its_own_bytes_invalidated():
     ],
 )
 def test_the_host_is_ranked_among_the_losses(changes, loss, words):
-    report = report_of(with_host_layers(), changes)
+    report = with_host_layers(changes).report()
     assert report.bottleneck == "host" and "the bottleneck is the host" in report.summary
     assert losses(report)[0].label == loss and words in losses(report)[0].advice
 
@@ -142,11 +140,11 @@ def test_host_time_goes_by_the_files_operators_also_in_a_saved_module(tmp_path):
 
 
 def test_what_if_ranks_by_the_whole_time():
-    module = tw.compile(with_host_layers(), tw.Config().override({"host.clock_mhz": 100}))
+    module = with_host_layers({"host.clock_mhz": 100})
     trials, baseline = module.what_if(), module.report()
     assert trials[0].changes == {"host.clock_mhz": 200} and trials[0].cycle_ratio == 1
     for trial in trials[:2]:
-        again = tw.compile(with_host_layers(), module.config.override(trial.changes)).report()
+        again = tw.compile(module.source.graph, module.config.override(trial.changes)).report()
         assert trial.end_to_end_seconds == again.end_to_end_seconds
         assert trial.time_ratio == again.end_to_end_seconds / baseline.end_to_end_seconds
 
@@ -175,8 +173,8 @@ def test_quantising_is_not_advised_where_it_would_do_nothing():
 
 
 def test_a_comparison_goes_by_the_whole_time():
-    a = report_of(with_host_layers())
-    b = report_of(with_host_layers(), {"dram.bytes_per_cycle": 16, "host.clock_mhz": 100})
+    a = with_host_layers().report()
+    b = with_host_layers({"dram.bytes_per_cycle": 16, "host.clock_mhz": 100}).report()
     summary = tw.Comparison(a, b).summary
     assert re.match(r"B takes \d+% more time end to end", summary)
     assert f"{a.total_cycles - b.total_cycles:,} fewer cycles" in summary
@@ -189,7 +187,9 @@ def test_a_comparison_goes_by_the_whole_time():
         pytest.param("yolov8n", "RESIZE_NEAREST_NEIGHBOR", marks=pytest.mark.full),
     ],
 )
-def test_a_detector_is_exact_and_leads_with_its_whole_time(cli, tmp_path, name, operator):
+def test_a_detector_with_host_layers_is_exact_and_leads_with_its_whole_time(
+    cli, tmp_path, name, operator
+):
     path = model_file(name)
     files = (
         "--input",
@@ -199,7 +199,7 @@ def test_a_detector_is_exact_and_leads_with_its_whole_time(cli, tmp_path, name, 
         "--json",
         tmp_path / "r",
     )
-    status, out, _ = cli("run", path, *files)
+    status, out, _ = cli("run", path, "--set", "units.move=false", *files)
     np.testing.assert_equal(
         dict(np.load(tmp_path / "y")), dict(np.load(path.with_name("expected.npz")))
     )

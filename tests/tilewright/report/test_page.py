@@ -65,7 +65,7 @@ HOST_LANE, LAYER_LANE, COMPUTE_LANE = 0, 1, 4
 def mixed():
     """A slow host and slow launches, so that each is wide enough to point at."""
     config = {"host.clock_mhz": 200, "dram.bytes_per_cycle": 4}
-    module = tw.compile(with_host_layers(), tw.Config().override(config))
+    module = with_host_layers(config)
     report, spans, time = module.report(), [], 0
     for layer in report.layers:
         start = time + layer.launch_seconds_estimate * 100e6
