@@ -11,7 +11,6 @@ from support.shared import model_file
 from tilewright.cli import main
 from tilewright.compiler.frontends.seeded import SeededNetwork
 from tilewright.compiler.ops.elementwise import Dequantize, Quantize
-from tilewright.compiler.ops.nn import Softmax
 from tilewright.compiler.ops.shapes import Window
 from tilewright.hardware.rtl_export import build_image
 from tilewright.hw_rtl.bench import Bench
@@ -22,15 +21,15 @@ SAMPLE = np.random.default_rng(1).integers(-128, 128, (1, 4, 4, 3), np.int8)
 
 @pytest.fixture(scope="module")
 def module():
-    """Convolutions, a float softmax on the host, and a dense layer."""
+    """Convolutions, a change of scale in float on the host, and a dense layer."""
     net, window = SeededNetwork("small"), Window.same((4, 4), (2, 2), (1, 1))
     x = net.conv("conv", net.input("image", SAMPLE.shape), 6, (2, 2), window, relu=True)
     x = net.add("add", x, net.conv("depthwise", x, 6, (2, 2), window, groups=6))
     x = net.global_average("average", x)
     net.output("features", x)
-    real = net._builder.apply(Softmax(), net._builder.apply(Dequantize(1 / 16), x.value))
-    softmax = net._builder.apply(Quantize(1 / 256, -128), real, name="shares")
-    x = x._replace(value=softmax, zero=-128, mean=42.0)
+    real = net._builder.apply(Dequantize(1 / 16), x.value)
+    scaled = net._builder.apply(Quantize(1 / 8, -64), real, name="scaled")
+    x = x._replace(value=scaled, zero=-64)
     net.output("scores", net.dense("dense", x, 5))
     return tw.compile(net.build(), "tiny")
 
@@ -39,7 +38,7 @@ def test_the_image_replays_host_layers_and_expects_the_models_outputs(module):
     image = build_image(module, SAMPLE)
     first, second = image.steps
     assert [(span.name, span.data) for span in first.patches] == [("image", SAMPLE.tobytes())]
-    assert [span.name for span in second.patches] == ["shares:output0"]
+    assert [span.name for span in second.patches] == ["scaled:output0"]
     on_host = tw.compile(module.source.graph, device="host").run(SAMPLE).outputs
     expected = {span.name: span.data for step in image.steps for span in step.expected}
     assert expected == {name: values.tobytes() for name, values in on_host.items()}
