@@ -1,5 +1,8 @@
 """Instructions to bytes and back. Fields are packed from bit 0, little-endian.
 
+An instruction is one word. If it has a 1 beyond that word's last bit, extension words come before
+it with the rest, the highest bits first.
+
 A program is converted one class of instruction at a time, as a table with a row for each
 instruction and a column for each field.
 """
@@ -17,6 +20,7 @@ from numpy.typing import NDArray
 
 from tilewright.accel.config import Config
 from tilewright.accel.isa import (
+    EXTENSION_OPCODE,
     MAX_WAIT,
     OPCODE_BITS,
     WAIT_BITS,
@@ -28,8 +32,10 @@ from tilewright.accel.isa import (
     padded_waits,
 )
 from tilewright.accel.machine import machine_of
+from tilewright.accel.timing import WORD_BYTES, ceil_div
 
-_WIDEST_BUS_BYTES = 64
+WORD_BITS = 8 * WORD_BYTES
+EXTENSION_BITS = WORD_BITS - OPCODE_BITS
 _CELL, _CELL_BITS = np.dtype("<i8"), 64
 
 
@@ -59,15 +65,8 @@ def field_limit(cls: type[Instruction], name: str, config: Config) -> int:
     return _layout(cls, config).by_name[name].high
 
 
-@lru_cache(maxsize=64)
-def instruction_bytes(config: Config) -> int:
-    """All instructions have one size: the longest, rounded up to a power of two of whole beats of
-    any bus."""
-    bits = max(_layout(cls, config).bits for cls in machine_of(config).opcodes.values())
-    size = _WIDEST_BUS_BYTES
-    while 8 * size < bits:
-        size *= 2
-    return size
+def word_count(op: Instruction, config: Config) -> int:
+    return _layout(type(op), config).word_count(op)
 
 
 def encode(program: Iterable[Instruction], config: Config) -> bytes:
@@ -76,7 +75,7 @@ def encode(program: Iterable[Instruction], config: Config) -> bytes:
     positions = defaultdict(list)
     for position, op in enumerate(program):
         positions[type(op)].append(position)
-    words = np.zeros((len(program), instruction_bytes(config)), np.uint8)
+    whole = np.zeros((len(program), _longest_bytes(config)), np.uint8)
     for cls, own in positions.items():
         layout = _layout(cls, config)
         try:
@@ -87,38 +86,70 @@ def encode(program: Iterable[Instruction], config: Config) -> bytes:
         if not layout.holds(table):
             raise _first_illegal(program, config)
         packed = layout.pack(table)
-        words[own, : packed.shape[1]] = packed
-    return words.tobytes()
+        whole[own, : packed.shape[1]] = packed
+    return _in_words(whole).tobytes()
+
+
+@lru_cache(maxsize=64)
+def _longest_bytes(config: Config) -> int:
+    """A word, and what as many extensions hold as any instruction can need."""
+    bits = max(_layout(cls, config).bits for cls in machine_of(config).opcodes.values())
+    return WORD_BYTES + int(ceil_div(max(bits - WORD_BITS, 0), EXTENSION_BITS)) * (WORD_BYTES - 1)
+
+
+def _in_words(whole: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    count, extensions = len(whole), (whole.shape[1] - WORD_BYTES) // (WORD_BYTES - 1)
+    words = np.full((count, extensions + 1, WORD_BYTES), EXTENSION_OPCODE, np.uint8)
+    words[:, -1] = whole[:, :WORD_BYTES]
+    words[:, :-1, 1:] = whole[:, WORD_BYTES:].reshape(count, extensions, WORD_BYTES - 1)[:, ::-1]
+    is_needed = np.logical_or.accumulate(words[:, :, 1:].any(axis=2), axis=1)
+    is_needed[:, -1] = True
+    return words[is_needed]
 
 
 def decode(code: bytes | memoryview, config: Config) -> list[Instruction]:
     """The program at the start of `code`, up to and including its `end`."""
-    classes, size = machine_of(config).opcodes, instruction_bytes(config)
-    words = np.frombuffer(code, np.uint8, len(code) // size * size).reshape(-1, size)
+    classes, count = machine_of(config).opcodes, len(code) // WORD_BYTES
+    words = np.frombuffer(code, np.uint8, count * WORD_BYTES).reshape(count, WORD_BYTES)
     positions = defaultdict(list)
+    places: list[int] = []
     opcode = None
-    for position, opcode in enumerate(words[:, 0].data):
-        if opcode not in classes:
+    for place, opcode in enumerate(words[:, 0].data):
+        if opcode in classes:
+            positions[opcode].append(len(places))
+            places.append(place)
+        if opcode == End.opcode or (opcode not in classes and opcode != EXTENSION_OPCODE):
             break
-        positions[opcode].append(position)
-        if opcode == End.opcode:
-            break
+    whole = _from_words(words, np.array(places, np.int64), _longest_bytes(config))
 
     decoded: dict[int, Instruction] = {}
     is_legal = True
     for known, own in positions.items():
         layout = _layout(classes[known], config)
-        table = layout.unpack(words[own])
+        table = layout.unpack(whole[own])
         is_legal = is_legal and layout.holds(table)
         decoded.update(zip(own, layout.instructions_of(table), strict=True))
     program = [decoded[position] for position in range(len(decoded))]
     if not is_legal:
         raise _first_illegal(program, config)
-    if opcode is not None and opcode not in classes:
+    if opcode not in (None, EXTENSION_OPCODE, *classes):
         raise IllegalInstruction(f"instruction {len(program)}: opcode {opcode} does not exist")
     if opcode != End.opcode:
         raise IllegalInstruction("the program has no 'end' instruction")
     return program
+
+
+def _from_words(
+    words: NDArray[np.uint8], places: NDArray[np.int64], size: int
+) -> NDArray[np.uint8]:
+    """A row of bytes for each instruction, given the places of their own words."""
+    whole = np.zeros((len(places), size), np.uint8)
+    whole[:, :WORD_BYTES] = words[places]
+    extensions = np.diff(places, prepend=-1) - 1
+    for back, start in enumerate(range(WORD_BYTES, size, WORD_BYTES - 1), start=1):
+        has_it = extensions >= back
+        whole[has_it, start : start + WORD_BYTES - 1] = words[places[has_it] - back, 1:]
+    return whole
 
 
 class _Layout:
@@ -136,6 +167,7 @@ class _Layout:
                 self.bits += width
         self.fields = tuple(placed)
         self.by_name = {field.name: field for field in placed}
+        self._beyond_word = [f for f in reversed(placed) if f.offset + f.width > WORD_BITS]
 
         header = [(OPCODE_BITS, 0, (1 << OPCODE_BITS) - 1)]
         header += [(WAIT_BITS, 0, MAX_WAIT)] * self._engines
@@ -145,6 +177,14 @@ class _Layout:
         self._sign_bits = np.array(is_signed) << self._widths - 1
         # Where each bit of an instruction lies among the bits of its row.
         self._bit_places = np.flatnonzero(np.arange(_CELL_BITS) < self._widths[:, None])
+
+    def word_count(self, op: Instruction) -> int:
+        values = vars(op)
+        for field in self._beyond_word:
+            if value := values[field.name]:
+                bits = field.offset + (int(value) % (1 << field.width)).bit_length()
+                return 1 + int(ceil_div(max(bits - WORD_BITS, 0), EXTENSION_BITS))
+        return 1
 
     def table_of(self, ops: Sequence[Instruction]) -> NDArray[np.int64]:
         table = np.empty((len(ops), len(self._widths)), _CELL)

@@ -74,7 +74,7 @@ class Vector(_Section):
 
 
 class Units(_Section):
-    """The units that can be left out. Their work then runs on the host, with the same bits."""
+    """The units that can be left out. Their work then runs elsewhere, with the same bits."""
 
     model_config = ConfigDict(extra="allow")  # Each plug-in unit adds a key.
     __pydantic_extra__: dict[str, bool] = Field(init=False)
@@ -84,6 +84,8 @@ class Units(_Section):
     lookup: bool = Field(default=True, description="unary functions, through a table")
     move: bool = Field(default=True, description="concatenation, slices, pads and transposes")
     alu: bool = Field(default=True, description="other integer arithmetic: softmax, norms, int16")
+    line_buffers: bool = Field(default=True, description="faster depthwise convolutions")
+    unpacker: bool = Field(default=True, description="weights that are compressed in DRAM")
 
 
 def _registered_units() -> tuple[Any, ...]:

@@ -14,7 +14,7 @@ from tilewright.accel.errors import TilewrightError
 from tilewright.accel.isa import MAX_WAIT, End, IllegalInstruction, Instruction, padded_waits
 from tilewright.accel.machine import Machine, machine_of
 from tilewright.accel.memories import Memory, bank_bytes, capacity_bytes
-from tilewright.accel.state import Access
+from tilewright.accel.state import Access, Rewritten
 
 _Use = tuple[int, int, int, int]
 """An instruction's place on its engine, the start and stop of a range, and its index."""
@@ -139,11 +139,15 @@ def check_alone(touched: Sequence[Access], capacity: dict[Memory, int]) -> None:
             raise IllegalInstruction(f"it {_describe(access)} in runs that overlap each other")
         for source in touched:
             overlaps = source.start < stop and start < source.stop and source.memory == memory
-            if overlaps and source is not access:
+            if overlaps and source is not access and not _is_rewritten(source, access):
                 raise IllegalInstruction(
                     f"it {_describe(access)} and {_describe(source)}; "
                     f"an output may not overlap {'another' if source.writes else 'an input'}"
                 )
+
+
+def _is_rewritten(source: Access, output: Access) -> bool:
+    return isinstance(source, Rewritten) and source._replace(writes=True) == output
 
 
 def _runs_overlap(access: Access) -> bool:

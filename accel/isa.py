@@ -18,6 +18,8 @@ ISA_VERSION = 2
 OPCODE_BITS = 8
 FIRST_USER_OPCODE = 128
 """Lower opcodes are kept for built-in instructions, so that no release takes a user's."""
+EXTENSION_OPCODE = FIRST_USER_OPCODE - 1
+"""Of a word that holds the bits of the next instruction that its own word has no room for."""
 MAX_FIELD_BITS = 62
 WAIT_BITS = 8
 MAX_WAIT = (1 << WAIT_BITS) - 1
@@ -328,6 +330,25 @@ class LoadParameters(RowLoad):
     row: int = operand(RECORDS, "first row to fill", default=0)
 
 
+@instruction("load_packed", 15, Engine.WEIGHTS)
+class LoadPacked(RowLoad):
+    """Fill weight tiles from a [packed stream](#packed-weights), which must hold exactly `rows` of
+    them. A tile has to be a whole number of pairs of beats."""
+
+    memory = Memory.WEIGHT
+    row: int = operand(TILE, "first tile to fill", default=0)
+    length: int = operand(RUN, "bytes in the stream, a whole number of beats", default=1)
+
+
+@instruction("load_biases", 16, Engine.WEIGHTS)
+class LoadBiases(RowLoad):
+    """Fill parameter rows whose channels all have one multiplier and one shift. DRAM holds those
+    two as int32, padded to a whole beat, and then int32[block_out] of biases for each row."""
+
+    memory = Memory.PARAMETER
+    row: int = operand(RECORDS, "first row to fill", default=0)
+
+
 @_fields_only
 class Compute(Instruction):
     """Produces `height * width * channels` results. Channel blocks are the outermost loop, then
@@ -388,27 +409,86 @@ class Weighted(Windowed):
     parameters: int = operand(RECORDS, "first parameter row", default=0)
 
 
-@instruction("gemm", 6, Engine.COMPUTE)
-class Gemm(Weighted):
-    """Matrix product or convolution. Each tap is a run of `depth` bytes, and byte k of it is at
-    `column + k`, which is tested against `column_limit` byte by byte. One step multiplies
-    `block_in` bytes by tile `weights + b * weights_block_stride + ky * weights_ky_stride +
-    kx * weights_kx_stride + k // block_in`."""
+@_fields_only
+class Tabled(Instruction):
+    """With `looks_up`, each result, which must be one byte, is replaced as `lookup` would replace
+    it. That needs the unit `lookup`."""
+
+    looks_up: int = operand(FLAG, "results pass through the table", default=0)
+    table: int = operand(ACTIVATION, "address of the table", default=0)
+
+
+@_fields_only
+class Epilogue(Tabled):
+    """With `combines`, each int8 result, after any table, becomes the first input of an
+    `elementwise` operation, whose result is written in its place. That needs the unit
+    `elementwise`. The second input is read beside the window, so it may not touch a bank that the
+    window's input does. The fields without a meaning here are those of `elementwise`."""
+
+    combines: int = operand(FLAG, "results are combined with a second input", default=0)
+    op: ElementwiseOp = operand(choice(ElementwiseOp), "", default=ElementwiseOp.ADD)
+    other: int = operand(ACTIVATION, "", default=0)
+    other_y_stride: int = operand(ACTIVATION, "", default=0)
+    other_x_stride: int = operand(ACTIVATION, "", default=0)
+    other_zero: int = operand(INT8, "", default=0)
+    input_multiplier: int = operand(MULTIPLIER, "", default=0)
+    input_shift: int = operand(SHIFT, "", default=0)
+    other_multiplier: int = operand(MULTIPLIER, "", default=0)
+    other_shift: int = operand(SHIFT, "", default=0)
+    multiplier: int = operand(MULTIPLIER, "", default=0)
+    shift: int = operand(SHIFT, "", default=0)
+    final_input_zero: int = operand(INT8, "its `input_zero`", default=0)
+    final_rounding: Rounding = operand(choice(Rounding), "its `rounding`", default=Rounding.DOUBLE)
+    final_output_zero: int = operand(INT8, "its `output_zero`", default=0)
+    final_low: int = operand(INT8, "its `low`", default=0)
+    final_high: int = operand(INT8, "its `high`", default=0)
+
+
+@_fields_only
+class Product(Weighted):
+    """Each tap is a run of `depth` bytes, and byte k of it is at `column + k`, which is tested
+    against `column_limit` byte by byte. One step multiplies `block_in` bytes by tile `weights +
+    b * weights_block_stride + ky * weights_ky_stride + kx * weights_kx_stride + k // block_in`."""
 
     depth: int = operand(CHANNELS, "extent of k", default=1)
     weights_ky_stride: int = operand(TILE, "tiles per ky", default=0)
     weights_kx_stride: int = operand(TILE, "tiles per kx", default=0)
 
 
-@instruction("depthwise", 7, Engine.COMPUTE)
-class Depthwise(Weighted):
-    """Convolve each channel alone; channel c of a tap is c bytes after it. The array keeps the
-    latest `kernel_height * kernel_width <= block_in` vectors in a sliding window, and tap (ky, kx)
-    meets row `kx * kernel_height + ky` of tile `weights + b * weights_block_stride`. After the
-    first result of a row only the last `advance` columns are read, so either `advance` equals
-    `kernel_width`, or it is smaller and `x_stride` equals `advance * kx_stride`."""
+@instruction("gemm", 6, Engine.COMPUTE)
+class Gemm(Epilogue, Product):
+    """Matrix product or convolution."""
+
+
+@_fields_only
+class Sliding(Weighted):
+    """Convolves each channel alone; channel c of a tap is c bytes after it. The array keeps the
+    latest `kernel_height * kernel_width <= block_in` vectors in a sliding window, where each meets
+    a row of tile `weights + b * weights_block_stride`."""
 
     advance: int = operand(TAPS, "new window columns per result", default=1)
+
+
+@instruction("depthwise", 7, Engine.COMPUTE)
+class Depthwise(Tabled, Sliding):
+    """Tap (ky, kx) meets row `kx * kernel_height + ky` of the tile. After the first result of a row
+    only the last `advance` columns are read, so either `advance` equals `kernel_width`, or it is
+    smaller and `x_stride` equals `advance * kx_stride`."""
+
+
+@instruction("scan", 14, Engine.COMPUTE)
+class Scan(Tabled, Sliding):
+    """A depthwise convolution that reads each input once, line by line, and keeps the window's
+    earlier lines in the line buffers. Tap (ky, kx) meets row `ky * kernel_width + kx` of the tile.
+    `x_stride` equals `advance * kx_stride`, and `y_stride` equals `y_advance * ky_stride`. A line
+    has 2 to 64 columns, and the kernel has at most `max(isqrt(block_in - 1), 2)` lines.
+
+    Only the last `first_height` lines and `first_width` columns of the first window are read. Those
+    before them are padding, on top of what `top` and `left` say."""
+
+    y_advance: int = operand(TAPS, "new window lines per row of results", default=1)
+    first_height: int = operand(TAPS, "lines read for the first row of results", default=1)
+    first_width: int = operand(TAPS, "columns read for the first result of a row", default=1)
 
 
 @instruction("pool", 8, Engine.COMPUTE)
@@ -427,7 +507,8 @@ class Elementwise(Requantizing):
     first shift each side left by 20 bits and rescale it, with double rounding, by its own
     multiplier and shift; those shifts are at least 31. `prelu` passes on a first input from zero
     up. It multiplies any other by the second, and then `other_multiplier` and `other_shift` are
-    those of the final rescale. There is no bias."""
+    those of the final rescale. There is no bias. The output may be the first input itself, with
+    the same strides."""
 
     op: ElementwiseOp = operand(choice(ElementwiseOp), "the operation", default=ElementwiseOp.ADD)
     other: int = operand(ACTIVATION, "address of the second input", default=0)
@@ -468,7 +549,7 @@ class Transpose(Compute):
 
 
 @instruction("alu", 13, Engine.COMPUTE)
-class Alu(Instruction):
+class Alu(Tabled):
     """General integer arithmetic. Result (y, x, c) is `rescale(op(a, b)) + zero`. That is exact,
     and then either clamped or cut to the low bits that the output holds.
 

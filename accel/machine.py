@@ -13,9 +13,11 @@ from tilewright.accel.state import Access, State
 from tilewright.accel.units.alu import AluUnit
 from tilewright.accel.units.array import ArrayUnit
 from tilewright.accel.units.base import BusUnit, Unit
+from tilewright.accel.units.line_buffers import LineBufferUnit
 from tilewright.accel.units.move import MoveUnit
 from tilewright.accel.units.pool import PoolUnit
 from tilewright.accel.units.transfers import LoadUnit, StoreUnit, WeightsUnit
+from tilewright.accel.units.unpacker import UnpackerUnit
 from tilewright.accel.units.vector import ElementwiseUnit, LookupUnit
 
 BUILT_IN_UNITS: tuple[Unit, ...] = (
@@ -28,12 +30,14 @@ BUILT_IN_UNITS: tuple[Unit, ...] = (
     LookupUnit(),
     MoveUnit(),
     AluUnit(),
+    LineBufferUnit(),
+    UnpackerUnit(),
 )
 FIRST_ENGINES = tuple(engine.name.lower() for engine in Engine)
 """Every machine has these, under these numbers. Any others come after them."""
 
 MAX_ENGINES = 8
-"""Each adds a wait to every instruction. With this many, the presets' still fit in 64 bytes."""
+"""Each adds a wait to every instruction. With this many, only an epilogue needs a second word."""
 
 _T = TypeVar("_T")
 

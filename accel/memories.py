@@ -1,5 +1,6 @@
 """The memories that instructions address, and their sizes for a configuration."""
 
+import math
 from enum import StrEnum
 from functools import lru_cache
 
@@ -23,6 +24,11 @@ def row_bytes(memory: Memory, config: Config) -> int:
     if memory in _BYTES_PER_COLUMN:
         return _BYTES_PER_COLUMN[memory] * config.gemm.block_out
     return config.multipliers if memory == Memory.WEIGHT else 1
+
+
+def row_beat_bytes(memory: Memory, config: Config) -> int:
+    """Of a transfer that fills rows. Its beats are narrowed until none straddles two of them."""
+    return math.gcd(row_bytes(memory, config), config.dram.bytes_per_cycle)
 
 
 def row_count(memory: Memory, config: Config) -> int:

@@ -6,9 +6,10 @@ import sys
 import textwrap
 from enum import IntEnum
 
-from tilewright.accel.codec import BitField, bit_fields, header_bits, instruction_bytes
+from tilewright.accel.codec import BitField, bit_fields, header_bits
 from tilewright.accel.config import PRESETS, Config
 from tilewright.accel.isa import (
+    EXTENSION_OPCODE,
     FIRST_USER_OPCODE,
     INSTRUCTIONS,
     ISA_VERSION,
@@ -20,6 +21,7 @@ from tilewright.accel.isa import (
 )
 from tilewright.accel.machine import machine_of
 from tilewright.accel.memories import SCRATCHPADS, row_bytes, row_count
+from tilewright.accel.timing import WORD_BYTES
 
 _INTRODUCTION = f"""\
 # Instruction set
@@ -72,10 +74,23 @@ _ROUNDING = """\
 | `floor` | Down, as an arithmetic shift does. Only in `alu` |"""
 
 
+_PACKING = """\
+## Packed weights
+
+`load_packed` reads a stream of beats. The weights, less an offset and modulo 256, are cut into
+groups of twice a beat's bytes: 16 on `default`. A group's width is the bits that its largest needs,
+sign included, and at least 4. It is stored as that many planes, the lowest first, where a plane has
+one bit of each weight. A beat holds four planes, and those of the next group follow at once.
+
+The first beat has the offset in its first byte. The second is a header, with as many 3-bit codes as
+fit, from bit 0. Each is 8 less a group's width. The next header follows the beat that completes the
+last of those groups."""
+
+
 def reference_page() -> str:
     config = Config.from_dict({})
     sections = [_INTRODUCTION, _overview(config), _memories(), _encoding(config)]
-    sections += [_SYNCHRONISATION, _ASSEMBLY, _ROUNDING]
+    sections += [_SYNCHRONISATION, _ASSEMBLY, _ROUNDING, _PACKING]
     for family in _families():
         sections.append(_family(family, config))
     return "\n\n".join(sections) + "\n"
@@ -115,12 +130,17 @@ def _encoding(config: Config) -> str:
     rows.append([f"from {header_bits(config)}", "the instruction's fields, in order"])
     summary = textwrap.fill(
         "Fields are packed from bit 0, little-endian. Addresses are as wide as the memories need, "
-        "so the bit positions on this page are those of the `default` preset, where every "
-        f"instruction takes {instruction_bytes(config)} bytes. An engine that a unit adds has its "
-        "wait after these four, and moves the fields up.",
+        "so the bit positions on this page are those of the `default` preset. An engine that a "
+        "unit adds has its wait after these four, and moves the fields up.",
         100,
     )
-    return f"## Encoding\n\n{summary}\n\n{_table(['Bits', 'Field'], rows)}"
+    extensions = textwrap.fill(
+        f"An instruction is one word of {WORD_BYTES} bytes. If it has a 1 beyond that, extension "
+        f"words come before it, the highest bits first. Each has the opcode {EXTENSION_OPCODE} and "
+        f"{WORD_BYTES - 1} more bytes. On the presets, only a gemm that `combines` needs one.",
+        100,
+    )
+    return f"## Encoding\n\n{summary}\n\n{_table(['Bits', 'Field'], rows)}\n\n{extensions}"
 
 
 def _families() -> list[type[Instruction]]:

@@ -34,6 +34,10 @@ class Access(NamedTuple):
         return (*(extent for extent, _ in self.loops), self.run_bytes)
 
 
+class Rewritten(Access):
+    """An input whose bytes the instruction replaces, each after it has read it."""
+
+
 def reads(address: int, run_bytes: int, *loops: Loop, memory: Memory = Memory.ACTIVATION) -> Access:
     """An input: a run of bytes at each step of some loops, given as (extent, stride)."""
     return enclose(memory, address, run_bytes, loops, False)

@@ -4,7 +4,8 @@ The step counts accept NumPy arrays in place of integers, so the compiler can ra
 in one call.
 """
 
-from typing import Any, TypeAlias
+import math
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -20,9 +21,10 @@ QUEUE_DEPTH = 8
 """Decoded instructions that can wait in front of each engine."""
 
 FETCH_AHEAD = 4
-"""Instructions that are requested and not yet dispatched, at most."""
+"""Words that are requested and not yet dispatched, at most."""
 
-FETCH_BURST_BYTES = 64
+WORD_BYTES = 64
+"""Of an instruction word, which is one burst of the widest bus."""
 
 BUS_PRIORITY = ("load", "store", "weights")
 """The engines on the bus, in the order in which they win it. Fetch comes before them all."""
@@ -47,26 +49,50 @@ MOVE_LATENCY = 7
 """Cycles that a move or a transpose takes beyond its steps. Its unit is outside the pipeline."""
 
 TABLE_ENTRIES = 256
+TABLE_FILL_BYTES = 4
+"""The entries that are copied into the lanes' tables in one step."""
+
+TABLE_FILL_STEPS = TABLE_ENTRIES // TABLE_FILL_BYTES
+
+TABLE_LATENCY = 1
+COMBINE_LATENCY = 11
+"""What a table adds to the pipeline's length, and what a second pass through the lanes does."""
+
+COMBINE_TURN_CYCLES = 2
+"""A result that is combined passes through the lanes twice."""
+
+LINE_COLUMNS = 64
+"""The length of a line buffer."""
 
 
 def ceil_div(count: Count, block: Count) -> Count:
     return -(-count // block)
 
 
-def result_cycles(result: Result, config: Config) -> int:
+def pipeline_latency(looks_up: int, combines: int = 0) -> int:
+    """A second pass through the lanes leaves time for a table before it."""
+    return COMPUTE_LATENCY + (COMBINE_LATENCY if combines else TABLE_LATENCY * looks_up)
+
+
+def result_cycles(result: Result, config: Config, combines: int = 0) -> int:
     """The least cycles between two blocks of results: the vector lanes take them in turns."""
     turns = config.gemm.block_out // config.lanes
     if result == Result.INT8:
-        return turns
+        return COMBINE_TURN_CYCLES * turns if combines else turns
     return 4 * turns if result == Result.INT32 else 1
 
 
 def window_steps(
-    config: Config, result: Result, positions: Count, channels: Count, reads: Count
+    config: Config,
+    result: Result,
+    positions: Count,
+    channels: Count,
+    reads: Count,
+    combines: int = 0,
 ) -> Count:
     """Steps of a gemm or pool that makes `reads` vector reads per block of results."""
     blocks = ceil_div(channels, config.gemm.block_out)
-    least = result_cycles(result, config)
+    least = result_cycles(result, config, combines)
     paced = max(reads, least) if isinstance(reads, int) else np.maximum(reads, least)
     return blocks * positions * paced
 
@@ -85,9 +111,44 @@ def sliding_steps(
     return first + window_steps(config, result, height * (width - 1), channels, new_taps)
 
 
+def scanned_lines(config: Config) -> int:
+    """The tallest kernel of a scan. Each line but the newest has a buffer."""
+    return max(math.isqrt(config.gemm.block_in - 1), 2)
+
+
+class Pace(NamedTuple):
+    """Along one side of a scan."""
+
+    results: Count
+    first: Count
+    """The inputs that are read for the first result."""
+    advance: Count
+    """For each later one."""
+
+    @property
+    def inputs(self) -> Count:
+        return self.first + (self.results - 1) * self.advance
+
+
+def scan_steps(config: Config, result: Result, down: Pace, across: Pace, channels: Count) -> Count:
+    """A row's first result waits for all the new lines but the last to be read whole."""
+
+    def steps(positions: Count, reads: Count) -> Count:
+        return window_steps(config, result, positions, channels, reads)
+
+    first_row = steps(1, (down.first - 1) * across.inputs + across.first)
+    later_rows = steps(down.results - 1, (down.advance - 1) * across.inputs + across.first)
+    return first_row + later_rows + steps(down.results * (across.results - 1), across.advance)
+
+
 def vector_steps(config: Config, positions: Count, channels: Count, inputs: int) -> Count:
     """Steps of an elementwise instruction; its inputs share one read port."""
     return ceil_div(channels, config.lanes) * positions * inputs
+
+
+def held_product_steps(config: Config, positions: Count, channels: Count) -> Count:
+    """Steps of a product whose second input is the same at every position, and is read once."""
+    return vector_steps(config, positions + 1, channels, inputs=1)
 
 
 def move_channels(config: Config, byte_step: int) -> int:

@@ -12,13 +12,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilewright.accel import hazards
-from tilewright.accel.codec import decode, encode, instruction_bytes
+from tilewright.accel.codec import decode, encode
 from tilewright.accel.config import Config
 from tilewright.accel.errors import TilewrightError
 from tilewright.accel.isa import End, Instruction
 from tilewright.accel.memories import Memory, capacity_bytes
-from tilewright.accel.timing import FETCH_AHEAD, PAGE_BYTES
+from tilewright.accel.timing import FETCH_AHEAD, PAGE_BYTES, WORD_BYTES
 from tilewright.compiler.accelerator.codegen.allocation import Heap, aligned
+from tilewright.compiler.accelerator.codegen.compression import compressed
 from tilewright.compiler.accelerator.codegen.emit import InstructionEmitter
 from tilewright.compiler.accelerator.codegen.packing import separate_packing
 from tilewright.compiler.accelerator.codegen.synchronize import synchronize
@@ -64,7 +65,7 @@ def link(
     bound_inputs = tuple(Binding(port, linker.address(port.value)) for port in inputs)
     bound_outputs = tuple(Binding(port, linker.address(value)) for port, value in outputs)
     # Instruction fetch reads ahead of the last `end`.
-    size = aligned(linker.top + 2 * FETCH_AHEAD * instruction_bytes(config), PAGE_BYTES)
+    size = aligned(linker.top + 2 * FETCH_AHEAD * WORD_BYTES, PAGE_BYTES)
     _check_dram(size, config)
     steps = tuple(linker.steps)
     return Program(config, size, Contents(linker.contents), bound_inputs, bound_outputs, steps)
@@ -206,7 +207,11 @@ class _Linker:
                     self._inputs[first] = value.size_bytes
         _check_dram(self.top, self._config)  # before an address fails to fit its instruction
         start = len(self._instructions)
-        self._instructions += self._emitter.emit(layer.kernel, addresses, bound.banks)
+        emitted = self._emitter.emit(layer.kernel, addresses, bound.banks)
+        own = {self.address(v): v.compute for v in bound.arguments if isinstance(v, _Packed)}
+        emitted, streams = compressed(emitted, own, self._config)
+        self._instructions += emitted
+        self.contents |= streams
         if self._layers and self._layers[-1][0].name == layer.name:
             earlier, positions = self._layers.pop()
             layer, start = earlier.followed_by(layer), positions.start

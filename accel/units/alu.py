@@ -21,6 +21,7 @@ from tilewright.accel.memories import Memory, row_bytes
 from tilewright.accel.state import Access, Loop, State, enclose
 from tilewright.accel.timing import ITEM_BYTES, alu_block_steps, alu_term_steps, alu_turns, ceil_div
 from tilewright.accel.units.base import Work
+from tilewright.accel.units.epilogue import looked_up, table_accesses
 from tilewright.accel.units.pipeline import PipelineUnit
 
 _Values = NDArray[np.int64]
@@ -92,7 +93,9 @@ class AluUnit(PipelineUnit):
     def accesses(self, op: Alu, config: Config) -> list[Access]:
         _check(op)
         inputs = [_first(op)] + [_second(op)] * (op.b_in != Storage.NUMBER)
-        return [*(side.access(config) for side in inputs), _output(op).access(config, writes=True)]
+        table = table_accesses(op, ITEM_BYTES.get(op.output_in) == 1, config)
+        output = _output(op).access(config, writes=True)
+        return [*(side.access(config) for side in inputs), *table, output]
 
     def execute(self, op: Alu, state: State) -> None:
         a = _first(op).read(state)
@@ -105,9 +108,11 @@ class AluUnit(PipelineUnit):
             results = np.minimum(np.maximum(results + op.zero, op.low), op.high)
         else:
             results += op.zero
+        if op.looks_up:
+            results = looked_up(op, state, results.astype(np.int8)).astype(np.int64)
         _output(op).write(state, results)
 
-    def steps(self, op: Alu, config: Config) -> int:
+    def own_steps(self, op: Alu, config: Config) -> int:
         blocks = op.height * op.width * ceil_div(op.channels, config.lanes)
         if op.op == AluOp.GATHER:
             return int(blocks * config.lanes)

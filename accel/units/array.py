@@ -5,11 +5,12 @@ from typing import Any
 import numpy as np
 
 from tilewright.accel.config import Config
-from tilewright.accel.isa import Depthwise, Gemm, IllegalInstruction, Result
+from tilewright.accel.isa import Depthwise, Gemm, IllegalInstruction, Result, Sliding, Weighted
 from tilewright.accel.memories import Memory
 from tilewright.accel.state import Access, State
 from tilewright.accel.timing import ceil_div, sliding_steps, window_steps
 from tilewright.accel.units.base import Port, Work
+from tilewright.accel.units.epilogue import with_epilogue
 from tilewright.accel.units.windowed import (
     WindowedUnit,
     channel_blocks,
@@ -26,30 +27,28 @@ class ArrayUnit(WindowedUnit):
     ports = (Port.INPUTS, Port.RESULTS, Port.WEIGHTS, Port.PARAMETERS)
 
     def accesses(self, op: Any, config: Config) -> list[Access]:
-        found, blocks = super().accesses(op, config), channel_blocks(op, config)
-        tiles = (blocks - 1) * op.weights_block_stride + 1
+        tiles = 1
         if isinstance(op, Gemm):
             tiles += (op.kernel_height - 1) * op.weights_ky_stride
             tiles += (op.kernel_width - 1) * op.weights_kx_stride
             tiles += (op.depth - 1) // config.gemm.block_in
         else:
-            _check_window(op, config)
-        found.append(row_access(Memory.WEIGHT, op.weights, tiles, config))
-        if op.result == Result.INT8:
-            found.append(row_access(Memory.PARAMETER, op.parameters, blocks, config))
-        return found
+            check_taps(op, config)
+            _check_advance(op)
+        return [*super().accesses(op, config), *weight_accesses(op, tiles, config)]
 
     def execute(self, op: Gemm | Depthwise, state: State) -> None:
         if isinstance(op, Gemm):
             _multiply(op, state)
         else:
-            _convolve_each_channel(op, state)
+            convolve_each_channel(op, state, tap_rows=(1, op.kernel_height))
 
-    def steps(self, op: Gemm | Depthwise, config: Config) -> int:
+    def own_steps(self, op: Gemm | Depthwise, config: Config) -> int:
         taps = op.kernel_height * op.kernel_width
         if isinstance(op, Gemm):
             reads = taps * ceil_div(op.depth, config.gemm.block_in)
-            return int(window_steps(config, op.result, op.height * op.width, op.channels, reads))
+            positions = op.height * op.width
+            return int(window_steps(config, op.result, positions, op.channels, reads, op.combines))
         extents, new_taps = (op.height, op.width, op.channels), op.kernel_height * op.advance
         return int(sliding_steps(config, op.result, *extents, taps, new_taps))
 
@@ -64,13 +63,26 @@ class ArrayUnit(WindowedUnit):
             vectors = lines * (taps + (op.width - 1) * op.kernel_height * op.advance)
             tiles, vector_bytes, waste = lines * op.width, config.gemm.block_out, "depthwise"
         work = window_work(op, config, self.steps(op, config), vectors * vector_bytes, tiles)
-        return work._replace(macs=macs, array_steps=vectors, array_waste=waste)
+        return with_epilogue(work, op)._replace(macs=macs, array_steps=vectors, array_waste=waste)
 
 
-def _check_window(op: Depthwise, config: Config) -> None:
+def weight_accesses(op: Weighted, tiles_per_block: int, config: Config) -> list[Access]:
+    """With the parameters, if its results need them."""
+    blocks = channel_blocks(op, config)
+    tiles = (blocks - 1) * op.weights_block_stride + tiles_per_block
+    found = [row_access(Memory.WEIGHT, op.weights, tiles, config)]
+    if op.result == Result.INT8:
+        found.append(row_access(Memory.PARAMETER, op.parameters, blocks, config))
+    return found
+
+
+def check_taps(op: Sliding, config: Config) -> None:
     taps = op.kernel_height * op.kernel_width
     if taps > config.gemm.block_in:
         raise IllegalInstruction(f"the window has {taps} taps and holds {config.gemm.block_in}")
+
+
+def _check_advance(op: Depthwise) -> None:
     slides = op.advance < op.kernel_width and op.x_stride == op.advance * op.kx_stride
     if op.advance != op.kernel_width and not slides:
         raise IllegalInstruction(f"the strides do not slide the window by advance = {op.advance}")
@@ -92,11 +104,12 @@ def _multiply(op: Gemm, state: State) -> None:
     finish(op, state, sums.astype(np.int64).reshape(op.height, op.width, -1))
 
 
-def _convolve_each_channel(op: Depthwise, state: State) -> None:
+def convolve_each_channel(op: Sliding, state: State, tap_rows: tuple[int, int]) -> None:
+    """`tap_rows` is how many rows of a tile there are from one ky to the next, and one kx."""
     config = state.config
     block_out, tile = config.gemm.block_out, config.multipliers
     shape = (op.kernel_height, op.kernel_width, channel_blocks(op, config), block_out)
-    strides = (block_out, op.kernel_height * block_out, op.weights_block_stride * tile, 1)
+    strides = (*(rows * block_out for rows in tap_rows), op.weights_block_stride * tile, 1)
     tiles = state.view(Memory.WEIGHT, op.weights * tile, shape, strides)
     weights = tiles.reshape(*shape[:2], -1)[..., : op.channels].astype(np.int32) - op.weight_zero
     finish(op, state, np.einsum("yxijc,ijc->yxc", gather_taps(op, state).astype(np.int32), weights))

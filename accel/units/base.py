@@ -22,6 +22,7 @@ class Port(StrEnum):
     """A connection that a unit's RTL may have. The units of one engine share its ports."""
 
     INPUTS = "inputs"  # reads the activation scratchpad
+    OTHERS = "others"  # reads it too, in other banks, for an epilogue's second input
     RESULTS = "results"  # writes it
     WEIGHTS = "weights"  # reads rows of the weight scratchpad
     PARAMETERS = "parameters"  # reads rows of the parameter scratchpad

@@ -22,7 +22,7 @@ class PoolUnit(WindowedUnit):
             largest = taps.max(axis=(2, 3))
             finish(op, state, largest if op.resume else np.maximum(largest, 0), np.maximum)
 
-    def steps(self, op: Pool, config: Config) -> int:
+    def own_steps(self, op: Pool, config: Config) -> int:
         reads = op.kernel_height * op.kernel_width
         return int(window_steps(config, op.result, op.height * op.width, op.channels, reads))
 

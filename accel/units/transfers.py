@@ -1,20 +1,22 @@
 """The units that load and store."""
 
-import math
+from collections.abc import Sequence
 from functools import lru_cache
+from typing import Any
 
 from tilewright.accel import timing
 from tilewright.accel.config import Config
 from tilewright.accel.isa import (
     End,
     IllegalInstruction,
+    Instruction,
     Load,
     LoadParameters,
     LoadWeights,
     Store,
     Transfer,
 )
-from tilewright.accel.memories import Memory, row_bytes
+from tilewright.accel.memories import Memory, row_beat_bytes, row_bytes
 from tilewright.accel.state import Access, State, enclose
 from tilewright.accel.timing import BURST_BEATS, PAGE_BYTES
 from tilewright.accel.units.base import Bursts, BusUnit
@@ -23,7 +25,7 @@ from tilewright.accel.units.base import Bursts, BusUnit
 class _Copier(BusUnit):
     """Its accesses are a source and then a destination, of one shape."""
 
-    def execute(self, op: Transfer | LoadWeights | LoadParameters | End, state: State) -> None:
+    def execute(self, op: Any, state: State) -> None:
         if not isinstance(op, End):
             source, destination = self.accesses(op, state.config)
             state.array(destination)[...] = state.array(source)
@@ -64,23 +66,24 @@ class StoreUnit(_Copier):
 
 class WeightsUnit(_Copier):
     name = engine = "weights"
-    instructions = (LoadWeights, LoadParameters)
+    instructions: Sequence[type[Instruction]] = (LoadWeights, LoadParameters)
     retire_latency = timing.LOAD_RETIRE_LATENCY
 
-    def accesses(self, op: LoadWeights | LoadParameters, config: Config) -> list[Access]:
-        size = row_bytes(op.memory, config)
-        beat_bytes = math.gcd(size, config.dram.bytes_per_cycle)
+    def dram_bytes(self, op: Any, config: Config) -> int:
+        return int(op.rows * row_bytes(op.memory, config))
+
+    def accesses(self, op: Any, config: Config) -> list[Access]:
+        size, beat_bytes = row_bytes(op.memory, config), row_beat_bytes(op.memory, config)
         if op.dram % beat_bytes:
             raise IllegalInstruction(f"dram = {op.dram} is not a multiple of {beat_bytes}")
         return [
-            enclose(Memory.DRAM, op.dram, op.rows * size, (), writes=False),
+            enclose(Memory.DRAM, op.dram, self.dram_bytes(op, config), (), writes=False),
             enclose(op.memory, op.row * size, op.rows * size, (), writes=True),
         ]
 
-    def bursts(self, op: LoadWeights | LoadParameters, config: Config) -> Bursts:
-        size = row_bytes(op.memory, config)
-        beat_bytes = math.gcd(size, config.dram.bytes_per_cycle)
-        return Bursts(_split_run(op.dram % PAGE_BYTES, op.rows * size, beat_bytes), beat_bytes)
+    def bursts(self, op: Any, config: Config) -> Bursts:
+        length, beat_bytes = self.dram_bytes(op, config), row_beat_bytes(op.memory, config)
+        return Bursts(_split_run(op.dram % PAGE_BYTES, length, beat_bytes), beat_bytes)
 
 
 def _in_dram(op: Transfer, writes: bool) -> Access:

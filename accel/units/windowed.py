@@ -6,12 +6,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilewright.accel.config import Config
-from tilewright.accel.isa import Gemm, Pool, Result, Weighted, Windowed
+from tilewright.accel.isa import Gemm, IllegalInstruction, Pool, Result, Tabled, Weighted, Windowed
 from tilewright.accel.memories import Memory, row_bytes
 from tilewright.accel.state import Access, State, enclose, reads
-from tilewright.accel.timing import result_cycles
+from tilewright.accel.timing import COMBINE_TURN_CYCLES, result_cycles
+from tilewright.accel.units import epilogue
 from tilewright.accel.units.base import Work
-from tilewright.accel.units.pipeline import PipelineUnit, output_access, requantize, write_output
+from tilewright.accel.units.pipeline import (
+    PipelineUnit,
+    combines,
+    output_access,
+    requantize,
+    write_output,
+)
 
 
 class WindowedUnit(PipelineUnit):
@@ -20,6 +27,10 @@ class WindowedUnit(PipelineUnit):
         if op.resume or partial:
             count = channel_blocks(op, config) * op.height * op.width
             found.append(row_access(Memory.ACCUMULATOR, op.accumulator, count, config, partial))
+        if isinstance(op, Tabled):
+            found += epilogue.table_accesses(op, op.result == Result.INT8, config)
+        if isinstance(op, Gemm) and op.combines:
+            found.append(_second_input(op, config))
         if not partial:
             found.append(output_access(op, 4 if op.result == Result.INT32 else 1))
         return found
@@ -27,7 +38,9 @@ class WindowedUnit(PipelineUnit):
     def cycles(self, op: Windowed, config: Config) -> int:
         """Where the lanes take a block of results in several turns, no later step hides the last
         block's extra turns."""
-        return super().cycles(op, config) + result_cycles(op.result, config) - 1
+        last_turn = COMBINE_TURN_CYCLES if combines(op) else 1
+        turns = result_cycles(op.result, config, combines(op))
+        return super().cycles(op, config) + turns - last_turn
 
 
 def channel_blocks(op: Windowed, config: Config) -> int:
@@ -47,6 +60,24 @@ def _input_access(op: Windowed) -> list[Access]:
     if last_row < 0 or last_column < 0:
         return []
     return [reads(op.input, last_row + last_column + untested + 1)]
+
+
+def can_read_both_inputs(op: Gemm, config: Config) -> bool:
+    """Whether the window and the epilogue's second input keep to different banks."""
+    other = epilogue.other_access(op)
+    return not any(epilogue.share_a_bank(window, other, config) for window in _input_access(op))
+
+
+def _second_input(op: Gemm, config: Config) -> Access:
+    if not config.units.elementwise:
+        raise IllegalInstruction(
+            "combines needs a unit that is left out; set units.elementwise=true"
+        )
+    if op.result != Result.INT8:
+        raise IllegalInstruction("combines takes only int8 results")
+    if not can_read_both_inputs(op, config):
+        raise IllegalInstruction("its two inputs touch one bank, which has one read port")
+    return epilogue.other_access(op)
 
 
 def row_access(
@@ -131,4 +162,9 @@ def finish(op: Windowed, state: State, sums: NDArray[Any], fold: np.ufunc = np.a
         start = op.parameters * row_bytes(Memory.PARAMETER, state.config)
         records = state.view(Memory.PARAMETER, start, (op.channels, 3), dtype="<i4")
         bias, multiplier, shift = records.T.astype(np.int64)
-        write_output(op, state, requantize(op, sums + bias, multiplier & 0x7FFFFFFF, shift & 63))
+        results = requantize(op, sums + bias, multiplier & 0x7FFFFFFF, shift & 63)
+        if isinstance(op, Tabled) and op.looks_up:
+            results = epilogue.looked_up(op, state, results)
+        if isinstance(op, Gemm) and op.combines:
+            results = epilogue.combined(epilogue.as_elementwise(op), state, results)
+        write_output(op, state, results)

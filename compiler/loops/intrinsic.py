@@ -46,6 +46,8 @@ class Operand:
     are dense for the extents of one call, and the first is rounded up to the alignment.
 
     One that `may_repeat` also takes a last stride of 0, which gives every lane the same element.
+
+    One that is `read_beside` the first that is listed is best kept in other banks than that one.
     """
 
     scope: str = GLOBAL
@@ -53,6 +55,7 @@ class Operand:
     alignment_bytes: int = 1
     packed: bool = False
     may_repeat: bool = False
+    read_beside: bool = False
 
 
 @dataclass(frozen=True)
@@ -156,6 +159,13 @@ class Intrinsic:
             | ({self.description.name} if not axis.reduces and axis.extent > 1 else set())
             for axis in self.axes
         }
+
+    @cached_property
+    def read_together(self) -> tuple[str, ...]:
+        """The names of the first tensor that is not packed and of one that is read beside it."""
+        beside = [name for name, operand in self.operands.items() if operand.read_beside]
+        firsts = (name for name, operand in self.operands.items() if not operand.packed)
+        return (next(firsts), beside[0]) if beside else ()
 
     def operand(self, tensor: Buffer) -> Operand:
         return self.operands.get(tensor.name, _ANY_OPERAND)

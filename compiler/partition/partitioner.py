@@ -12,6 +12,7 @@ from tilewright.compiler.host.work import operator_shares
 from tilewright.compiler.loops.kernel import Kernel
 from tilewright.compiler.partition.absent_units import AbsentUnits
 from tilewright.compiler.partition.copies import with_fewest_copies
+from tilewright.compiler.partition.epilogues import with_epilogues
 from tilewright.compiler.partition.placement import (
     SOONER_ON_HOST,
     better_on_host,
@@ -70,5 +71,7 @@ class Partitioner:
         inputs: tuple[Port, ...],
         outputs: tuple[tuple[Port, Value], ...],
     ) -> Partition:
-        regions = with_fewest_copies(regions, [value for _, value in outputs], self.templates)
+        kept = [value for _, value in outputs]
+        regions = with_epilogues(regions, kept, self.templates)
+        regions = with_fewest_copies(regions, kept, self.templates)
         return Partition(tuple(regions), inputs, outputs)

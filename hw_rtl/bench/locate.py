@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilewright.accel.assembly import to_text
-from tilewright.accel.codec import decode, encode, instruction_bytes
+from tilewright.accel.codec import decode, encode
 from tilewright.accel.config import Config
 from tilewright.accel.isa import End, Instruction, Load, LoadParameters, LoadWeights, Store
 from tilewright.accel.machine import machine_of
@@ -101,9 +101,8 @@ def _compare(
     bench: Bench, prefix: Sequence[Instruction], dram: NDArray[np.uint8], entry: int
 ) -> Difference | None:
     config, shortened = bench.config, dram.copy()
-    size = instruction_bytes(config)
-    stop = entry + len(prefix) * size
-    shortened[stop : stop + size] = np.frombuffer(encode([End()], config), np.uint8)
+    code = np.frombuffer(encode([*prefix, End()], config), np.uint8)
+    shortened[entry : entry + code.size] = code
     state = State(config, shortened.copy())
     _fill_scratchpads(bench, state)
     bench.run(shortened, entry)

@@ -9,11 +9,12 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from tilewright.accel.codec import decode, encode, instruction_bytes
+from tilewright.accel.codec import decode, encode
 from tilewright.accel.config import Config
 from tilewright.accel.errors import TilewrightError
-from tilewright.accel.isa import End, IllegalInstruction, Instruction
+from tilewright.accel.isa import EXTENSION_OPCODE, End, IllegalInstruction, Instruction
 from tilewright.accel.machine import machine_of
+from tilewright.accel.timing import WORD_BYTES
 from tilewright.accel.trace import Trace
 from tilewright.hw_rtl.bench import watchdog
 from tilewright.hw_rtl.bench.build import Progress, choose_engine, library_file
@@ -175,12 +176,15 @@ def _legal_prefix(code: memoryview, config: Config) -> list[Instruction]:
     try:
         return decode(code, config)
     except IllegalInstruction:
-        program, size, end = [], instruction_bytes(config), encode([End()], config)
-    for offset in range(0, len(code) - size + 1, size):
+        program, start, end = [], 0, encode([End()], config)
+    for stop in range(WORD_BYTES, len(code) + 1, WORD_BYTES):
+        if code[stop - WORD_BYTES] == EXTENSION_OPCODE:
+            continue
         try:
-            program.append(decode(bytes(code[offset : offset + size]) + end, config)[0])
+            program.append(decode(bytes(code[start:stop]) + end, config)[0])
         except IllegalInstruction:
             break
+        start = stop
     return program
 
 

@@ -79,6 +79,9 @@ class Activations(wiring.Component):
             if Port.INPUTS in unit.ports:
                 port = read_port(config, vector_bytes(config))
                 self._readers[port_name(unit.engine, Port.INPUTS)] = In(port)
+            if Port.OTHERS in unit.ports:
+                port = read_port(config, config.lanes)
+                self._readers[port_name(unit.engine, Port.OTHERS)] = In(port)
         super().__init__(self._writers | self._readers)
 
     def elaborate(self, platform: Any) -> Module:

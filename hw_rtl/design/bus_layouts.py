@@ -36,6 +36,7 @@ def tag_layout(config: Config) -> data.StructLayout:
             "offset": range(bus_bytes),  # the first wanted byte of the first beat
             "last_byte": range(bus_bytes),  # the last wanted byte of the last beat
             "last_beat": range(BURST_BEATS),
+            "packed": 1,  # it is for the unpacker
             "opens": 1,  # the instruction's first burst
             "closes": 1,  # its last
         }
@@ -53,6 +54,7 @@ def beat_layout(config: Config) -> data.StructLayout:
             "address": on_chip_bits(config),  # of byte lane 0, or of the transfer's first row
             "mask": bus_bytes,
             "offset": range(bus_bytes),
+            "packed": 1,
             "opens": 1,
             "closes": 1,
             "ends_burst": 1,

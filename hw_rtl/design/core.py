@@ -9,7 +9,7 @@ from amaranth.lib.wiring import In, Out, connect, flipped
 from tilewright.accel.config import Config
 from tilewright.accel.isa import End
 from tilewright.accel.machine import machine_of
-from tilewright.accel.memories import Memory
+from tilewright.accel.memories import Memory, row_beat_bytes
 from tilewright.accel.units.base import COMPUTE_ENGINE, Port
 from tilewright.hw_rtl.design import axi
 from tilewright.hw_rtl.design.activations import Activations, port_name
@@ -18,7 +18,7 @@ from tilewright.hw_rtl.design.engine import Engine
 from tilewright.hw_rtl.design.frontend.dispatch import Dispatch
 from tilewright.hw_rtl.design.frontend.fetch import Fetch
 from tilewright.hw_rtl.design.frontend.queue import EngineQueue, status_layout
-from tilewright.hw_rtl.design.row_memory import RowMemory, beat_bytes
+from tilewright.hw_rtl.design.row_memory import RowMemory
 from tilewright.hw_rtl.registers import FAULT_BITS, Fault
 
 
@@ -58,7 +58,7 @@ class Core(wiring.Component):
         connect(m, bus.axi, flipped(self.axi))
         connect(m, fetch.bursts, bus.fetch)
         connect(m, bus.to_fetch, fetch.beats)
-        connect(m, fetch.instructions, dispatch.fetched)
+        connect(m, fetch.words, dispatch.fetched)
         m.d.comb += [
             bus.base.eq(self.dram_base),
             fetch.entry.eq(self.entry),
@@ -83,7 +83,7 @@ class Core(wiring.Component):
         m.d.comb += [
             self.finished.eq(ends | bus.failed & bus.drained),
             self.fault.eq(Mux(bus.failed, Fault.BUS_ERROR, dispatch.fault)),
-            self.activity.dispatched.eq(fetch.instructions.ready),
+            self.activity.dispatched.eq(dispatch.dispatched),
             self.activity.compute_step.eq(engines[COMPUTE_ENGINE].stepping),
         ]
         self._count_bytes(m, bus)
@@ -109,7 +109,7 @@ class Core(wiring.Component):
         connect(m, engines[COMPUTE_ENGINE].weights, weights.read)
         connect(m, engines[COMPUTE_ENGINE].parameters, parameters.read)
         for name, engine in engines.items():
-            for port in (Port.INPUTS, Port.RESULTS):
+            for port in (Port.INPUTS, Port.OTHERS, Port.RESULTS):
                 if port in engine.ports:
                     connect(m, getattr(engine, port), getattr(activations, port_name(name, port)))
         beat = bus.to_activation.payload
@@ -124,9 +124,9 @@ class Core(wiring.Component):
         with m.If(bus.to_fetch.valid | bus.to_activation.valid):
             m.d.comb += self.activity.read_bytes.eq(bus_bytes)
         with m.Elif(bus.to_weight.valid):
-            m.d.comb += self.activity.read_bytes.eq(beat_bytes(Memory.WEIGHT, self._config))
+            m.d.comb += self.activity.read_bytes.eq(row_beat_bytes(Memory.WEIGHT, self._config))
         with m.Elif(bus.to_parameter.valid):
-            m.d.comb += self.activity.read_bytes.eq(beat_bytes(Memory.PARAMETER, self._config))
+            m.d.comb += self.activity.read_bytes.eq(row_beat_bytes(Memory.PARAMETER, self._config))
         with m.If(self.axi.wvalid & self.axi.wready):
             m.d.comb += self.activity.write_bytes.eq(bus_bytes)
 

@@ -23,6 +23,8 @@ _BUILT_IN: dict[str, type[UnitComponent]] = {
     "load": ActivationMover,
     "store": ActivationMover,
     "weights": RowMover,
+    "unpacker": RowMover,
+    "line_buffers": Pipeline,
     "array": Pipeline,
     "pool": Pipeline,
     "elementwise": Pipeline,

@@ -1,22 +1,18 @@
 """The weight and parameter scratchpads: filled beat by beat, read a whole row at a time."""
 
-import math
 from typing import Any
 
-from amaranth import Module, Mux, Signal
+from amaranth import Module, Mux, Signal, Value
 from amaranth.lib import wiring
 from amaranth.lib.memory import Memory as Ram
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
 from tilewright.accel.config import Config
-from tilewright.accel.memories import Memory, row_bytes, row_count
+from tilewright.accel.memories import Memory, row_beat_bytes, row_bytes, row_count
 from tilewright.hw_rtl.design.bus_layouts import read_beats
-
-
-def beat_bytes(memory: Memory, config: Config) -> int:
-    """Beats are narrowed until none straddles two rows."""
-    return math.gcd(row_bytes(memory, config), config.dram.bytes_per_cycle)
+from tilewright.hw_rtl.design.signals import low_ones, named, registered
+from tilewright.hw_rtl.design.unpackers import MOST_PIECES, unpacker_for
 
 
 def row_port(memory: Memory, config: Config) -> wiring.Signature:
@@ -31,39 +27,61 @@ def row_port(memory: Memory, config: Config) -> wiring.Signature:
 
 
 class RowMemory(wiring.Component):
+    """A beat is written a cycle after it arrives, which is before anything may read it."""
+
     def __init__(self, memory: Memory, config: Config) -> None:
-        self._rows, self._beat_bytes = row_count(memory, config), beat_bytes(memory, config)
+        self._memory, self._config = memory, config
+        self._rows, self._beat_bytes = row_count(memory, config), row_beat_bytes(memory, config)
         self._pieces = row_bytes(memory, config) // self._beat_bytes
-        self._lanes = config.dram.bytes_per_cycle // self._beat_bytes
         super().__init__({"fill": In(read_beats(config)), "read": In(row_port(memory, config))})
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        beat, beat_bits = self.fill.payload, 8 * self._beat_bytes
-        m.submodules.ram = ram = Ram(shape=len(self.read.data), depth=self._rows, init=[])
-        read, write = ram.read_port(), ram.write_port(granularity=beat_bits)
-
-        next_row, row = Signal(range(self._rows)), Signal(range(self._rows))
-        next_lane, lane = Signal(range(self._lanes)), Signal(range(self._lanes))
-        # Transfers fill whole rows, so each one finds `piece` at zero.
-        piece = Signal(range(self._pieces))
+        fill, beat = self.fill, self.fill.payload
+        data = self._own_bytes(m)
+        valid, pieces = Signal(), Signal(range(MOST_PIECES + 1))
+        written = Signal(len(self.read.data))
+        m.d.sync += valid.eq(fill.valid)
         m.d.comb += [
-            row.eq(Mux(beat.opens, beat.address, next_row)),
-            lane.eq(Mux(beat.opens, beat.offset[exact_log2(self._beat_bytes) :], next_lane)),
+            pieces.eq(valid),
+            written.eq(registered(m, data, "beat").replicate(self._pieces)),
         ]
-        with m.If(self.fill.valid):
-            ends_row = piece == self._pieces - 1
-            m.d.sync += [
-                piece.eq(Mux(ends_row, 0, piece + 1)),
-                next_row.eq(row + ends_row),
-                next_lane.eq(lane + 1),
+        if unpacker := unpacker_for(self._memory, self._config):
+            m.submodules.unpacker = unpacker
+            m.d.comb += [
+                unpacker.valid.eq(fill.valid & beat.packed),
+                unpacker.opens.eq(beat.opens),
+                unpacker.beat.eq(data),
             ]
+            with m.If(registered(m, beat.packed, "packed")):
+                copies = self._pieces // unpacker.pieces
+                m.d.comb += pieces.eq(Mux(unpacker.gives, unpacker.pieces, 0))
+                m.d.comb += written.eq(unpacker.data.replicate(copies))
+
+        row, piece = Signal(range(self._rows)), Signal(range(self._pieces))
+        ends_row = piece + pieces == self._pieces
+        m.d.sync += [piece.eq(Mux(ends_row, 0, piece + pieces)), row.eq(row + ends_row)]
+        with m.If(fill.valid & beat.opens):
+            m.d.sync += [piece.eq(0), row.eq(beat.address)]
+
+        m.submodules.ram = ram = Ram(shape=len(written), depth=self._rows, init=[])
+        read, write = ram.read_port(), ram.write_port(granularity=len(data))
         m.d.comb += [
             write.addr.eq(row),
-            write.data.eq(beat.data.word_select(lane, beat_bits).replicate(self._pieces)),
-            write.en.eq(self.fill.valid << piece),
+            write.data.eq(written),
+            write.en.eq(low_ones(pieces, MOST_PIECES) << piece),
             read.addr.eq(self.read.row),
             read.en.eq(self.read.enable),
             self.read.data.eq(read.data),
         ]
         return m
+
+    def _own_bytes(self, m: Module) -> Value:
+        """Of the bus word. A narrow beat travels on its natural lanes."""
+        beat, lanes = self.fill.payload, self._config.dram.bytes_per_cycle // self._beat_bytes
+        next_lane, lane = Signal(range(lanes)), Signal(range(lanes))
+        first_lane = beat.offset[exact_log2(self._beat_bytes) :]
+        m.d.comb += lane.eq(Mux(beat.opens, first_lane, next_lane))
+        with m.If(self.fill.valid):
+            m.d.sync += next_lane.eq(lane + 1)
+        return named(m, beat.data.word_select(lane, 8 * self._beat_bytes), "own_bytes")

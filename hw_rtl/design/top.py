@@ -20,7 +20,7 @@ The DRAM that cycle counts assume
       BREADY are always high.
 
     Any other AXI4 slave gives the same results, in another number of cycles. The design reads up
-    to `FETCH_AHEAD - 1` instructions past `end`, at most 384 bytes, and ignores errors on them.
+    to `FETCH_AHEAD - 1` words past `end`, which is 192 bytes, and ignores errors on them.
 
 The trace
     Cycle 0 is the first in which `trace_busy` is high. Bit `e` of `trace_start` and of

@@ -23,6 +23,7 @@ def port_members(config: Config, units: Iterable[Unit]) -> dict[str, Any]:
     bus = {"bursts": Out(stream.Signature(burst_layout(config))), "completed": In(1)}
     signatures = {
         Port.INPUTS: read_port(config, vector_bytes(config)),
+        Port.OTHERS: read_port(config, config.lanes),
         Port.RESULTS: write_port(config, config.lanes),
         Port.WEIGHTS: row_port(Memory.WEIGHT, config),
         Port.PARAMETERS: row_port(Memory.PARAMETER, config),

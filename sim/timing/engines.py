@@ -7,7 +7,7 @@ import simpy
 from numpy.typing import NDArray
 
 from tilewright.accel import timing
-from tilewright.accel.codec import instruction_bytes
+from tilewright.accel.codec import word_count
 from tilewright.accel.config import Config
 from tilewright.accel.errors import TilewrightError
 from tilewright.accel.isa import End, IllegalInstruction, Instruction, padded_waits
@@ -25,8 +25,8 @@ def time_program(program: Sequence[Instruction], config: Config, entry: int) -> 
     if [i for i, op in enumerate(program) if isinstance(op, End)] != [len(program) - 1]:
         raise IllegalInstruction("a program needs one 'end', as its last instruction")
     # An aligned fetch burst never meets a page boundary, so nothing else depends on `entry`.
-    if entry % timing.FETCH_BURST_BYTES:
-        raise TilewrightError(f"entry = {entry} is not a multiple of {timing.FETCH_BURST_BYTES}")
+    if entry % timing.WORD_BYTES:
+        raise TilewrightError(f"entry = {entry} is not a multiple of {timing.WORD_BYTES}")
     return _Model(program, config).run()
 
 
@@ -83,18 +83,24 @@ class _Model:
 
     def _dispatch(self) -> Process:
         bus_bytes = self._config.dram.bytes_per_cycle
-        count = instruction_bytes(self._config) // timing.FETCH_BURST_BYTES
-        bursts = Bursts([timing.FETCH_BURST_BYTES // bus_bytes] * count, bus_bytes)
+        bursts = Bursts([timing.WORD_BYTES // bus_bytes], bus_bytes)
         for _ in range(timing.FETCH_AHEAD):
             self._fetch.request(bursts, ready_cycle=0)
-        fetched, last = self._fetch.done, len(self._program) - 1
+        words: list[int | None] = []  # The engine that each goes to. An extension has none.
+        for op, owner in zip(self._program, self._engine_at, strict=True):
+            words += [None] * (word_count(op, self._config) - 1)
+            words.append(owner)
+        fetched, last = self._fetch.done, len(words) - 1
         cycle, queued = -1, [0] * len(self._started)
-        for position, engine in enumerate(self._engine_at):
+        for position, engine in enumerate(words):
             # `end` waits for the reads that ran past it, so that the bus is idle when it retires.
             needed = position + timing.FETCH_AHEAD - 1 if position == last else position
             if needed >= len(fetched.cycles):
                 yield fetched.recorded(needed)
             cycle = max(cycle + 1, fetched.cycles[needed])
+            if engine is None:
+                self._fetch.request(bursts, cycle + 1)
+                continue
             # A full queue has room again once the instruction at its head has started.
             started, head = self._started[engine], queued[engine] - timing.QUEUE_DEPTH
             if head >= len(started.cycles):

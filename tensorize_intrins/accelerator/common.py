@@ -41,11 +41,11 @@ def scale_scalars(prefix: str = "", least_shift: int = 0) -> tuple[Scalar, Scala
     )
 
 
-def requantized(value: Expr, multiplier: Expr, shift: Expr) -> Expr:
+def requantized(value: Expr, multiplier: Expr, shift: Expr, prefix: str = "") -> Expr:
     """The output stage. Its scalars are named after the instruction fields that they fill."""
     functions = [rescale_function(rounding) for rounding in Rounding]
-    scaled = one_of("rounding", functions, value.astype("int64"), multiplier, shift)
-    zero, low, high = (int8_scalar(name, "int64") for name in ("output_zero", "low", "high"))
+    scaled = one_of(f"{prefix}rounding", functions, value.astype("int64"), multiplier, shift)
+    zero, low, high = (int8_scalar(prefix + n, "int64") for n in ("output_zero", "low", "high"))
     return saturate(scaled + zero, low, high)
 
 
@@ -69,8 +69,8 @@ def array_operands(
 
 def scalar_fields(call: PlacedCall) -> dict[str, Any]:
     fields = dict(call.scalars)
-    if "rounding" in fields:
-        fields["rounding"] = Rounding(fields["rounding"])
+    for name in fields.keys() & {"rounding", "final_rounding"}:
+        fields[name] = Rounding(fields[name])
     return fields
 
 

@@ -1,6 +1,7 @@
 """The array as a sliding window, with a column of multipliers for each channel."""
 
 import itertools
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
@@ -9,7 +10,7 @@ import numpy as np
 from tilewright.accel import timing
 from tilewright.accel.config import Config
 from tilewright.accel.errors import TilewrightError
-from tilewright.accel.isa import Depthwise, Instruction, Result
+from tilewright.accel.isa import Instruction, Result
 from tilewright.accel.memories import Memory, row_count
 from tilewright.accel.timing import Count, ceil_div
 from tilewright.compiler.accelerator.codegen.calls import Extents, Instructions, PlacedCall
@@ -23,17 +24,29 @@ from tilewright.tensorize_intrins.accelerator.common import (
     array_operands,
     int8_scalar,
     requantized_per_channel,
-    scalar_fields,
-    weight_fields,
-    window_fields,
 )
+from tilewright.tensorize_intrins.accelerator.epilogues import (
+    NO_EPILOGUE,
+    Epilogue,
+    table_epilogues,
+)
+from tilewright.tensorize_intrins.accelerator.windows import Crossing, Scanning, Slide, Steps
+
+_Layout = tuple[list[IndexLike], list[int | None]]
+"""The indices and strides of a tap within one channel block's weights."""
 
 
 def intrinsics(config: Config) -> list[Intrinsic]:
     """The window is refilled at the start of each line, so it pays to slide along the longer side
     of the image, and each kind comes in both directions."""
-    kinds = itertools.product((Result.INT8, Result.INT32), (_Whole, _ByLines), "xy")
-    return [kind(config, along, result).declare() for result, kind, along in kinds]
+    endings = [(Result.INT8, NO_EPILOGUE), (Result.INT32, NO_EPILOGUE)]
+    endings += [(Result.INT8, epilogue) for epilogue in table_epilogues(config)]
+    heights = dict.fromkeys([timing.scanned_lines(config), 2]) if config.units.line_buffers else {}
+    kinds: list[_Whole] = []
+    for ending in endings:
+        kinds += [kind(config, along, *ending) for kind in (_Whole, _ByLines) for along in "xy"]
+        kinds += [_ByScans(config, "x", *ending, lines) for lines in heights]
+    return [kind.declare() for kind in kinds]
 
 
 class _Whole:
@@ -41,10 +54,13 @@ class _Whole:
 
     suffix = ""
 
-    def __init__(self, config: Config, along: str, result: Result) -> None:
+    def __init__(self, config: Config, along: str, result: Result, epilogue: Epilogue) -> None:
         self.config, self.along, self.across = config, along, "y" if along == "x" else "x"
         self.taps, self.lanes = config.gemm.block_in, config.gemm.block_out
-        self.result = result
+        self.result, self.epilogue = result, epilogue
+        self.slide = Slide(config, along, result, epilogue)
+        # The taps of a window column, as it slides, are those of a line as it scans the other way.
+        self.scan = Scanning(config, self.across, result, epilogue)
 
     def declare(self) -> Intrinsic:
         side, most_taps, channels = Limits.of(self.config)
@@ -52,7 +68,7 @@ class _Whole:
         ky, kx = taps.values()
         image = te.placeholder((side, side, most_taps, most_taps, channels), "int8", "input")
         tap_indices, tap_strides = self.layout(taps[self.across], taps[self.along])
-        shape = (channels, *[most_taps] * len(tap_indices), self.lanes)
+        shape = (channels, *self.tap_shape(most_taps), self.lanes)
         weights = te.placeholder(shape, "int8", "weights")
 
         def element(y: Var, x: Var, c: Var) -> Expr:
@@ -62,138 +78,161 @@ class _Whole:
             left = centered(tap, int8_scalar("input_zero", "int32"))
             term = left * centered(weight, int8_scalar("weight_zero", "int32"))
             total = te.sum(term, (ky, kx))
-            return requantized_per_channel(total, c) if self.result == Result.INT8 else total
+            if self.result != Result.INT8:
+                return total
+            return self.epilogue.applied(requantized_per_channel(total, c), y, x, c)
 
-        direction, width = (
-            "_downwards" * (self.along == "y"),
-            "_int32" * (self.result != Result.INT8),
-        )
+        direction = "_downwards" * (self.along == "y")
+        width = "_int32" * (self.result != Result.INT8)
+        operands = array_operands(self.config, (None, *tap_strides, 1), self.result)
         return Intrinsic(
-            f"depthwise{self.suffix}{direction}{width}",
+            f"depthwise{self.suffix}{direction}{width}{self.epilogue.suffix}",
             te.compute((side, side, channels), element),
-            Instructions(self.emit, self.cycles, self.fits),
-            array_operands(self.config, (None, *tap_strides, 1), self.result),
-            # The taps of a window column lie next to each other in a tile, so none can be missing.
-            dict.fromkeys(("y", "x", f"k{self.along}"), Flexible())
-            | {"c": Flexible(self.lanes), f"k{self.across}": Flexible(tails=False)},
+            Instructions(self.emit, self.cycles, self.fits, self.epilogue.latency_cycles),
+            operands | self.epilogue.operands,
+            dict.fromkeys(("y", "x", "ky", "kx"), Flexible())
+            | {"c": Flexible(self.lanes), self.adjacent_taps: Flexible(tails=False)},
         )
 
-    def layout(self, across: Var, along: Var) -> tuple[list[IndexLike], list[int | None]]:
-        """The indices and strides of a tap within one channel block's weights."""
+    @property
+    def adjacent_taps(self) -> str:
+        """The axis whose taps lie next to each other in a tile, so that none can be missing."""
+        return f"k{self.across}"
+
+    def layout(self, across: Var, along: Var) -> _Layout:
         return [along, across], [None, self.lanes]
+
+    def tap_shape(self, most_taps: int) -> tuple[int, ...]:
+        return most_taps, most_taps
 
     def fits(self, tile: Extents) -> Count:
         return tile["ky"] * tile["kx"] <= self.taps
 
     def cycles(self, tile: Extents, operands: Mapping[str, BoundOperand]) -> Count:
-        tall, wide = tile[f"k{self.across}"], tile[f"k{self.along}"]
-        return self.pass_cycles(tile, operands, tall, wide, self.result)
-
-    def pass_cycles(
-        self,
-        tile: Extents,
-        operands: Mapping[str, BoundOperand],
-        tall: Count,
-        wide: Count,
-        result: Result,
-    ) -> Count:
-        step, tap_step = (operands["input"].steps.get(k + self.along, 0) for k in ("", "k"))
-        phases = _phases(step, tap_step)
-        advance = _advance(step * phases, tap_step, wide)
-        lines, length = tile[self.across] * phases, ceil_div(tile[self.along], phases)
-        return timing.sliding_steps(
-            self.config, result, lines, length, tile["c"], tall * wide, tall * advance
+        steps = operands["input"].steps
+        return np.minimum(
+            *(way.cycles(tile, steps, self.result) for way in (self.slide, self.scan))
         )
 
     def emit(self, call: PlacedCall) -> Iterator[Instruction]:
-        source = call.operands["input"]
-        phases = _phases(source.step(self.along), source.step(f"k{self.along}"))
-        row = call.accumulator
-        for phase in range(min(phases, call.extents[self.along])):
-            part = replace(call, accumulator=row).narrowed(
-                self.along, phase, call.extents[self.along], phases
-            )
-            fields = window_fields(part, self.result, transposed=self.along == "y")
-            advance = _advance(fields["x_stride"], fields["kx_stride"], fields["kernel_width"])
-            fields |= weight_fields(part, self.config) | scalar_fields(part)
-            yield Depthwise(advance=int(advance), **fields)
-            if not (call.first and call.last):
-                row += self.result_blocks(part.extents)
-
-    def result_blocks(self, tile: Extents) -> Count:
-        return tile["y"] * tile["x"] * ceil_div(tile["c"], self.lanes)
+        """The two ways keep partial sums in different orders, so all parts of a sum slide."""
+        steps = call.operands["input"].steps
+        ways = (self.slide, self.scan) if call.first and call.last else (self.slide,)
+        return min(ways, key=lambda way: way.cycles(call.extents, steps, self.result)).emit(call)
 
 
 class _ByLines(_Whole):
     """A kernel that the window cannot hold takes a pass for each of its lines, through the
     accumulators. That reads no more than a window of the full size would."""
 
-    suffix = "_by_lines"
+    suffix, lines = "_by_lines", 1
 
-    def layout(self, across: Var, along: Var) -> tuple[list[IndexLike], list[int | None]]:
+    @property
+    def way(self) -> Crossing:
+        return self.slide
+
+    def layout(self, across: Var, along: Var) -> _Layout:
         indices: list[IndexLike] = [across, along // self.taps, along % self.taps]
         return indices, [None, self.config.multipliers, self.lanes]
+
+    def tap_shape(self, most_taps: int) -> tuple[int, ...]:
+        return most_taps, most_taps, most_taps
 
     def fits(self, tile: Extents) -> Count:
         return tile["ky"] * tile["kx"] > self.taps
 
     def cycles(self, tile: Extents, operands: Mapping[str, BoundOperand]) -> Count:
-        wide = tile[f"k{self.along}"]
-        passes = tile[f"k{self.across}"] * ceil_div(wide, self.taps)
-        pieces = ceil_div(self.result_blocks(tile), row_count(Memory.ACCUMULATOR, self.config))
-        one, last = (
-            self.pass_cycles(tile, operands, 1, np.minimum(wide, self.taps), result)
-            for result in (Result.PARTIAL, self.result)
-        )
-        return (passes - 1) * one + last + (passes * pieces - 1) * timing.COMPUTE_LATENCY
+        across, along, steps = f"k{self.across}", f"k{self.along}", operands["input"].steps
+        sizes = self._piece_sizes(tile, steps, row_count(Memory.ACCUMULATOR, self.config))
+        counts = {axis: ceil_div(tile[axis], size) for axis, size in sizes.items()}
+        piece = {axis: tile[axis] / counts[axis] for axis in "yx"} | {"c": tile["c"]}
+        piece[along] = np.minimum(tile[along], self.taps)
+
+        earlier_lines = (tile[across] - 1) // self.lines * self.lines
+        passes = ceil_div(tile[across], self.lines) * ceil_div(tile[along], self.taps)
+        one = self.way.cycles(piece | {across: self.lines}, steps, Result.PARTIAL)
+        last = self.way.cycles(piece | {across: tile[across] - earlier_lines}, steps, self.result)
+        pieces, earlier = math.prod(counts.values()), np.maximum(passes - 1, 1)
+        latency = earlier * timing.COMPUTE_LATENCY + self.epilogue.latency_cycles
+        stepping = counts["y"] * counts["x"] * (earlier * one + last)
+        return stepping + pieces * latency - self.epilogue.latency_cycles
 
     def emit(self, call: PlacedCall) -> Iterator[Instruction]:
         across, along = f"k{self.across}", f"k{self.along}"
-        passes = list(
-            itertools.product(range(call.extents[across]), range(0, call.extents[along], self.taps))
-        )
+        tall, wide = call.extents[across], call.extents[along]
+        passes = list(itertools.product(range(0, tall, self.lines), range(0, wide, self.taps)))
         for piece in self._pieces(call):
             for line, start in passes:
-                stop = min(start + self.taps, call.extents[along])
-                part = piece.narrowed(across, line, line + 1).narrowed(along, start, stop)
+                part = self._with_lines(piece, line, min(line + self.lines, tall))
+                part = part.narrowed(along, start, min(start + self.taps, wide))
                 first, last = (line, start) == passes[0], (line, start) == passes[-1]
                 part = replace(part, first=call.first and first, last=call.last and last)
-                yield from super().emit(part)
+                yield from self.way.emit(part)
+
+    def _with_lines(self, piece: PlacedCall, start: int, stop: int) -> PlacedCall:
+        weights = piece.operands["weights"]
+        address = weights.address + start // self.lines * weights.strides[1]
+        return _with_weights_at(piece.narrowed(f"k{self.across}", start, stop), address)
+
+    def _piece_sizes(self, tile: Extents, steps: Steps, rows: Count) -> dict[str, Count]:
+        """Of even parts whose partial sums fit so many accumulator rows."""
+        sizes, most = {}, np.minimum(rows, self.way.longest_line(tile, steps))
+        for axis, block in ((self.along, 1), (self.across, 1), ("c", self.lanes)):
+            blocks = ceil_div(tile[axis], block)
+            taken = ceil_div(blocks, ceil_div(blocks, most))
+            sizes[axis], rows = taken * block, rows // taken
+            most = rows
+        return sizes
 
     def _pieces(self, call: PlacedCall) -> Iterator[PlacedCall]:
-        """Parts of a call whose partial sums fit the accumulator rows that it may use."""
-        rows, lengths = call.accumulator_rows, {}
-        if rows == 0:
+        """A call that is part of a longer sum has rows for all its results, and stays whole."""
+        if call.accumulator_rows == 0:
             raise TilewrightError("a large depthwise kernel needs a free accumulator row")
-        for axis, block in ((self.along, 1), (self.across, 1), ("c", self.lanes)):
-            blocks = ceil_div(call.extents[axis], block)
-            taken = ceil_div(blocks, ceil_div(blocks, rows))
-            lengths[axis], rows = taken * block, rows // taken
-        for starts in itertools.product(
-            *(range(0, call.extents[a], n) for a, n in lengths.items())
-        ):
+        if not (call.first and call.last):
+            yield call
+            return
+        steps, weights = call.operands["input"].steps, call.operands["weights"]
+        sizes = self._piece_sizes(call.extents, steps, call.accumulator_rows)
+        for starts in itertools.product(*(range(0, call.extents[a], n) for a, n in sizes.items())):
             piece = call
-            for (axis, length), start in zip(lengths.items(), starts, strict=True):
-                piece = piece.narrowed(axis, start, min(start + length, call.extents[axis]))
-            yield self._at_channel(piece, starts[-1])
+            for (axis, size), start in zip(sizes.items(), starts, strict=True):
+                piece = piece.narrowed(axis, start, min(start + int(size), call.extents[axis]))
+            address = weights.address + starts[-1] // self.lanes * weights.strides[0]
+            yield _with_weights_at(piece, address)
 
-    def _at_channel(self, piece: PlacedCall, channel: int) -> PlacedCall:
-        """Weight tiles have no step per channel, only one per block."""
-        weights = piece.operands["weights"]
-        moved = weights.address + channel // self.lanes * weights.strides[0]
-        return replace(
-            piece, operands={**piece.operands, "weights": weights._replace(address=moved)}
+
+class _ByScans(_ByLines):
+    """The same, where each pass scans several lines of the kernel."""
+
+    def __init__(
+        self, config: Config, along: str, result: Result, epilogue: Epilogue, lines: int
+    ) -> None:
+        super().__init__(config, along, result, epilogue)
+        self.suffix, self.lines = f"_by_{lines}_lines", lines
+        self.scan = Scanning(config, along, result, epilogue)
+
+    @property
+    def way(self) -> Crossing:
+        return self.scan
+
+    @property
+    def adjacent_taps(self) -> str:
+        return f"k{self.along}"
+
+    def layout(self, across: Var, along: Var) -> _Layout:
+        indices: list[IndexLike] = [across // self.lines, across % self.lines, along]
+        return indices, [self.config.multipliers, None, self.lanes]
+
+    def tap_shape(self, most_taps: int) -> tuple[int, ...]:
+        return most_taps, self.lines, most_taps
+
+    def fits(self, tile: Extents) -> Count:
+        return (tile[f"k{self.across}"] > self.lines) & (
+            self.lines * tile[f"k{self.along}"] <= self.taps
         )
 
 
-def _phases(result_step: int, tap_step: int) -> int:
-    """With dilation, it is every n-th result that shares taps, so each such set slides alone."""
-    return (
-        tap_step // result_step if 0 < result_step < tap_step and not tap_step % result_step else 1
-    )
-
-
-def _advance(result_step: int, tap_step: int, kernel_width: Count) -> Count:
-    """How many of its columns are new when the window moves to the next result."""
-    slides = tap_step > 0 and result_step > 0 and result_step % tap_step == 0
-    return np.minimum(result_step // tap_step, kernel_width) if slides else kernel_width
+def _with_weights_at(call: PlacedCall, address: int) -> PlacedCall:
+    """Weight tiles have no step for each channel or line, only one for each block of them."""
+    weights = call.operands["weights"]._replace(address=address)
+    return replace(call, operands={**call.operands, "weights": weights})

@@ -1,10 +1,14 @@
 """The array as a matrix unit. GEMV is its step; GEMM and convolution are loops over that."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
 
-from tilewright.accel import timing
+from tilewright.accel import isa, timing
 from tilewright.accel.config import Config
 from tilewright.accel.isa import Gemm, Instruction, Result
+from tilewright.accel.units.epilogue import as_elementwise
+from tilewright.accel.units.windowed import can_read_both_inputs
 from tilewright.compiler.accelerator.codegen.calls import Extents, Instructions, PlacedCall
 from tilewright.compiler.loops import te
 from tilewright.compiler.loops.expr import Expr
@@ -20,11 +24,17 @@ from tilewright.tensorize_intrins.accelerator.common import (
     weight_fields,
     window_fields,
 )
+from tilewright.tensorize_intrins.accelerator.epilogues import NO_EPILOGUE, Epilogue, all_epilogues
+
+_NO_SECOND_INPUT: dict[str, Any] = {
+    name: value for name, value in vars(isa.Epilogue()).items() if name not in vars(isa.Tabled())
+}
 
 
 def intrinsics(config: Config) -> list[Intrinsic]:
     results = (Result.INT8, Result.INT32)
-    return [declare(config, result) for declare in (gemv, gemm) for result in results]
+    plain = [declare(config, result) for declare in (gemv, gemm) for result in results]
+    return plain + [gemm(config, epilogue=epilogue) for epilogue in all_epilogues(config)]
 
 
 def gemv(config: Config, result: Result = Result.INT8) -> Intrinsic:
@@ -47,7 +57,12 @@ def gemv(config: Config, result: Result = Result.INT8) -> Intrinsic:
     )
 
 
-def gemm(config: Config, result: Result = Result.INT8, limits: Limits | None = None) -> Intrinsic:
+def gemm(
+    config: Config,
+    result: Result = Result.INT8,
+    limits: Limits | None = None,
+    epilogue: Epilogue = NO_EPILOGUE,
+) -> Intrinsic:
     """A grid of windows times a matrix; each tap of a window is a run of bytes."""
     side, taps, channels = limits or Limits.of(config)
     block_in, block_out = config.gemm.block_in, config.gemm.block_out
@@ -55,18 +70,19 @@ def gemm(config: Config, result: Result = Result.INT8, limits: Limits | None = N
     image = te.placeholder((side, side, taps, taps, channels), "int8", "input")
     shape = (channels, taps, taps, channels, block_in, block_out)
     weights = te.placeholder(shape, "int8", "weights")
+    weight_strides = (None, None, None, config.multipliers, block_out, 1)
 
     def element(y: Var, x: Var, c: Var) -> Expr:
         zero = int8_scalar("input_zero", "int8")
         tap = may_be_padded(image[y, x, ky, kx, k], zero, along=[(y, ky), (x, kx, k)])
         weight = weights[c // block_out, ky, kx, k // block_in, k % block_in, c % block_out]
-        return _dot(tap, weight, (ky, kx, k), c, result)
+        return epilogue.applied(_dot(tap, weight, (ky, kx, k), c, result), y, x, c)
 
     return Intrinsic(
-        _name("gemm", result),
+        _name("gemm", result) + epilogue.suffix,
         te.compute((side, side, channels), element),
-        _implementation(config, result),
-        array_operands(config, (None, None, None, config.multipliers, block_out, 1), result),
+        _implementation(config, result, epilogue),
+        array_operands(config, weight_strides, result) | epilogue.operands,
         dict.fromkeys(("y", "x", "ky", "kx"), Flexible())
         | {"c": Flexible(block_out), "k": Flexible(block_in)},
     )
@@ -82,7 +98,9 @@ def _dot(value: Expr, weight: Expr, axes: tuple[Var, ...], c: Var, result: Resul
     return requantized_per_channel(total, c) if result == Result.INT8 else total
 
 
-def _implementation(config: Config, result: Result) -> Instructions:
+def _implementation(
+    config: Config, result: Result, epilogue: Epilogue = NO_EPILOGUE
+) -> Instructions:
     def emit(call: PlacedCall) -> Iterator[Instruction]:
         strides = call.operands["weights"].strides
         tap_strides = {
@@ -92,11 +110,17 @@ def _implementation(config: Config, result: Result) -> Instructions:
         }
         fields = window_fields(call, result) | weight_fields(call, config) | scalar_fields(call)
         fields |= tap_strides
-        yield Gemm(depth=call.extents["k"], **fields)
+        op = Gemm(depth=call.extents["k"], **fields, **epilogue.fields(call))
+        if not epilogue.combines or (op.combines and can_read_both_inputs(op, config)):
+            yield op
+            return
+        yield replace(op, **_NO_SECOND_INPUT)
+        if op.combines:  # Its two inputs share a bank, so they are read one after the other.
+            yield as_elementwise(op)
 
     def cycles(tile: Extents, operands: Mapping[str, BoundOperand]) -> timing.Count:
         y, x, ky, kx = (tile.get(axis, 1) for axis in ("y", "x", "ky", "kx"))
         reads = ky * kx * timing.ceil_div(tile["k"], config.gemm.block_in)
-        return timing.window_steps(config, result, y * x, tile["c"], reads)
+        return timing.window_steps(config, result, y * x, tile["c"], reads, epilogue.combines)
 
-    return Instructions(emit, cycles)
+    return Instructions(emit, cycles, latency_cycles=epilogue.latency_cycles)

@@ -6,80 +6,67 @@ from functools import partial
 
 from tilewright.accel import timing
 from tilewright.accel.config import Config
-from tilewright.accel.isa import (
-    ADD_HEADROOM_BITS,
-    Elementwise,
-    ElementwiseOp,
-    Instruction,
-    Lookup,
-    Rounding,
-)
-from tilewright.compiler.accelerator.codegen.calls import Instructions, PlacedCall
+from tilewright.accel.isa import Elementwise, ElementwiseOp, Instruction, Lookup
+from tilewright.compiler.accelerator.codegen.calls import Extents, Instructions, PlacedCall
 from tilewright.compiler.loops import te
 from tilewright.compiler.loops.expr import Expr
 from tilewright.compiler.loops.index import Var
-from tilewright.compiler.loops.intrinsic import Flexible, Intrinsic, Operand, one_of
-from tilewright.compiler.ops.arithmetic import centered, rescale
+from tilewright.compiler.loops.intrinsic import BoundOperand, Flexible, Intrinsic, Operand
+from tilewright.tensorize_intrins.accelerator.arithmetic import OPERATIONS, looked_up
 from tilewright.tensorize_intrins.accelerator.common import (
     ON_CHIP,
     Limits,
-    int8_scalar,
-    requantized,
     result_fields,
     scalar_fields,
-    scale_scalars,
 )
 
 
 def elementwise_intrinsics(config: Config) -> list[Intrinsic]:
-    inputs = [_image(name, config) for name in ("input", "other")]
+    return [_binary(op, config) for op in OPERATIONS]
 
-    def sides(y: Var, x: Var, c: Var) -> list[Expr]:
-        return [centered(t[y, x, c], int8_scalar(f"{t.name}_zero", "int32")) for t in inputs]
 
-    def add(y: Var, x: Var, c: Var) -> Expr:
-        terms = [
-            rescale(value << ADD_HEADROOM_BITS, *scale_scalars(f"{t.name}_", 31), Rounding.DOUBLE)
-            for t, value in zip(inputs, sides(y, x, c), strict=True)
-        ]
-        return requantized(one_of("op", ("add", "subtract"), *terms), *scale_scalars())
+def _binary(op: ElementwiseOp, config: Config) -> Intrinsic:
+    first, other = (_image(name, config) for name in ("input", "other"))
 
-    def multiply(y: Var, x: Var, c: Var) -> Expr:
-        left, right = sides(y, x, c)
-        return requantized(left * right, *scale_scalars())
+    def element(y: Var, x: Var, c: Var) -> Expr:
+        return OPERATIONS[op](first[y, x, c], other[y, x, c], "")
 
-    def prelu(y: Var, x: Var, c: Var) -> Expr:
-        value, slope = sides(y, x, c)
-        sloped = requantized(value * slope, *scale_scalars("other_"))
-        return te.where(value < 0, sloped, requantized(value, *scale_scalars()))
-
-    def steps(extents: Mapping[str, timing.Count], _: object) -> timing.Count:
-        return timing.vector_steps(config, extents["y"] * extents["x"], extents["c"], 2)
+    def steps(tile: Extents, operands: Mapping[str, BoundOperand]) -> timing.Count:
+        positions = tile["y"] * tile["x"]
+        if any(_stays(operands[side].steps) for side in _SIDES_THAT_CAN_BE_HELD[op]):
+            return timing.held_product_steps(config, positions, tile["c"])
+        return timing.vector_steps(config, positions, tile["c"], 2)
 
     operands = dict.fromkeys(("input", "other"), replace(ON_CHIP, may_repeat=True))
-    return [
-        _declare(name, element, operands, Instructions(partial(_emit_binary, op), steps), config)
-        for name, element, op in (
-            ("vector_add", add, ElementwiseOp.ADD),
-            ("vector_multiply", multiply, ElementwiseOp.MULTIPLY),
-            ("vector_prelu", prelu, ElementwiseOp.PRELU),
-        )
-    ]
+    how = Instructions(partial(_emit_binary, op), steps)
+    return _declare(f"vector_{op.name.lower()}", element, operands, how, config)
+
+
+_SIDES_THAT_CAN_BE_HELD = {
+    ElementwiseOp.ADD: (),
+    ElementwiseOp.MULTIPLY: ("other", "input"),
+    ElementwiseOp.PRELU: ("other",),
+}
+
+
+def _stays(steps: Mapping[str, int]) -> bool:
+    """Whether an operand is the same at every position."""
+    return not (steps.get("y") or steps.get("x"))
 
 
 def lookup_intrinsics(config: Config) -> list[Intrinsic]:
     source = _image("input", config)
-    table = te.placeholder((timing.TABLE_ENTRIES,), "int8", "table")
 
-    def lookup(y: Var, x: Var, c: Var) -> Expr:
-        return table[source[y, x, c].astype("int32") + 128]
+    def element(y: Var, x: Var, c: Var) -> Expr:
+        return looked_up(source[y, x, c])
 
-    how = Instructions(
-        _emit_lookup,
-        lambda t, _: timing.TABLE_ENTRIES + timing.vector_steps(config, t["y"] * t["x"], t["c"], 1),
-    )
+    def steps(tile: Extents, _: object) -> timing.Count:
+        positions = tile["y"] * tile["x"]
+        return timing.TABLE_FILL_STEPS + timing.vector_steps(config, positions, tile["c"], 1)
+
+    how = Instructions(_emit_lookup, steps, latency_cycles=timing.pipeline_latency(looks_up=True))
     operands = dict.fromkeys(("input", "table"), ON_CHIP)
-    return [_declare("vector_lookup", lookup, operands, how, config)]
+    return [_declare("vector_lookup", element, operands, how, config)]
 
 
 def _shape(config: Config) -> tuple[int, int, int]:
@@ -108,7 +95,8 @@ def _declare(
 
 
 def _emit_binary(op: ElementwiseOp, call: PlacedCall) -> Iterator[Instruction]:
-    """A description that stands for several operations says which in the scalar `op`."""
+    if op == ElementwiseOp.MULTIPLY and _stays(call.operands["input"].steps):
+        call = _with_sides_swapped(call)
     other, fields = call.operands["other"], scalar_fields(call)
     fields["op"] = ElementwiseOp(fields.get("op", op))
     for side in ("input", "other"):
@@ -122,6 +110,13 @@ def _emit_binary(op: ElementwiseOp, call: PlacedCall) -> Iterator[Instruction]:
         **result_fields(call),
         **fields,
     )
+
+
+def _with_sides_swapped(call: PlacedCall) -> PlacedCall:
+    operands, scalars = call.operands, call.scalars
+    sides = {"input": operands["other"], "other": operands["input"]}
+    zeros = {"input_zero": scalars["other_zero"], "other_zero": scalars["input_zero"]}
+    return replace(call, operands={**operands, **sides}, scalars={**scalars, **zeros})
 
 
 def _emit_lookup(call: PlacedCall) -> Iterator[Instruction]:

@@ -8,7 +8,6 @@ from tilewright.accel.codec import (
     bit_fields,
     decode,
     encode,
-    instruction_bytes,
 )
 from tilewright.accel.config import Config
 from tilewright.accel.isa import (
@@ -25,6 +24,7 @@ from tilewright.accel.isa import (
     Rounding,
     with_waits,
 )
+from tilewright.accel.timing import WORD_BYTES
 
 TINY = Config.load("tiny")
 HUGE = Config().override({"sram.activation_kib": 4096, "sram.weight_kib": 4096})
@@ -97,7 +97,7 @@ def test_a_truncated_program_is_refused():
 @settings(deadline=None, database=None)
 @given(st.randoms(use_true_random=True))
 def test_any_bytes_are_refused_or_decode_to_the_bits_that_they_hold(random):
-    code = random.randbytes(instruction_bytes(TINY))
+    code = random.randbytes(WORD_BYTES)
     try:
         first = decode(code + encode([End()], TINY), TINY)[0]
     except IllegalInstruction as error:

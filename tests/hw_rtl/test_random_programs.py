@@ -42,15 +42,16 @@ DESIGNS = [
     design(4, 8, lanes=4, bus=64, banks=4, marks=()),
     pytest.param(Config.load("default"), id="default", marks=pytest.mark.full),
     pytest.param(Config.load("large"), id="large", marks=pytest.mark.full),
-    design(4, 4, lanes=16, bus=32, banks=8, kib=4096),  # Instructions are 128 bytes long.
+    design(4, 4, lanes=16, bus=32, banks=8, kib=4096),  # Many instructions take two words.
     design(64, 4, lanes=4, bus=8, banks=16, kib=16),
     design(4, 64, lanes=4, bus=16, banks=4, kib=64),
     design(4, 64, lanes=64, bus=8, banks=4, kib=64),
     pytest.param(SMALL.override({"units.alu": False}), id="narrow-turns", marks=pytest.mark.full),
     # Its accumulator scratchpad has more rows than its activation scratchpad has bytes.
     design(4, 4, lanes=4, bus=4, banks=4, kib=16, sums_kib=1024),
-    without("pool", "elementwise", "lookup", "move", "alu", marks=()),
+    without("pool", "elementwise", "lookup", "move", "alu", "line_buffers", "unpacker", marks=()),
     without("pool", "elementwise", "lookup"),
+    without("pool", "lookup", "alu"),
 ]
 
 

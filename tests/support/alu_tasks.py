@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from support.program_tasks import compute_and_store, random_shape
+from support.program_tasks import compute_and_store, random_shape, with_table
 from tilewright.accel.isa import Alu, AluOp, AluRounding, Fold, Pool, Result, Storage
 from tilewright.accel.memories import Memory
 from tilewright.accel.timing import ITEM_BYTES, ceil_div
@@ -80,6 +80,8 @@ def _finish(task, op, bits):
     op = replace(op, clamps=int(task.chance(0.3)), output_in=task.pick(*PLACES))
     if op.output_in == Storage.ROWS:
         op = _through_rows(task, op)
+    elif ITEM_BYTES[op.output_in] == 1:
+        op = with_table(task, op)
     compute_and_store(task, op, op.channels * ITEM_BYTES[getattr(op, "output_in", Storage.INT32)])
 
 

@@ -1,5 +1,6 @@
 """The pieces of a random program. Each task loads its operands, computes, and stores the result."""
 
+import dataclasses
 import math
 from dataclasses import replace
 
@@ -12,8 +13,11 @@ from tilewright.accel.isa import (
     Depthwise,
     Elementwise,
     ElementwiseOp,
+    Epilogue,
     Gemm,
     Load,
+    LoadBiases,
+    LoadPacked,
     LoadParameters,
     LoadWeights,
     Lookup,
@@ -22,10 +26,16 @@ from tilewright.accel.isa import (
     PoolOp,
     Result,
     Rounding,
+    Scan,
     Store,
     Transpose,
 )
-from tilewright.accel.memories import Memory, bank_bytes, row_bytes, row_count
+from tilewright.accel.memories import Memory, bank_bytes, row_beat_bytes, row_bytes, row_count
+from tilewright.accel.packed_weights import can_pack, pack
+from tilewright.accel.timing import LINE_COLUMNS, scanned_lines
+from tilewright.accel.units.epilogue import FINAL_FIELDS
+from tilewright.accel.units.unpacker import biases_offset
+from tilewright.accel.units.windowed import can_read_both_inputs
 
 MAX_TENSOR_BYTES = 3000
 
@@ -111,8 +121,18 @@ class Task:
         size = row_bytes(cls.memory, self.config)
         rows = values.nbytes // size
         row = self.allocate(cls.memory, rows)
-        dram = self.constant(values, math.gcd(size, self.config.dram.bytes_per_cycle))
-        self.instructions.append(cls(dram=dram, row=row, rows=rows))
+        alignment, fields = row_beat_bytes(cls.memory, self.config), {}
+        if self.config.units.unpacker and cls is LoadWeights and can_pack(self.config):
+            if self.chance(0.5):
+                offset = int(self.pick(0, values[0], values[0], self.zero_point()))
+                cls, values = LoadPacked, pack(values, offset, self.config)
+                fields = {"length": values.size}
+        elif self.config.units.unpacker and cls is LoadParameters and self.chance(0.3):
+            records = values.reshape(-1, 3)
+            opening = np.resize(records[0, 1:], biases_offset(self.config) // 4)
+            cls, values = LoadBiases, np.concatenate([opening, records[:, 0]])
+        dram = self.constant(values, alignment)
+        self.instructions.append(cls(dram=dram, row=row, rows=rows, **fields))
         return row
 
     def layout(self, outer, inner, run):
@@ -198,9 +218,16 @@ def _window(task, op, pixel_bytes, x_step, spread):
     y_step, y_dilation, x_dilation = (task.pick(1, 1, 2) for _ in range(3))
     if isinstance(op, Depthwise) and op.advance < op.kernel_width:
         x_step = op.advance * x_dilation
+    if isinstance(op, Scan):
+        y_step, x_step = op.y_advance * y_dilation, op.advance * x_dilation
     run = op.depth if isinstance(op, Gemm) else op.channels
     run_pixels = -(-run // pixel_bytes)
     top, bottom, left, right = (task.pick(0, 0, 0, 1, 1, 2) for _ in range(4))
+    unread = (0, 0)
+    if isinstance(op, Scan):
+        unread_taps = op.kernel_height - op.first_height, op.kernel_width - op.first_width
+        unread = unread_taps[0] * y_dilation, unread_taps[1] * x_dilation
+        top, left = top + unread[0], left + unread[1]
     rows = (op.height - 1) * y_step + (op.kernel_height - 1) * y_dilation + 1 - top - bottom
     columns = (op.width - 1) * x_step + (op.kernel_width - 1) * x_dilation + run_pixels
     columns -= left + right
@@ -221,8 +248,8 @@ def _window(task, op, pixel_bytes, x_step, spread):
         x_stride=x_step * pixel_bytes,
         ky_stride=y_dilation * pitch,
         kx_stride=x_dilation * pixel_bytes,
-        top=top * pitch,
-        left=left * pixel_bytes,
+        top=(top - unread[0]) * pitch,
+        left=(left - unread[1]) * pixel_bytes,
         row_limit=row_limit,
         column_limit=column_limit,
     )
@@ -237,6 +264,9 @@ def _weights(task, op, tiles_per_block, spread):
         raise NoRoom
     zero = task.pick(0, task.zero_point())
     values = task.values(tiles * task.config.multipliers, zero, spread)
+    if task.chance(0.5):  # Runs of several widths, as packing finds them.
+        narrowing = task.random.integers(0, 6, tiles * task.config.multipliers // 16).repeat(16)
+        values = (((values.astype(int) - zero) >> narrowing) + zero).astype(np.int8)
     row = task.load_rows(LoadWeights, values)
     op = replace(op, weights=row, weights_block_stride=stride, weight_zero=zero)
     return op, values.astype(np.int64) - zero
@@ -278,7 +308,27 @@ def _reduce(task, shape, draw_pass):
         last = replace(last, multiplier=multiplier, shift=shift)
     else:
         last = replace(last, parameters=_parameters(task, blocks, magnitude))
+        last = _with_epilogue(task, with_table(task, last), shape)
     compute_and_store(task, last)
+
+
+def with_table(task, op):
+    if task.config.units.lookup and task.chance(0.3):
+        return replace(op, looks_up=1, table=task.load(task.values(256, 0, 128)))
+    return op
+
+
+def _with_epilogue(task, op, shape):
+    if not (isinstance(op, Gemm) and task.config.units.elementwise and task.chance(0.6)):
+        return op
+    fields = vars(_elementwise(task, shape, (0, 0, 0, 50)))
+    own = {field.name for field in dataclasses.fields(Epilogue)} - {"waits"}
+    epilogue = {name: fields[name] for name in own & fields.keys()}
+    epilogue |= {f"final_{name}": fields[name] for name in FINAL_FIELDS}
+    op = replace(op, combines=1, **epilogue)
+    if not can_read_both_inputs(op, task.config):
+        raise NoRoom
+    return op
 
 
 def gemm(task):
@@ -321,6 +371,30 @@ def depthwise(task):
     _reduce(task, shape, draw_pass)
 
 
+def scan(task):
+    shape, spread, block_in = random_shape(task), task.pick(3, 255), task.config.gemm.block_in
+    if task.chance(0.1):
+        shape |= {"height": 2, "width": LINE_COLUMNS - task.between(0, 2), "channels": 3}
+
+    def draw_pass():
+        height = task.between(1, scanned_lines(task.config))
+        width = task.pick(block_in // height, task.between(1, block_in // height))
+        op = Scan(**shape, kernel_height=height, kernel_width=width)
+        for taps, advance, first in (
+            (height, "y_advance", "first_height"),
+            (width, "advance", "first_width"),
+        ):
+            steps = task.pick(1, task.between(1, taps + 1)), task.pick(taps, task.between(1, taps))
+            op = replace(op, **dict(zip((advance, first), steps, strict=True)))
+        if not 2 <= op.first_width + (op.width - 1) * op.advance <= LINE_COLUMNS:
+            raise NoRoom
+        op, inputs = _window(task, op, op.channels + task.gap(), 1, spread)
+        op, weights = _weights(task, op, 1, spread)
+        return op, _magnitude(height * width, inputs, weights)
+
+    _reduce(task, shape, draw_pass)
+
+
 def pool(task):
     shape, spread, reduction = random_shape(task), task.pick(20, 255), task.pick(*PoolOp)
 
@@ -345,9 +419,21 @@ def _operand(task, shape, zero, spread):
 
 
 def elementwise(task):
-    shape, spread = random_shape(task), task.pick(12, 255)
-    zeros = task.zero_point(), task.zero_point()
-    a, b = (_operand(task, shape, zero, spread) for zero in zeros)
+    op = _elementwise(task, random_shape(task))
+    strides = {"output_y_stride": op.y_stride, "output_x_stride": op.x_stride}
+    if task.chance(0.2) and all(strides.values()) and not op.input_repeats:
+        task.instructions.append(replace(op, output=op.input, **strides))
+        task.store(op.input, op.channels, op.height, op.width, op.y_stride, op.x_stride)
+    else:
+        compute_and_store(task, op)
+
+
+def _elementwise(task, shape, given_input=None):
+    spread, zeros = task.pick(12, 255), (task.zero_point(), task.zero_point())
+    a = given_input or _operand(task, shape, zeros[0], spread)
+    b = _operand(task, shape, zeros[1], spread)
+    if task.chance(0.3):  # The same at every position.
+        b = (b[0], 0, 0, b[3])
     operation = task.pick(*ElementwiseOp)
     multipliers = [task.pick(1 << 30, task.between(1 << 29, (1 << 31) - 1)) for _ in range(2)]
     shifts = [task.pick(31, 32, 33, task.between(31, 54)) for _ in range(2)]
@@ -362,7 +448,7 @@ def elementwise(task):
         sides = zip((a[3], b[3]), multipliers, shifts, strict=True)
         magnitude = sum(size * m * 2.0 ** (ADD_HEADROOM_BITS - shift) for size, m, shift in sides)
     multiplier, shift = task.scale(magnitude, target=50)
-    op = Elementwise(
+    return Elementwise(
         **shape,
         **_requantization(task),
         op=operation,
@@ -383,7 +469,6 @@ def elementwise(task):
         input_repeats=int(task.chance(0.2)),
         other_repeats=int(task.chance(0.2)),
     )
-    compute_and_store(task, op)
 
 
 def lookup(task):

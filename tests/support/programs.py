@@ -16,6 +16,7 @@ LIVE_TASKS = 3
 TASKS = {
     "load": [program_tasks.copy],
     "array": [program_tasks.gemm, program_tasks.gemm, program_tasks.depthwise],
+    "line_buffers": [program_tasks.scan],
     "pool": [program_tasks.pool],
     "elementwise": [program_tasks.elementwise],
     "lookup": [program_tasks.lookup],

@@ -8,13 +8,13 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from tilewright.accel import assembly, hazards
-from tilewright.accel.codec import decode, encode, instruction_bytes
+from tilewright.accel.codec import decode, encode
 from tilewright.accel.config import Config
 from tilewright.accel.errors import TilewrightError
 from tilewright.accel.isa import Instruction
 from tilewright.accel.machine import machine_of
 from tilewright.accel.memories import Memory, capacity_bytes
-from tilewright.accel.timing import FETCH_AHEAD, PAGE_BYTES, ceil_div
+from tilewright.accel.timing import FETCH_AHEAD, PAGE_BYTES, WORD_BYTES, ceil_div
 from tilewright.compiler.accelerator.codegen.synchronize import synchronize
 from tilewright.compiler.checks import checked
 from tilewright.compiler.program import Segment
@@ -61,7 +61,7 @@ class Assembly:
         entry = ceil_div(max(ends, default=0), PAGE_BYTES) * PAGE_BYTES
         code = np.frombuffer(encode(self.instructions, config), np.uint8)
         # Instruction fetch reads ahead of the `end`.
-        size = entry + code.size + 2 * FETCH_AHEAD * instruction_bytes(config)
+        size = entry + code.size + 2 * FETCH_AHEAD * WORD_BYTES
         if size > capacity_bytes(Memory.DRAM, config):
             raise TilewrightError("the data leaves no room in DRAM for the program after it")
         dram = np.zeros(ceil_div(size, PAGE_BYTES) * PAGE_BYTES, np.uint8)

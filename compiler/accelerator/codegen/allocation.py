@@ -10,7 +10,7 @@ from tilewright.accel.memories import Memory, bank_bytes, capacity_bytes, row_by
 from tilewright.accel.timing import Count
 from tilewright.compiler.loops.expr import GLOBAL, Buffer
 from tilewright.compiler.loops.kernel import Kernel
-from tilewright.compiler.loops.stmt import Allocate, blocks, statements
+from tilewright.compiler.loops.stmt import Allocate, For, blocks, statements
 
 _ALIGNMENT_BYTES = 64
 """The widest bus, so that a transfer from an aligned address wastes no part of a beat."""
@@ -87,6 +87,7 @@ class BankRole(Enum):
     each role get banks of their own."""
 
     LOADED = auto()
+    LOADED_BESIDE = auto()  # and read at the same time as one that is loaded too
     CARRIED = auto()  # computed on chip, and used there
     STORED = auto()
 
@@ -109,7 +110,8 @@ def place_tiles(kernel: Kernel, banks: range, config: Config) -> dict[Buffer, li
         totals = in_whole_banks
     starts = {
         BankRole.LOADED: low,
-        BankRole.CARRIED: low + totals[BankRole.LOADED],
+        BankRole.LOADED_BESIDE: low + totals[BankRole.LOADED],
+        BankRole.CARRIED: low + totals[BankRole.LOADED] + totals[BankRole.LOADED_BESIDE],
         BankRole.STORED: low + available - totals[BankRole.STORED],
     }
     places: dict[Buffer, list[int]] = {}
@@ -129,6 +131,13 @@ def _tiles_by_role(kernel: Kernel) -> dict[BankRole, list[Allocate]]:
         if block.buffer.scope == GLOBAL:
             for source in block.inputs:
                 roles.setdefault(source, BankRole.STORED)
+    for stmt, _ in statements(kernel.body):
+        if isinstance(stmt, For) and stmt.call and stmt.call.intrinsic.read_together:
+            first, beside = (
+                stmt.call.operands[n].buffer for n in stmt.call.intrinsic.read_together
+            )
+            if first is not beside and roles.get(first) == roles.get(beside) == BankRole.LOADED:
+                roles[beside] = BankRole.LOADED_BESIDE
     tiles: dict[BankRole, list[Allocate]] = {role: [] for role in BankRole}
     for stmt, _ in statements(kernel.body):
         if isinstance(stmt, Allocate) and stmt.buffer.scope == Memory.ACTIVATION:

@@ -89,6 +89,13 @@ class Stage:
         pairs = zip(self.kernel.inputs, self.inputs, strict=True)
         return [value for buffer, value in pairs if buffer.name in names]
 
+    @property
+    def read_together(self) -> tuple[Value, ...]:
+        """Two inputs that should keep to different banks, if it has such."""
+        names = (buffer.name for buffer in self.kernel.inputs)
+        values = dict(zip(names, self.inputs, strict=True))
+        return tuple(values[s.buffer.name] for s in self.template.options[0].read_together)
+
     def names_of(self, values: Collection[Value]) -> frozenset[str]:
         """What its kernel calls those of the values that it touches."""
         pairs = zip(self.buffers, self.arguments, strict=True)

@@ -39,6 +39,13 @@ class Room:
     def tile_banks_without(self, taken: frozenset[int]) -> range:
         return _longest_run(self.free_banks - taken)
 
+    def banks_beside(self, value: Value) -> frozenset[int]:
+        """Those of the resident values that the chain reads at the same time as this one."""
+        pairs = (stage.read_together for stage in self.chain)
+        others = (v for pair in pairs if value in pair for v in pair if v in self.resident)
+        spans = (range(self.resident[v], self.resident[v] + v.size_bytes) for v in others)
+        return frozenset().union(*(_banks_of(span, self._search) for span in spans))
+
     def cycles_saved(self, value: Value, taken: frozenset[int]) -> float:
         """If the value were resident in those banks; minus infinity if the chain would not fit."""
         search, banks = self._search, len(self.tile_banks_without(taken))
@@ -87,7 +94,9 @@ def _claim(
     if not spans:
         return None
     first, last = rooms[users[0]], rooms[users[-1]]
-    span = max(spans, key=lambda span: _banks_left(_banks_of(span, search), first, last))
+    avoided = frozenset().union(*(rooms[number].banks_beside(value) for number in users))
+    apart = [span for span in spans if avoided.isdisjoint(_banks_of(span, search))]
+    span = max(apart or spans, key=lambda span: _banks_left(_banks_of(span, search), first, last))
     taken = _banks_of(span, search)
     # Whatever is resident later in the live range is there at its start too. So the rooms that
     # would lose a bank are its last ones, and a long range need not be walked to find them.

@@ -107,7 +107,8 @@ class BandGrid:
                 elif stream.is_among(on_chip):
                     footprint.add_resident(window)
                 elif not stream.is_result:
-                    footprint.add_moved(window, slots=2)
+                    is_beside = stage.options[0].is_loaded_beside(stream, on_chip | stage.carried)
+                    footprint.add_moved(window, slots=2, is_beside=is_beside)
                     totals.add_transfers(bands, cycles * full_bands)
                     totals.first_input_cycles = totals.first_input_cycles + cycles
                 elif stage is stages[-1]:

@@ -9,9 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tilewright.accel.codec import instruction_bytes
 from tilewright.accel.config import Config
-from tilewright.accel.timing import BURST_BEATS, FETCH_AHEAD, OUTSTANDING_BURSTS, Count
+from tilewright.accel.timing import BURST_BEATS, FETCH_AHEAD, OUTSTANDING_BURSTS, WORD_BYTES, Count
 from tilewright.compiler.accelerator.tiling.footprint import Window
 
 BUS_PRICE = 1 / 16
@@ -65,7 +64,7 @@ class Totals:
         """`prefetch_cycles` is idle bus time in earlier layers. The slowest of four limits wins."""
         round_trip = config.dram.latency + _INSTRUCTION_OVERHEAD_CYCLES
         instructions, compute = self.calls + self.transfers, self.compute_cycles
-        fetch_cycles = instructions * instruction_bytes(config) / config.dram.bytes_per_cycle
+        fetch_cycles = instructions * WORD_BYTES / config.dram.bytes_per_cycle
         bus = self.bus_cycles + fetch_cycles
         prefetched = np.minimum(self.first_weight_cycles, prefetch_cycles)
         fill = self.first_input_cycles + (self.first_weight_cycles - prefetched)

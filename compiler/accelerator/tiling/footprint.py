@@ -111,13 +111,14 @@ class Footprint:
         self._is_possible = self._is_possible & window.is_addressable_as_tile
         self._add_activation(BankRole.CARRIED, window.size_bytes)
 
-    def add_moved(self, window: Window, slots: Count) -> None:
+    def add_moved(self, window: Window, slots: Count, is_beside: bool = False) -> None:
         """It is loaded or stored. Two slots let one move while the other is in use."""
         stream, size_bytes = window.stream, window.size_bytes * slots
         if not stream.is_packed:
             self._is_possible = self._is_possible & window.is_addressable_as_tile
         if stream.is_activation:
-            role = BankRole.STORED if stream.is_result else BankRole.LOADED
+            loaded = BankRole.LOADED_BESIDE if is_beside else BankRole.LOADED
+            role = BankRole.STORED if stream.is_result else loaded
             self._add_activation(role, size_bytes)
         else:
             self._ring_bytes[stream.scope] = self._ring_bytes[stream.scope] + size_bytes

@@ -125,6 +125,18 @@ class Option:
         flexible = self.intrinsic.flexible.items()
         return any(kind.block > 1 and axis not in self.fit.axes for axis, kind in flexible)
 
+    @cached_property
+    def read_together(self) -> tuple[Stream, ...]:
+        """Two streams that should keep to different banks, if it has such."""
+        by_name = {stream.name: stream for stream in self.streams}
+        names = self.intrinsic.read_together
+        return tuple(by_name[name] for name in names) if by_name.keys() >= {*names} else ()
+
+    def is_loaded_beside(self, stream: Stream, on_chip: frozenset[str]) -> bool:
+        """Whether it is the second of those, and the first is loaded too."""
+        pair = self.read_together
+        return bool(pair) and stream is pair[1] and not pair[0].is_among(on_chip)
+
     @property
     def has_sums(self) -> bool:
         return any(loop.reduces for loop in self.fit.axes.values())

@@ -132,7 +132,8 @@ class TileGrid:
                 if stream.is_among(resident):
                     footprint.add_resident(self._windows[stream])
                 else:
-                    footprint.add_moved(self._windows[stream], slots=np.minimum(moves, 2))
+                    is_beside = self._option.is_loaded_beside(stream, resident)
+                    footprint.add_moved(self._windows[stream], np.minimum(moves, 2), is_beside)
             banks = np.where(self._steps < np.inf, footprint.banks(), np.inf)
             self._banks[weights_outermost, resident] = banks
         return self._banks[weights_outermost, resident]

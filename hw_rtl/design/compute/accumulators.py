@@ -55,7 +55,7 @@ class Accumulators(wiring.Component):
         op, step, config = self.op, self.step, self._config
         row = self._add_scratchpad(m)
         # The last term of a depthwise window, or of a product, is already the whole of it.
-        restarts = named(m, step.opens | op.depthwise | op.multiply, "restarts")
+        restarts = named(m, step.opens | op.convolves | op.elementwise & op.multiply, "restarts")
         running = [Signal(SUM, name=f"running_{j}", reset_less=True) for j in range(len(row))]
         lanes = config.lanes if config.units.alu else 0
         before = []

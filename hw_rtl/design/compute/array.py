@@ -2,33 +2,42 @@
 
 from typing import Any
 
-from amaranth import Module, Signal, Value, signed
+from amaranth import Cat, Const, Module, Mux, Signal, Value, signed
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
 from tilewright.accel.config import Config
-from tilewright.hw_rtl.design.activations import vector_bytes
-from tilewright.hw_rtl.design.signals import registered, signed_bytes
+from tilewright.accel.timing import scanned_lines
+from tilewright.hw_rtl.design.signals import pick, registered, signed_bytes
 
 OPERAND = signed(9)
 """An int8 less its zero point."""
 
 
+def window_lines(config: Config) -> int:
+    return scanned_lines(config) if config.units.line_buffers else 1
+
+
 class MultiplierArray(wiring.Component):
-    """Each multiplier has an input register. A gemm gives input i to all of row i. A depthwise
-    gives input j to row `taps - 1` of column j, and moves what the column held one row nearer to
-    row 0. Four cycles after its inputs and its tile, `sums` holds each column's dot product."""
+    """Each multiplier has an input register. A gemm gives input i to all of row i. A sliding window
+    is some `lines` of `line_taps` rows each. Vector n of `newest` enters at the last row of line n,
+    and what the line held moves one row nearer to row 0. Four cycles after its inputs and its tile,
+    `sums` holds each column's dot product."""
 
     def __init__(self, config: Config) -> None:
         self._rows, self._columns = config.gemm.block_in, config.gemm.block_out
+        lines = window_lines(config)
         super().__init__(
             {
                 "clear": In(1),
                 "broadcast": In(1),
                 "slide": In(1),
-                "taps": In(range(self._rows + 1)),
-                "inputs": In(OPERAND).array(vector_bytes(config)),
+                "restart": In(1),  # with `slide`: the window forgets what it held
+                "lines": In(range(lines + 1)),
+                "line_taps": In(range(self._rows + 1)),
+                "inputs": In(OPERAND).array(self._rows),
+                "newest": In(OPERAND).array(lines, self._columns),
                 "tile": In(8 * config.multipliers),
                 "weight_zero": In(signed(8)),
                 "sums": Out(signed(18 + exact_log2(self._rows))).array(self._columns),
@@ -41,18 +50,8 @@ class MultiplierArray(wiring.Component):
             [Signal(OPERAND, name=f"input_{i}_{j}", reset_less=True) for j in range(self._columns)]
             for i in range(self._rows)
         ]
-        # Rows past the last tap stay zero, whatever weights they meet.
-        with m.If(self.clear):
-            m.d.sync += [cell.eq(0) for row in window for cell in row]
-        with m.Elif(self.broadcast):
-            m.d.sync += [cell.eq(self.inputs[i]) for i, row in enumerate(window) for cell in row]
-        with m.Elif(self.slide):
-            for i, row in enumerate(window):
-                with m.If(self.taps == i + 1):
-                    m.d.sync += [cell.eq(self.inputs[j]) for j, cell in enumerate(row)]
-                if i + 1 < self._rows:
-                    with m.Else():
-                        m.d.sync += [cell.eq(window[i + 1][j]) for j, cell in enumerate(row)]
+        for i in range(self._rows):
+            self._fill_row(m, i, window)
 
         tile = signed_bytes(self.tile)
         early_levels = (exact_log2(self._rows) + 1) // 2
@@ -67,6 +66,27 @@ class MultiplierArray(wiring.Component):
             (column,) = _add_pairs(groups, exact_log2(len(groups)))
             m.d.comb += total.eq(registered(m, column, f"column_{j}"))
         return m
+
+    def _fill_row(self, m: Module, i: int, window: list[list[Signal]]) -> None:
+        """Rows past the last tap stay zero, whatever weights they meet."""
+        following = Cat(window[i + 1]) if i + 1 < self._rows else Const(0)
+        sources = [following, self.inputs[i].replicate(self._columns)]
+        choice = Signal(range(len(sources) + len(self.newest)), name=f"source_{i}")
+        for line, vector in enumerate(self.newest):
+            taps, remainder = divmod(i + 1, line + 1)
+            if not remainder:
+                with m.If((self.line_taps == taps) & (self.lines > line)):
+                    m.d.comb += choice.eq(len(sources))
+                sources.append(Cat(vector))
+        with m.If(self.broadcast):
+            m.d.comb += choice.eq(1)
+        chosen = pick(sources[:4] + [Const(0)] * (4 - len(sources)), choice)
+        for number, source in list(enumerate(sources))[4:]:
+            chosen = Mux(choice == number, source, chosen)
+        with m.If(self.clear | self.slide & self.restart & (choice == 0)):
+            m.d.sync += Cat(window[i]).eq(0)
+        with m.Elif(self.broadcast | self.slide):
+            m.d.sync += Cat(window[i]).eq(chosen)
 
 
 def _add_pairs(terms: list[Value], levels: int) -> list[Value]:

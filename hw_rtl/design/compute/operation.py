@@ -20,6 +20,8 @@ from tilewright.accel.isa import (
     Pool,
     PoolOp,
     Result,
+    Scan,
+    Sliding,
     Weighted,
     Windowed,
 )
@@ -29,7 +31,7 @@ from tilewright.accel.units.pipeline import PipelineUnit
 from tilewright.hw_rtl.design.compute import alu_fields
 from tilewright.hw_rtl.design.operands import operand_layout, word_layout
 
-_CLASSES = (Gemm, Depthwise, Pool, Elementwise, Lookup)
+_CLASSES = (Gemm, Depthwise, Scan, Pool, Elementwise, Lookup)
 _RESCALE_FIELDS = ("multiplier", "shift", "output_zero", "low", "high")
 
 
@@ -50,7 +52,9 @@ def operation_layout(config: Config) -> data.StructLayout:
     derived = {
         "weighted": 1,  # the array does the work
         "per_channel": 1,  # bias, multiplier and shift come from the parameter scratchpad
+        "convolves": 1,  # each channel alone
         "slides": 1,
+        "holds_other": 1,  # the second input is read once for each block of channels
         "maximum": 1,
         "subtract": 1,
         "multiply": 1,
@@ -125,17 +129,37 @@ class Decoder(wiring.Component):
                 fields[name] = Mux(requantizes, fields[name], neutral[name])
             if issubclass(cls, Weighted):
                 fields |= {"weighted": 1, "per_channel": requantizes}
-        if cls is Depthwise:
-            fields["slides"] = operands.advance != operands.kernel_width
+            fields.setdefault("first_width", operands.kernel_width)
+        if cls is Gemm:
+            paired_turns = result_cycles(Result.INT8, config, combines=1)
+            fields["last_turn"] = Mux(operands.combines, paired_turns - 1, last_turn)
+            fields["other_block_stride"] = block
+        if issubclass(cls, Sliding):
+            fields |= {"convolves": 1, "slides": operands.advance != operands.kernel_width}
+        if cls is Scan:
+            # To the sequencer, the next row of results is only more lines.
+            fields |= {"slides": 1, "y_stride": operands.ky_stride}
+        if cls is Lookup:
+            fields["looks_up"] = 1
         if cls is Pool:
             fields["maximum"] = operands.op == PoolOp.MAX
-        if cls is Elementwise:
-            fields["kernel_height"] = 2  # one tap per input
+        if cls in (Elementwise, Gemm):
             fields["subtract"] = operands.op == ElementwiseOp.SUBTRACT
             fields["multiply"] = operands.op.matches(ElementwiseOp.MULTIPLY, ElementwiseOp.PRELU)
             fields["prelu"] = operands.op == ElementwiseOp.PRELU
+        if cls is Gemm:
+            fields["prelu"] &= operands.combines
+        if cls is Elementwise:
+            fields["kernel_height"] = 2  # one tap per input
+            moves = operands.other_y_stride.any() | operands.other_x_stride.any()
+            fields["holds_other"] = fields["multiply"] & ~moves
             for side in ("input", "other"):
                 fields[f"{side}_block_stride"] = Mux(operands[f"{side}_repeats"], 0, block)
         if cls is Alu:
             fields |= alu_fields.decode(m, operands, self.op.arithmetic, config)
+        # Constants let synthesis drop what a unit that is left out would do.
+        if not config.units.lookup:
+            fields["looks_up"] = 0
+        if not config.units.elementwise:
+            fields["combines"] = 0
         return fields

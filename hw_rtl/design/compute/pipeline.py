@@ -5,22 +5,26 @@ from typing import Any
 from amaranth import Cat, Module, Mux, Signal, Value
 from amaranth.lib import wiring
 
-from tilewright.accel.isa import Alu, Elementwise
+from tilewright.accel.isa import Alu, Elementwise, Scan
+from tilewright.accel.timing import TABLE_LATENCY
 from tilewright.hw_rtl.design.compute.accumulators import PREFETCH_STAGES, Accumulators
 from tilewright.hw_rtl.design.compute.alu.terms import ARRIVAL_STAGE, Terms
 from tilewright.hw_rtl.design.compute.alu_fields import item_shift
-from tilewright.hw_rtl.design.compute.array import MultiplierArray
+from tilewright.hw_rtl.design.compute.array import OPERAND, MultiplierArray
+from tilewright.hw_rtl.design.compute.combiner import Combiner
+from tilewright.hw_rtl.design.compute.line_buffers import LineBuffers
 from tilewright.hw_rtl.design.compute.operation import Decoder, is_running
 from tilewright.hw_rtl.design.compute.requantizer import Requantizer
 from tilewright.hw_rtl.design.compute.sequencer import Sequencer
 from tilewright.hw_rtl.design.compute.step import ACCUMULATE_STAGE, INPUT_STAGE
+from tilewright.hw_rtl.design.compute.tables import Tables
 from tilewright.hw_rtl.design.compute.vector import VectorLanes
-from tilewright.hw_rtl.design.signals import named, pick, signed_bytes, stages
+from tilewright.hw_rtl.design.signals import delayed, named, pick, registered, signed_bytes, stages
 from tilewright.hw_rtl.design.unit import UnitComponent
 
 
 class Pipeline(UnitComponent):
-    """Whichever of the array, pool, elementwise, lookup and ALU units the design has.
+    """Whichever of the units that do arithmetic the design has.
 
     Nothing in it stalls, and it drains between instructions, so every stage reads the one register
     of operands.
@@ -38,11 +42,9 @@ class Pipeline(UnitComponent):
         steps = stages(m, sequencer.step, ACCUMULATE_STAGE, "step")
 
         arriving, before = steps[INPUT_STAGE], steps[INPUT_STAGE - 1]
-        second = is_running(op, Elementwise, config) & arriving.closes
+        of_other = is_running(op, Elementwise, config) & arriving.of_other
         data, mask = self._repeat(m, op, steps)
-        centred = _centre(m, data, mask, Mux(second, op.other_zero, op.input_zero))
-        tap_bits = len(array.taps)
-        m.d.sync += array.taps.eq(op.kernel_height[:tap_bits] * op.kernel_width[:tap_bits])
+        centred = _centre(m, data, mask, Mux(of_other, op.other_zero, op.input_zero))
         m.d.comb += [
             self.stepping.eq(sequencer.stepping),
             self.inputs.address.eq(sequencer.address),
@@ -51,22 +53,23 @@ class Pipeline(UnitComponent):
             self.weights.row.eq(before.tile),
             array.clear.eq(sequencer.setup),
             array.broadcast.eq(arriving.valid & op.gemm),
-            array.slide.eq(arriving.valid & op.depthwise),
             array.tile.eq(self.weights.data),
             array.weight_zero.eq(op.weight_zero),
             accumulators.coming.eq(steps[ACCUMULATE_STAGE - PREFETCH_STAGES]),
             accumulators.step.eq(steps[ACCUMULATE_STAGE]),
             requantizer.step.eq(steps[ACCUMULATE_STAGE]),
-            self.retire.eq(requantizer.retire),
         ]
         m.d.comb += [port.eq(centred[lane]) for lane, port in enumerate(array.inputs)]
+        self._slide_window(m, op, array, steps, centred[: config.gemm.block_out])
+        looked_up = self._write_results(m, op, requantizer, arriving)
         terms = array.sums
         if config.units.pool or config.units.elementwise or config.units.lookup:
             m.submodules.vector = vector = VectorLanes(config)
-            m.d.comb += [vector.op.eq(op), vector.step.eq(arriving)]
+            m.d.comb += [vector.op.eq(op), vector.of_other.eq(of_other & arriving.valid)]
             m.d.comb += [port.eq(centred[lane]) for lane, port in enumerate(vector.inputs)]
             terms = [Mux(op.weighted, *pair) for pair in zip(terms, vector.terms, strict=True)]
-            m.d.comb += requantizer.sloped.eq(vector.sloped)
+            if config.units.elementwise:
+                self._add_combiner(m, vector, requantizer, looked_up)
         if config.units.alu:
             m.submodules.alu = alu = Terms(config)
             m.d.comb += [alu.op.eq(op), alu.start.eq(sequencer.address), alu.bytes.eq(data)]
@@ -78,7 +81,6 @@ class Pipeline(UnitComponent):
             m.d.comb += accumulators.terms[j].eq(term)
             m.d.comb += requantizer.totals[j].eq(accumulators.totals[j])
         wiring.connect(m, requantizer.parameters, wiring.flipped(self.parameters))
-        wiring.connect(m, requantizer.results, wiring.flipped(self.results))
         return m
 
     def _hold_instruction(self, m: Module, setup: Signal) -> Any:
@@ -90,10 +92,87 @@ class Pipeline(UnitComponent):
             m.d.sync += op.eq(decoder.op)
         return op
 
+    def _slide_window(
+        self, m: Module, op: Any, array: MultiplierArray, steps: list[Any], inputs: list[Value]
+    ) -> None:
+        """To the array, the window of a `depthwise` is one long line."""
+        scans, bits = is_running(op, Scan, self.config), len(array.line_taps)
+        arriving = steps[INPUT_STAGE]
+        taps = op.kernel_height[:bits] * op.kernel_width[:bits]
+        m.d.sync += [
+            array.lines.eq(Mux(scans, op.kernel_height, 1)),
+            array.line_taps.eq(Mux(scans, op.kernel_width, taps)),
+        ]
+        m.d.comb += [
+            array.slide.eq(arriving.valid & op.convolves),
+            array.restart.eq(scans & arriving.opens_line),
+        ]
+        if not self.config.units.line_buffers:
+            m.d.comb += Cat(array.newest[0]).eq(Cat(value[: OPERAND.width] for value in inputs))
+            return
+        m.submodules.line_buffers = buffers = LineBuffers(self.config)
+        m.d.comb += [
+            buffers.lines.eq(array.lines),
+            buffers.coming.eq(steps[INPUT_STAGE - 1]),
+            buffers.step.eq(arriving),
+        ]
+        m.d.comb += [port.eq(inputs[column]) for column, port in enumerate(buffers.inputs)]
+        m.d.comb += [Cat(a).eq(Cat(b)) for a, b in zip(array.newest, buffers.newest, strict=True)]
+
+    def _write_results(self, m: Module, op: Any, requantizer: Requantizer, arriving: Any) -> Value:
+        """Through the tables, if it asks for them. Returns the results a cycle later, looked up or
+        not."""
+        direct = requantizer.results
+        wiring.connect(m, direct, wiring.flipped(self.results))
+        m.d.comb += self.retire.eq(requantizer.retire)
+        later: Value = registered(m, direct.data, "results")
+        if not self.config.units.lookup:
+            return later
+        m.submodules.tables = tables = Tables(self.config)
+        m.d.comb += [
+            tables.fills.eq(arriving.fills_table),
+            tables.word.eq(self.inputs.data),
+            tables.keys.eq(direct.data),
+        ]
+        # The last write is requested a cycle into the next instruction, whose `op` comes after it.
+        is_late = named(m, op.looks_up & ~op.combines, "is_late")
+        address = delayed(m, direct.address, TABLE_LATENCY)
+        mask = delayed(m, Mux(is_late, direct.mask, 0), TABLE_LATENCY)
+        retire = delayed(m, requantizer.retire, TABLE_LATENCY)
+        with m.If(is_late):
+            m.d.comb += [
+                self.results.address.eq(address),
+                self.results.mask.eq(mask),
+                self.results.data.eq(tables.entries),
+                self.retire.eq(retire),
+            ]
+        return Mux(op.looks_up, tables.entries, later)
+
+    def _add_combiner(
+        self, m: Module, vector: VectorLanes, requantizer: Requantizer, results: Value
+    ) -> None:
+        m.submodules.combiner = combiner = Combiner(self.config)
+        op, lanes = vector.op, self.config.lanes
+        wiring.connect(m, combiner.others, wiring.flipped(self.others))
+        wiring.connect(m, combiner.again, requantizer.again)
+        m.d.comb += [
+            combiner.op.eq(op),
+            combiner.turn.eq(requantizer.turn),
+            combiner.other.eq(requantizer.other),
+            combiner.results.eq(results),
+            Cat(combiner.terms).eq(Cat(vector.terms[:lanes])),
+            Cat(requantizer.totals_again).eq(Cat(combiner.totals)),
+        ]
+        with m.If(op.combines):
+            m.d.comb += vector.of_other.eq(combiner.of_other)
+            m.d.comb += Cat(vector.inputs[:lanes]).eq(Cat(combiner.inputs))
+        with m.If(combiner.has_terms | ~op.combines):
+            m.d.sync += requantizer.sloped.eq(vector.sloped)
+
     def _connect_alu(
         self, m: Module, alu: Terms, accumulators: Accumulators, requantizer: Requantizer
     ) -> None:
-        with m.If(alu.op.alu):
+        with m.If(alu.op.alu & ~alu.steps[0].fills_table):
             m.d.comb += [self.inputs.address.eq(alu.address), self.inputs.mask.eq(alu.mask)]
         with m.If(alu.op.arithmetic.gathers):
             m.d.comb += accumulators.coming.eq(alu.steps[0])

@@ -8,8 +8,8 @@ from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
 from tilewright.accel.config import Config
-from tilewright.accel.isa import Alu, Elementwise, Lookup
-from tilewright.accel.timing import TABLE_ENTRIES
+from tilewright.accel.isa import Alu, Elementwise, Scan
+from tilewright.accel.timing import TABLE_FILL_BYTES, TABLE_FILL_STEPS
 from tilewright.hw_rtl.design.activations import address_bits, vector_bytes
 from tilewright.hw_rtl.design.compute.alu.pieces import Pieces
 from tilewright.hw_rtl.design.compute.operation import is_running, operation_layout
@@ -25,9 +25,10 @@ class _Loop(IntEnum):
     KY = 1
     KX = 2
     X = 3
-    Y = 4
-    BLOCK = 5
-    SETUP = 6  # advances once, before the first step
+    LINE = 4  # of a scan: the lines that a row of results waits for
+    Y = 5
+    BLOCK = 6
+    SETUP = 7  # advances once, before the first step
 
 
 class Sequencer(wiring.Component):
@@ -60,19 +61,22 @@ class Sequencer(wiring.Component):
         ky = nest.walk("ky", op.kernel_height.shape(), 1, {_Loop.KY: 1})
         kx = nest.walk("kx", op.kernel_width.shape(), 1, {_Loop.KX: 1})
         x = nest.walk("x", op.width.shape(), 1, {_Loop.X: 1})
+        line = nest.walk("line", op.first_height.shape(), 1, {_Loop.LINE: 1})
         y = nest.walk("y", op.height.shape(), 1, {_Loop.Y: 1})
-        at_end = Signal(_Loop.SETUP)
+        at_end, scans = Signal(_Loop.SETUP), is_running(op, Scan, config)
+        is_held = op.holds_other & ((x != 1) | (y != 1))
         m.d.comb += [
             at_end[_Loop.K].eq((depth_left <= k_step) | is_alu & ~op.arithmetic.folds),
-            at_end[_Loop.KY].eq(ky == op.kernel_height),
-            at_end[_Loop.KX].eq(kx == Mux(x == 1, op.kernel_width, op.advance)),
+            at_end[_Loop.KY].eq((ky == op.kernel_height) | scans | is_held),
+            at_end[_Loop.KX].eq(kx == Mux(x == 1, op.first_width, op.advance)),
             at_end[_Loop.X].eq(x == op.width),
+            at_end[_Loop.LINE].eq(~scans | (line == Mux(y == 1, op.first_height, op.y_advance))),
             at_end[_Loop.Y].eq(y == op.height),
             at_end[_Loop.BLOCK].eq(channels_left <= op.block),
         ]
         # The ALU may take several steps, or pieces, for one iteration of the loops.
         last_piece = Signal(init=1)
-        closes = named(m, last_piece & at_end[: _Loop.X].all(), "closes")
+        closes = named(m, last_piece & at_end[: _Loop.X].all() & at_end[_Loop.LINE], "closes")
         fires, fills_table, entry = self._pace(m, closes, closes & at_end.all())
         iterates = named(m, fires & last_piece, "iterates")
         for loop in range(_Loop.SETUP):
@@ -90,16 +94,19 @@ class Sequencer(wiring.Component):
             step.closes.eq(fires & closes),
             step.final.eq(at_end.all()),
             step.channels.eq(channels),
+            step.opens_line.eq(scans & (x == 1) & (kx == 1)),
+            step.first_line.eq((y == 1) & (line == 1)),
         ]
         self._address_rows(m, nest, fires & closes)
         terms = Mux(at_end[_Loop.K], depth_left[: len(k_step)], k_step)
         elements = named(m, Mux(op.gemm | folds_lanes, terms, channels), "elements")
         second = Signal()  # the step reads the second input
-        m.d.comb += second.eq(is_running(op, Elementwise, config) & closes)
+        m.d.comb += second.eq(is_running(op, Elementwise, config) & ~closes)
         repeats = named(m, Mux(second, op.other_repeats, op.input_repeats), "repeats")
-        m.d.sync += step.repeats.eq(repeats)
+        m.d.sync += [step.repeats.eq(repeats), step.of_other.eq(second)]
         first_address, second_address = self._address_input(m, nest, Mux(repeats, 1, elements))
         m.d.sync += self.address.eq(Mux(second, second_address, first_address))
+        m.d.sync += step.other.eq(second_address)
         if config.units.alu:
             pieces = self._add_pieces(m, fires, at_end[_Loop.K], elements)
             with m.If(op.alu):
@@ -110,9 +117,9 @@ class Sequencer(wiring.Component):
                     step.accumulator.eq(Mux(pieces.row_of_b, second_address, first_address)),
                 ]
         with m.If(fills_table):
-            m.d.sync += self.address.eq(op.table + entry)
+            m.d.sync += self.address.eq(op.table + entry * TABLE_FILL_BYTES)
         with m.If(~step.valid):
-            m.d.comb += self.mask.eq(step.fills_table)
+            m.d.comb += self.mask.eq(step.fills_table.replicate(TABLE_FILL_BYTES))
         return m
 
     def _add_pieces(self, m: Module, fires: Value, last_term: Value, elements: Value) -> Pieces:
@@ -128,17 +135,17 @@ class Sequencer(wiring.Component):
         return pieces
 
     def _pace(self, m: Module, closes: Value, final: Value) -> tuple[Signal, Signal, Signal]:
-        """Whether a step is taken; whether a table entry is read instead, and which."""
-        fires, fills_table, entry = Signal(), Signal(), Signal(range(TABLE_ENTRIES))
+        """Whether a step is taken; whether table entries are read instead, and which."""
+        fires, fills_table, entry = Signal(), Signal(), Signal(range(TABLE_FILL_STEPS))
         # The lanes need `last_turn + 1` cycles for a block, so blocks may not close more often.
         turns_left = Signal.like(self.op.last_turn)
         m.d.comb += fires.eq(self.stepping & ~fills_table & (~closes | (turns_left == 0)))
         with m.If(self.setup | fires & closes):
             m.d.sync += turns_left.eq(self.op.last_turn)
-        with m.Elif(turns_left != 0):
+        with m.Elif((turns_left != 0) & ~fills_table):
             m.d.sync += turns_left.eq(turns_left - 1)
         with m.If(self.setup):
-            looks_up = is_running(self.op, Lookup, self._config)
+            looks_up = self.op.looks_up & self._config.units.lookup
             m.d.sync += [self.stepping.eq(1), fills_table.eq(looks_up)]
         with m.Elif(fills_table):
             m.d.sync += [entry.eq(entry + 1), fills_table.eq(~entry.all())]
@@ -181,7 +188,11 @@ class Sequencer(wiring.Component):
         k_stride = Mux(is_running(op, Alu, config), op.arithmetic.k_stride, config.gemm.block_in)
         # Wide enough never to wrap, however far into the padding a window reaches.
         position = signed(len(op.y_stride) + len(op.height) + 2)
-        row = nest.walk("row", position, -op.top, {_Loop.KY: op.ky_stride, _Loop.Y: op.y_stride})
+        row_advances = named(
+            m, nest.advances | nest.advances[_Loop.LINE] << _Loop.Y, "row_advances"
+        )
+        row_strides = {_Loop.KY: op.ky_stride, _Loop.Y: op.y_stride}
+        row = nest.walk("row", position, -op.top, row_strides, row_advances)
         # To a sliding window, the next result is only more columns.
         column_advances = Signal.like(nest.advances)
         m.d.comb += column_advances.eq(nest.advances)

@@ -18,16 +18,32 @@ def step_layout(config: Config) -> data.StructLayout:
     return data.StructLayout(
         {
             "valid": 1,  # it brings a term for the accumulators
-            "fills_table": 1,  # instead of `valid`: it reads one entry of a lookup table
+            "fills_table": 1,  # instead of `valid`: it reads some entries of a lookup table
             "opens": 1,  # the first read for a block of results
             "closes": 1,  # the last
             "final": 1,  # the instruction's last
             "repeats": 1,  # it reads one element, for all lanes
+            "of_other": 1,  # it reads an elementwise instruction's second input
+            "opens_line": 1,  # of a scan
+            "first_line": 1,
             "channels": range(config.gemm.block_out + 1),
             "output": PLACE.bits(config),
+            "other": PLACE.bits(config),  # of an epilogue's second input
             "tile": range(row_count(Memory.WEIGHT, config)),
             "parameters": range(row_count(Memory.PARAMETER, config)),
             "accumulator": range(row_count(Memory.ACCUMULATOR, config)),
             "alu": alu_step_layout(config),
+        }
+    )
+
+
+def turn_layout(config: Config) -> data.StructLayout:
+    """One cycle's results, as they enter the requantiser's lanes."""
+    return data.StructLayout(
+        {
+            "valid": 1,
+            "final": 1,  # the instruction's last
+            "bytes": range(config.lanes + 1),
+            "output": PLACE.bits(config),
         }
     )

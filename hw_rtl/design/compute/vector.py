@@ -1,30 +1,29 @@
-"""The paths beside the array: pooling, elementwise arithmetic and the lookup tables."""
+"""The path beside the array: inputs as they are, or scaled for elementwise arithmetic."""
 
 from typing import Any
 
 from amaranth import Cat, Const, Module, Mux, Signal, Value, signed
 from amaranth.lib import wiring
-from amaranth.lib.memory import Memory as Ram
 from amaranth.lib.wiring import In, Out
 
 from tilewright.accel.config import Config
 from tilewright.accel.isa import ADD_HEADROOM_BITS, Rounding
-from tilewright.accel.timing import TABLE_ENTRIES
 from tilewright.hw_rtl.design.compute.array import OPERAND
 from tilewright.hw_rtl.design.compute.operation import operation_layout
 from tilewright.hw_rtl.design.compute.rounding import RoundingShift
-from tilewright.hw_rtl.design.compute.step import ACCUMULATE_STAGE, OPERAND_STAGE, step_layout
-from tilewright.hw_rtl.design.signals import delayed, registered
+from tilewright.hw_rtl.design.compute.step import ACCUMULATE_STAGE, INPUT_STAGE
+from tilewright.hw_rtl.design.signals import delayed, named, registered
 
-_TERM = signed(OPERAND.width + ADD_HEADROOM_BITS + 1)
+TERM = signed(OPERAND.width + ADD_HEADROOM_BITS + 1)
+TERM_LATENCY = ACCUMULATE_STAGE - INPUT_STAGE
 _UNIT_SHIFT = 31
 
 
 class VectorLanes(wiring.Component):
-    """Turns each input into a term for the accumulators, in as many cycles as the array takes.
+    """Turns each input into a term, in as many cycles as the array takes.
 
-    The two inputs of an elementwise instruction come in successive steps and share one multiplier
-    per lane; the accumulators add the two terms.
+    An elementwise operation's second input comes a step before its first, and they share one
+    multiplier per lane. A sum is that of their two terms, and a product is the later term alone.
     """
 
     def __init__(self, config: Config) -> None:
@@ -32,12 +31,10 @@ class VectorLanes(wiring.Component):
         super().__init__(
             {
                 "op": In(operation_layout(config)),
-                "step": In(step_layout(config)),
+                "of_other": In(1),
                 "inputs": In(OPERAND).array(config.gemm.block_out),
-                "terms": Out(_TERM).array(config.gemm.block_out),
-                "sloped": Out(
-                    config.lanes
-                ),  # a cycle after the terms: a PReLU's input was negative
+                "terms": Out(TERM).array(config.gemm.block_out),
+                "sloped": Out(config.lanes),  # with the terms: a PReLU's input was negative
             }
         )
 
@@ -45,49 +42,46 @@ class VectorLanes(wiring.Component):
         m = Module()
         op, units, lanes = self.op, self._config.units, self._config.lanes
         taps = [registered(m, value, f"tap_{j}") for j, value in enumerate(self.inputs)]
-        previous = [registered(m, tap, f"previous_{j}") for j, tap in enumerate(taps)]
+        # Pooling and lookups pass their inputs on, and only pooling uses more columns than lanes.
+        passing = len(taps) if units.pool else lanes * units.lookup
+        results: list[Value] = [
+            registered(m, registered(m, tap, f"previous_{j}"), f"passed_{j}")
+            for j, tap in enumerate(taps[:passing])
+        ]
+        results += [Const(0)] * (len(taps) - passing)
         if units.elementwise:
-            self._choose_slopes(m, taps[:lanes], previous[:lanes])
-        # Pooling passes its inputs on as they are, and it alone uses more columns than lanes.
-        passed = previous if units.pool else [Const(0)] * len(taps)
-        if units.lookup:
-            entries = self._look_up(m, taps[:lanes])
-            passed = _with_lanes(passed, op.lookup if units.pool else Const(1), entries)
-        results = [registered(m, value, f"passed_{j}") for j, value in enumerate(passed)]
-        if units.elementwise:
-            scaled = self._scale(m, taps[:lanes], previous)
-            results = _with_lanes(results, op.elementwise, scaled)
+            scales = named(m, op.elementwise | op.combines, "scales")
+            for j, scaled in enumerate(self._scale(m, taps[:lanes])):
+                results[j] = Mux(scales, scaled, results[j])
+            negative = Mux(op.prelu, Cat(tap[-1] for tap in taps[:lanes]), 0)
+            m.d.comb += self.sloped.eq(delayed(m, negative, TERM_LATENCY - 1))
         for j, (term, result) in enumerate(zip(self.terms, results, strict=True)):
-            m.d.comb += term.eq(registered(m, result, f"term_{j}", _TERM))
+            m.d.comb += term.eq(registered(m, result, f"term_{j}", TERM))
         return m
 
-    def _choose_slopes(self, m: Module, taps: list[Signal], previous: list[Signal]) -> None:
-        """A PReLU is a product in which an input from zero up has a slope of 1."""
-        for tap in taps:
-            with m.If(self.op.prelu & self.step.closes & (tap >= 0)):
-                m.d.sync += tap.eq(1)
-        negative = Mux(self.op.prelu, Cat(value[-1] for value in previous), 0)
-        m.d.comb += self.sloped.eq(delayed(m, negative, ACCUMULATE_STAGE + 1 - OPERAND_STAGE))
-
-    def _scale(self, m: Module, taps: list[Signal], previous: list[Signal]) -> list[Value]:
+    def _scale(self, m: Module, taps: list[Signal]) -> list[Value]:
         """The elementwise unit: each lane's term, two cycles after its tap."""
-        op = self.op
-        second = registered(m, self.step.closes, "second")
-        multiplier = Mux(self.step.closes, op.other_multiplier, op.input_multiplier)
+        op, of_other = self.op, registered(m, self.of_other, "of_other")
+        multiplier = Mux(self.of_other, op.other_multiplier, op.input_multiplier)
         multiplier = registered(m, multiplier, "multiplier")
-        shift = Mux(op.multiply, _UNIT_SHIFT, Mux(second, op.other_shift, op.input_shift))
+        shift = Mux(op.multiply, _UNIT_SHIFT, Mux(of_other, op.other_shift, op.input_shift))
         shift = registered(m, shift, "shift")
-        negate = registered(m, registered(m, second & op.subtract, "subtracts"), "negate")
+        negate = registered(m, registered(m, of_other & op.subtract, "subtracts"), "negate")
         terms = []
         for j, tap in enumerate(taps):
-            # Scaling by `previous << 11` undoes the headroom and the shift: a plain product.
-            as_factor = previous[j].shift_left(_UNIT_SHIFT - ADD_HEADROOM_BITS)
-            scaled = self._rescale(m, j, tap * Mux(op.multiply, as_factor, multiplier), shift)
+            other = Signal(OPERAND, name=f"other_{j}", reset_less=True)
+            with m.If(of_other):
+                m.d.sync += other.eq(tap)
+            # A PReLU is a product in which an input from zero up has a slope of 1.
+            factor = named(m, Mux(op.prelu & (tap >= 0), 1, other), f"factor_{j}")
+            # Scaling by `factor << 11` undoes the headroom and the shift: a plain product.
+            as_multiplier = factor.shift_left(_UNIT_SHIFT - ADD_HEADROOM_BITS)
+            scaled = self._rescale(m, j, tap * Mux(op.multiply, as_multiplier, multiplier), shift)
             terms.append(Mux(negate, ~scaled.floor, scaled.floor) + (scaled.up ^ negate))
         return terms
 
     def _rescale(self, m: Module, lane: int, product: Value, shift: Value) -> RoundingShift:
-        m.submodules[f"rounding_{lane}"] = rounding = RoundingShift(_TERM.width)
+        m.submodules[f"rounding_{lane}"] = rounding = RoundingShift(TERM.width)
         m.d.comb += [
             rounding.product.eq(
                 registered(m, product, f"product_{lane}").shift_left(ADD_HEADROOM_BITS)
@@ -96,26 +90,3 @@ class VectorLanes(wiring.Component):
             rounding.rounding.eq(Rounding.DOUBLE),
         ]
         return rounding
-
-    def _look_up(self, m: Module, taps: list[Signal]) -> list[Value]:
-        """The lookup unit: each lane's entry, a cycle after its tap."""
-        fills, entry, found = Signal(), Signal(range(TABLE_ENTRIES)), []
-        m.d.sync += [fills.eq(self.step.fills_table), entry.eq(entry + fills)]
-        for lane, tap in enumerate(taps):
-            m.submodules[f"table_{lane}"] = table = Ram(shape=8, depth=TABLE_ENTRIES, init=[])
-            read, write = table.read_port(), table.write_port()
-            m.d.comb += [
-                write.en.eq(fills),
-                write.addr.eq(entry),
-                write.data.eq(taps[0]),
-                read.en.eq(~fills),
-                read.addr.eq(tap + TABLE_ENTRIES // 2),
-            ]
-            found.append(read.data.as_signed())
-        return found
-
-
-def _with_lanes(columns: list[Value], chosen: Value, lanes: list[Value]) -> list[Value]:
-    """While `chosen`, the lanes' values stand in for those of the first columns."""
-    replaced = [Mux(chosen, lane, column) for lane, column in zip(lanes, columns, strict=False)]
-    return replaced + columns[len(lanes) :]

@@ -42,6 +42,7 @@ class BeatWalker(wiring.Component):
             beat.address.eq(tag.address + Mux(tag.target == Target.ACTIVATION, lane_zero, 0)),
             beat.mask.eq(from_offset & to_last_byte),
             beat.offset.eq(tag.offset),
+            beat.packed.eq(tag.packed),
             beat.opens.eq(tag.opens & first),
             beat.closes.eq(tag.closes & last),
             beat.ends_burst.eq(last),

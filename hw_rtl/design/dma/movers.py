@@ -6,15 +6,15 @@ from amaranth import Module, Value
 from amaranth.lib import wiring
 from amaranth.utils import exact_log2
 
-from tilewright.accel.isa import End, LoadParameters, LoadWeights
-from tilewright.accel.memories import row_bytes
+from tilewright.accel.isa import End, LoadBiases, LoadPacked, RowLoad
+from tilewright.accel.memories import Memory, row_beat_bytes, row_bytes
+from tilewright.accel.units.unpacker import UnpackerUnit, bias_row_bytes, biases_offset
 from tilewright.hw_rtl.design.bus_layouts import Target
 from tilewright.hw_rtl.design.dma.splitter import Splitter
 from tilewright.hw_rtl.design.operands import operand_layout
-from tilewright.hw_rtl.design.row_memory import beat_bytes
 from tilewright.hw_rtl.design.unit import UnitComponent
 
-_ROW_LOADS = {LoadWeights: Target.WEIGHT, LoadParameters: Target.PARAMETER}
+_TARGETS = {Memory.WEIGHT: Target.WEIGHT, Memory.PARAMETER: Target.PARAMETER}
 
 
 class _Mover(UnitComponent):
@@ -47,15 +47,16 @@ class ActivationMover(_Mover):
 
 
 class RowMover(_Mover):
-    """The weights unit."""
+    """The weights unit, and the address side of the unpacker."""
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        word = self.word
-        job = self._add_splitter(m, [beat_bytes(cls.memory, self.config) for cls in _ROW_LOADS])
-        with m.Switch(word.opcode):
-            for cls, target in _ROW_LOADS.items():
-                operands = word[cls.mnemonic]
+        beat_bytes = {memory: row_beat_bytes(memory, self.config) for memory in _TARGETS}
+        job = self._add_splitter(m, list(beat_bytes.values()))
+        with m.Switch(self.word.opcode):
+            for cls in self.instructions:
+                assert issubclass(cls, RowLoad)
+                operands = self.word[cls.mnemonic]
                 with m.Case(cls.opcode):
                     m.d.comb += [
                         # Set outside the case, these would become an `always @*` of constants
@@ -63,11 +64,19 @@ class RowMover(_Mover):
                         job.eq(job.shape().const({"rows": 1, "planes": 1})),
                         job.dram.eq(operands.dram),
                         job.address.eq(operands.row),
-                        job.length.eq(_times(operands.rows, row_bytes(cls.memory, self.config))),
-                        job.target.eq(target),
-                        job.size.eq(exact_log2(beat_bytes(cls.memory, self.config))),
+                        job.length.eq(self._length(cls, operands)),
+                        job.target.eq(_TARGETS[cls.memory]),
+                        job.packed.eq(cls in UnpackerUnit.instructions),
+                        job.size.eq(exact_log2(beat_bytes[cls.memory])),
                     ]
         return m
+
+    def _length(self, cls: type[RowLoad], operands: Any) -> Value:
+        if cls is LoadPacked:
+            return operands.length
+        if cls is LoadBiases:
+            return _times(operands.rows, bias_row_bytes(self.config)) + biases_offset(self.config)
+        return _times(operands.rows, row_bytes(cls.memory, self.config))
 
 
 def _times(value: Value, factor: int) -> Value:

@@ -6,12 +6,14 @@ from amaranth import Cat, Module, Mux, Signal, Value
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from tilewright.accel.codec import bit_fields
+from tilewright.accel.codec import WORD_BITS, bit_fields
 from tilewright.accel.config import Config
-from tilewright.accel.isa import End, Instruction
+from tilewright.accel.isa import EXTENSION_OPCODE, OPCODE_BITS, End, Instruction
 from tilewright.accel.machine import machine_of
-from tilewright.hw_rtl.design.frontend.fetch import fetched_layout
+from tilewright.hw_rtl.design.frontend.fetch import FETCHED
 from tilewright.hw_rtl.design.frontend.queue import COUNT, entry_layout
+from tilewright.hw_rtl.design.operands import word_layout
+from tilewright.hw_rtl.design.signals import named
 from tilewright.hw_rtl.registers import FAULT_BITS, Fault
 
 
@@ -25,16 +27,17 @@ class Dispatch(wiring.Component):
         super().__init__(
             {f"to_{engine}": Out(stream.Signature(entry)) for engine, entry in entries.items()}
             | {
-                "fetched": In(stream.Signature(fetched_layout(config))),
+                "fetched": In(stream.Signature(FETCHED)),
                 "fetch_settled": In(1),
+                "dispatched": Out(1),
                 "fault": Out(FAULT_BITS),
             }
         )
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        word, bus_error = self.fetched.payload.word, self.fetched.payload.bus_error
-        machine = self._machine
+        machine, bus_error = self._machine, self.fetched.payload.bus_error
+        word, extends = self._extend(m)
         legal, owner = Signal(), Signal(range(len(machine.engines)))
         with m.Switch(word.opcode):
             for opcode, cls in machine.opcodes.items():
@@ -42,18 +45,18 @@ class Dispatch(wiring.Component):
                     m.d.comb += legal.eq(self._in_range(cls, word))
                     m.d.comb += owner.eq(machine.engine_of[cls])
         ends, ended = Signal(), Signal()
-        m.d.comb += ends.eq(bus_error | ~legal | (word.opcode == End.opcode))
+        m.d.comb += ends.eq(bus_error | ~legal & ~extends | (word.opcode == End.opcode))
 
         queues = [getattr(self, f"to_{engine}") for engine in machine.engines]
         for engine, queue in enumerate(queues):
             m.d.comb += [
                 queue.payload.word.eq(word),
-                queue.valid.eq(self.fetched.valid & ~ends & (owner == engine)),
+                queue.valid.eq(self.fetched.valid & ~ends & ~extends & (owner == engine)),
             ]
             count = Signal(COUNT, name=f"{machine.engines[engine]}_count")
             with m.If(queue.valid & queue.ready):
                 m.d.sync += count.eq(count + 1)
-                m.d.comb += self.fetched.ready.eq(~ends)
+                m.d.comb += self.dispatched.eq(~ends)
             distance = word.waits[engine]
             target = Mux(ends, count, Mux(distance == 0, 0, count + 1 - distance))
             m.d.comb += [other.payload.targets[engine].eq(target) for other in queues]
@@ -66,6 +69,24 @@ class Dispatch(wiring.Component):
             m.d.sync += ended.eq(last_queue.ready)
             m.d.sync += self.fault.eq(Mux(bus_error, Fault.BUS_ERROR, decoded))
         return m
+
+    def _extend(self, m: Module) -> tuple[Any, Value]:
+        """The fetched word with the extensions before it, and whether it is one itself."""
+        fetched = self.fetched
+        word = Signal(word_layout(self._config, self._machine.units))
+        beyond = Signal(max(word.shape().size - WORD_BITS, 0))
+        extends = named(
+            m, (word.opcode == EXTENSION_OPCODE) & ~fetched.payload.bus_error, "extends"
+        )
+        m.d.comb += [
+            word.eq(Cat(fetched.payload.word, beyond)),
+            fetched.ready.eq(self.dispatched | fetched.valid & extends),
+        ]
+        with m.If(self.dispatched):
+            m.d.sync += beyond.eq(0)
+        with m.Elif(fetched.valid & extends):
+            m.d.sync += beyond.eq(Cat(fetched.payload.word[OPCODE_BITS:], beyond))
+        return word, extends
 
     def _in_range(self, cls: type[Instruction], word: Any) -> Value:
         tests = []

@@ -7,24 +7,18 @@ from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
-from tilewright.accel.codec import instruction_bytes
+from tilewright.accel.codec import WORD_BITS
 from tilewright.accel.config import Config
-from tilewright.accel.machine import machine_of
-from tilewright.accel.timing import FETCH_AHEAD, FETCH_BURST_BYTES
+from tilewright.accel.timing import FETCH_AHEAD, WORD_BYTES
 from tilewright.hw_rtl.design.axi import DRAM_ADDRESS_BITS
 from tilewright.hw_rtl.design.bus_layouts import Target, burst_layout, read_beats
-from tilewright.hw_rtl.design.operands import word_layout
 from tilewright.hw_rtl.design.signals import Fifo
 
-
-def fetched_layout(config: Config) -> data.StructLayout:
-    return data.StructLayout(
-        {"word": word_layout(config, machine_of(config).units), "bus_error": 1}
-    )
+FETCHED = data.StructLayout({"word": WORD_BITS, "bus_error": 1})
 
 
 class Fetch(wiring.Component):
-    """Keeps `FETCH_AHEAD` instructions requested or buffered, so a beat always has a place."""
+    """Keeps `FETCH_AHEAD` words requested or buffered, so a beat always has a place."""
 
     def __init__(self, config: Config) -> None:
         self._config = config
@@ -33,21 +27,20 @@ class Fetch(wiring.Component):
                 "entry": In(DRAM_ADDRESS_BITS),
                 "bursts": Out(stream.Signature(burst_layout(config))),
                 "beats": In(read_beats(config)),
-                "instructions": Out(stream.Signature(fetched_layout(config))),
+                "words": Out(stream.Signature(FETCHED)),
                 "settled": Out(1),  # the buffer is full, so no read is in flight
             }
         )
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        m.submodules.buffer = buffer = Fifo(fetched_layout(self._config), FETCH_AHEAD)
-        wiring.connect(m, buffer.pop, wiring.flipped(self.instructions))
+        m.submodules.buffer = buffer = Fifo(FETCHED, FETCH_AHEAD)
+        wiring.connect(m, buffer.pop, wiring.flipped(self.words))
         m.d.comb += self.settled.eq(~buffer.push.ready)
         self._request(m)
 
         beat, fetched = self.beats.payload, buffer.push.payload
-        word = Signal(8 * instruction_bytes(self._config), reset_less=True)
-        bus_error = Signal()
+        word, bus_error = Signal(WORD_BITS, reset_less=True), Signal()
         m.d.sync += buffer.push.valid.eq(self.beats.valid & beat.closes)
         with m.If(self.beats.valid):
             m.d.sync += word.eq(Cat(word[len(beat.data) :], beat.data))
@@ -57,21 +50,20 @@ class Fetch(wiring.Component):
 
     def _request(self, m: Module) -> None:
         bus_bytes, burst = self._config.dram.bytes_per_cycle, self.bursts.payload
-        burst_bits = exact_log2(FETCH_BURST_BYTES)
+        burst_bits = exact_log2(WORD_BYTES)
         requested = Signal(DRAM_ADDRESS_BITS - burst_bits)
-        part = requested[: exact_log2(instruction_bytes(self._config)) - burst_bits]
         ahead = Signal(range(FETCH_AHEAD + 1))
         granted = self.bursts.valid & self.bursts.ready
-        taken = self.instructions.valid & self.instructions.ready
+        taken = self.words.valid & self.words.ready
         m.d.comb += [
             self.bursts.valid.eq(ahead != FETCH_AHEAD),
             burst.dram[burst_bits:].eq(self.entry[burst_bits:] + requested),
             burst.size.eq(exact_log2(bus_bytes)),
             burst.tag.target.eq(Target.FETCH),
-            burst.tag.last_beat.eq(FETCH_BURST_BYTES // bus_bytes - 1),
-            burst.tag.opens.eq(~part.any()),
-            burst.tag.closes.eq(part.all()),
+            burst.tag.last_beat.eq(WORD_BYTES // bus_bytes - 1),
+            burst.tag.opens.eq(1),
+            burst.tag.closes.eq(1),
         ]
-        m.d.sync += ahead.eq(ahead + (granted & burst.tag.closes) - taken)
+        m.d.sync += ahead.eq(ahead + granted - taken)
         with m.If(granted):
             m.d.sync += requested.eq(requested + 1)

@@ -11,7 +11,7 @@ import tilewright as tw
 from support.units import EXAMPLE, load_example, row_unit, squares
 from tilewright import hw
 from tilewright.accel import isa
-from tilewright.accel.codec import instruction_bytes
+from tilewright.accel.codec import bit_fields, word_count
 from tilewright.accel.config import PRESETS
 from tilewright.accel.machine import BUILT_IN_UNITS, MAX_ENGINES, machine_of
 from tilewright.hardware.verification import verify
@@ -163,7 +163,10 @@ def test_an_intrinsic_cannot_take_the_name_of_another():
 def test_the_most_engines_leave_the_presets_instructions_as_long_as_they_were():
     for index in range(MAX_ENGINES - len(isa.Engine)):
         hw.register_unit(row_unit(f"unit{index}", 130 + 2 * index, on=f"engine{index}"))
-    assert {instruction_bytes(tw.Config.load(preset)) for preset in PRESETS} == {64}
+    for config in map(tw.Config.load, PRESETS):
+        for cls in isa.INSTRUCTIONS.values():
+            fields = (f for f in bit_fields(cls, config) if f.name not in vars(isa.Epilogue()))
+            assert word_count(cls(**{field.name: field.high for field in fields}), config) == 1
     with pytest.raises(tw.TilewrightError, match=f"at most {MAX_ENGINES} engines"):
         hw.register_unit(row_unit("more", 200, on="more"))
 

@@ -5,12 +5,12 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from tilewright.accel.codec import instruction_bytes
+from tilewright.accel.codec import word_count
 from tilewright.accel.config import Config
 from tilewright.accel.isa import Load, RowLoad, Store, Transfer
 from tilewright.accel.machine import machine_of
-from tilewright.accel.memories import Memory
-from tilewright.accel.timing import FETCH_AHEAD, TABLE_ENTRIES
+from tilewright.accel.memories import Memory, row_bytes
+from tilewright.accel.timing import FETCH_AHEAD, TABLE_ENTRIES, WORD_BYTES
 from tilewright.accel.units.base import Work
 from tilewright.compiler.program import Segment
 
@@ -37,12 +37,13 @@ def traffic_of(
 ) -> list[Traffic]:
     """`work` and `bus` are by position in the segment. `bus` has a transfer's beats and the bytes
     in each, wanted or not."""
-    machine, fetched = machine_of(config), instruction_bytes(config)
+    machine = machine_of(config)
     layers: list[Traffic] = []
     written: list[tuple[range, Traffic]] = []
     read_back: dict[int, Traffic] = {}
     for layer, positions in segment.layers:
-        traffic = Traffic(dram_read=len(positions) * fetched)
+        words = sum(word_count(segment.instructions[position], config) for position in positions)
+        traffic = Traffic(dram_read=words * WORD_BYTES)
         loads: dict[tuple[int, ...], int] = {}
         row_loads: set[tuple[int, int]] = set()
         stores, loaded = [], 0
@@ -56,7 +57,7 @@ def traffic_of(
             elif isinstance(op, RowLoad):
                 size = math.prod(bus[position])
                 traffic.dram_read += size
-                traffic.sram_write[op.memory] += size
+                traffic.sram_write[op.memory] += op.rows * row_bytes(op.memory, config)
                 traffic.reloaded_weights += size * ((op.dram, size) in row_loads)
                 row_loads.add((op.dram, size))
             elif isinstance(op, Load):
@@ -85,7 +86,7 @@ def traffic_of(
 
     for writer in read_back.values():
         writer.spilled += writer.dram_write
-    layers[-1].dram_read += (FETCH_AHEAD - 1) * fetched
+    layers[-1].dram_read += (FETCH_AHEAD - 1) * WORD_BYTES
     return layers
 
 

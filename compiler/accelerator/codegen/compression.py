@@ -1,0 +1,132 @@
+"""Loading a layer's constants in fewer bytes, where the bus is what it would wait for.
+
+The shorter form of a load's bytes takes their place in DRAM, so no address changes.
+"""
+
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tilewright.accel import packed_weights
+from tilewright.accel.config import Config
+from tilewright.accel.isa import (
+    Instruction,
+    LoadBiases,
+    LoadPacked,
+    LoadParameters,
+    LoadWeights,
+    Weighted,
+)
+from tilewright.accel.machine import machine_of
+from tilewright.accel.memories import row_bytes
+from tilewright.accel.units.base import BusUnit
+from tilewright.accel.units.unpacker import biases_offset
+
+Maker = Callable[[], NDArray[Any]]
+_Load = LoadWeights | LoadParameters
+
+_LEAST_BUS_SHARE = 0.7
+"""Of a layer's arithmetic. Weights that take less of the bus's time are hidden behind it, and are
+not worth the compiler's time to look at."""
+
+_LEAST_SAVING = 0.02
+"""Of a load's bytes."""
+
+
+class _Shorter(NamedTuple):
+    op: Instruction
+    stream: Callable[[], NDArray[np.uint8]]
+
+
+def compressed(
+    layer: Sequence[Instruction], constants: Mapping[int, Maker], config: Config
+) -> tuple[list[Instruction], dict[int, Maker]]:
+    """`constants` are those that only this layer reads, by address. Gives its instructions, and
+    what the constants that change have become."""
+    loads = dict.fromkeys(op for op in layer if isinstance(op, _Load))
+    if not (config.units.unpacker and loads and _waits_for_weights(layer, config)):
+        return list(layer), {}
+    zero = next((op.weight_zero for op in layer if isinstance(op, Weighted)), 0)
+    replaced: dict[Instruction, Instruction] = {}
+    changed: dict[int, Maker] = {}
+    for start, make in constants.items():
+        data = make().reshape(-1).view(np.uint8)
+        own = [op for op in loads if start <= op.dram < start + data.size]
+        if not own or _overlap(own, config):
+            continue
+        found = dict(_shorter_loads(own, data, start, zero, config))
+        replaced |= {op: shorter.op for op, shorter in found.items()}
+        streams = {op.dram - start: shorter.stream for op, shorter in found.items()}
+        changed[start] = partial(_with_streams, data, streams)
+    return [replaced.get(op, op) if isinstance(op, _Load) else op for op in layer], changed
+
+
+def _size(op: _Load, config: Config) -> int:
+    return op.rows * row_bytes(op.memory, config)
+
+
+def _waits_for_weights(layer: Sequence[Instruction], config: Config) -> bool:
+    unit_of = machine_of(config).unit_of
+    bus_cycles = (
+        sum(_size(op, config) for op in layer if isinstance(op, _Load))
+        / config.dram.bytes_per_cycle
+    )
+    on_chip = (op for op in layer if not isinstance(unit_of[type(op)], BusUnit))
+    cycles = sum(unit_of[type(op)].checked_cycles(op, config) for op in on_chip)
+    return bus_cycles >= _LEAST_BUS_SHARE * cycles
+
+
+def _overlap(loads: Sequence[_Load], config: Config) -> bool:
+    """Whether some read only a part of what others do, as a user's own schedule may."""
+    spans = sorted({(op.dram, op.dram + _size(op, config)) for op in loads})
+    return any(earlier[1] > later[0] for earlier, later in itertools.pairwise(spans))
+
+
+def _shorter_loads(
+    loads: Sequence[_Load], data: NDArray[np.uint8], start: int, zero: int, config: Config
+) -> Iterator[tuple[_Load, _Shorter]]:
+    for op in loads:
+        own = data[op.dram - start :][: _size(op, config)]
+        if isinstance(op, LoadParameters):
+            shorter = _biases_alone(op, own.view("<i4").reshape(-1, 3), config)
+        else:
+            shorter = _packed(op, own.view(np.int8), zero, config)
+        if shorter:
+            yield op, shorter
+
+
+def _packed(
+    op: LoadWeights, weights: NDArray[np.int8], zero: int, config: Config
+) -> _Shorter | None:
+    if not packed_weights.can_pack(config):
+        return None
+    length = packed_weights.packed_bytes(weights, zero, config)
+    if length > (1 - _LEAST_SAVING) * weights.size:
+        return None
+    shorter = LoadPacked(dram=op.dram, rows=op.rows, row=op.row, length=length)
+    return _Shorter(shorter, partial(packed_weights.pack, weights, zero, config))
+
+
+def _biases_alone(
+    op: LoadParameters, records: NDArray[np.int32], config: Config
+) -> _Shorter | None:
+    """Records that only fill a row up are all zeros, and no result depends on them."""
+    used = records[: np.flatnonzero(records.any(axis=1)).max(initial=0) + 1]
+    opening = np.zeros(biases_offset(config) // records.itemsize, records.dtype)
+    opening[:2] = records[0, 1:]
+    stream = np.concatenate([opening, records[:, 0]]).view(np.uint8)
+    if (used[:, 1:] != opening[:2]).any() or stream.size >= records.nbytes:
+        return None
+    return _Shorter(LoadBiases(dram=op.dram, rows=op.rows, row=op.row), lambda: stream)
+
+
+def _with_streams(data: NDArray[np.uint8], streams: Mapping[int, Maker]) -> NDArray[np.uint8]:
+    data = data.copy()
+    for offset, make in streams.items():
+        stream = make()
+        data[offset : offset + stream.size] = stream
+    return data
