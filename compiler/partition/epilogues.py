@@ -80,14 +80,14 @@ def _joined(producer: Stage, consumer: Stage, templates: Templates) -> Stage | N
     if not (has_own_axes(producer.kernel) and has_own_axes(consumer.kernel)):
         return None
     passed = consumer.buffers[consumer.inputs.index(producer.output)]
-    loads: dict[Expr, Expr | None] = dict(_loads_in_first(first, second, passed))
+    loads = dict(_loads_in_first(first, second, passed))
     if None in loads.values() or passed.shape != second.buffer.shape:
         return None
 
     # The producer may see its result in another shape, and the other inputs then follow it.
     reshaped = {old.buffer: new.buffer for old, new in loads.items() if isinstance(new, Load)}
     output = Buffer(second.buffer.name, first.buffer.shape, second.buffer.dtype)
-    value = rewrite(second.value, lambda node: loads.get(node) or node)
+    value = rewrite(second.value, lambda node: (isinstance(node, Load) and loads.get(node)) or node)
     others = [n for n, buffer in enumerate(consumer.kernel.inputs) if buffer is not passed]
     inputs = (consumer.buffers[number] for number in others)
     kernel = Kernel(

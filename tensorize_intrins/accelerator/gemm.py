@@ -110,7 +110,8 @@ def _implementation(
         }
         fields = window_fields(call, result) | weight_fields(call, config) | scalar_fields(call)
         fields |= tap_strides
-        op = Gemm(depth=call.extents["k"], **fields, **epilogue.fields(call))
+        fields |= epilogue.fields(call)
+        op = Gemm(depth=call.extents["k"], **fields)
         if not epilogue.combines or (op.combines and can_read_both_inputs(op, config)):
             yield op
             return
