@@ -453,6 +453,7 @@ class Product(Weighted):
     depth: int = operand(CHANNELS, "extent of k", default=1)
     weights_ky_stride: int = operand(TILE, "tiles per ky", default=0)
     weights_kx_stride: int = operand(TILE, "tiles per kx", default=0)
+    unsigned: int = operand(FLAG, "the input is uint8, and each byte counts 128 less", default=0)
 
 
 @instruction("gemm", 6, Engine.COMPUTE)

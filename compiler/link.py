@@ -23,6 +23,7 @@ from tilewright.compiler.accelerator.codegen.compression import compressed
 from tilewright.compiler.accelerator.codegen.emit import InstructionEmitter
 from tilewright.compiler.accelerator.codegen.packing import separate_packing
 from tilewright.compiler.accelerator.codegen.synchronize import synchronize
+from tilewright.compiler.accelerator.codegen.urgency import with_loads_yielding
 from tilewright.compiler.graph import limits
 from tilewright.compiler.graph.ir import Port, Value
 from tilewright.compiler.loops.evaluate import Arrays, run_statements
@@ -220,7 +221,8 @@ class _Linker:
     def end_segment(self) -> None:
         if not self._layers:
             return
-        code = encode(synchronize([*self._instructions, End()], self._config), self._config)
+        ordered = synchronize([*self._instructions, End()], self._config)
+        code = encode(with_loads_yielding(ordered, self._config), self._config)
         # What is checked, timed and run is what the bytes say, not what the emitters meant.
         program = decode(code, self._config)
         hazards.check(program, self._config)

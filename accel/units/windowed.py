@@ -122,6 +122,8 @@ def gather_taps(op: Windowed, state: State) -> NDArray[np.int16]:
     before, size = op.top + op.left, touched[0].stop - touched[0].start
     image = np.zeros(max(span, before + size), np.int16)
     image[before : before + size] = state.view(Memory.ACTIVATION, op.input, (size,))
+    if isinstance(op, Gemm) and op.unsigned:
+        image = (image & 0xFF) - 128
     image -= op.input_zero
     taps[...] = np.ndarray(shape, np.int16, image, 0, tuple(2 * step for step in steps))
 

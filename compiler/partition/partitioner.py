@@ -12,7 +12,7 @@ from tilewright.compiler.host.work import operator_shares
 from tilewright.compiler.loops.kernel import Kernel
 from tilewright.compiler.partition.absent_units import AbsentUnits
 from tilewright.compiler.partition.copies import with_fewest_copies
-from tilewright.compiler.partition.epilogues import with_epilogues
+from tilewright.compiler.partition.joining import with_stages_joined
 from tilewright.compiler.partition.placement import (
     SOONER_ON_HOST,
     better_on_host,
@@ -72,6 +72,6 @@ class Partitioner:
         outputs: tuple[tuple[Port, Value], ...],
     ) -> Partition:
         kept = [value for _, value in outputs]
-        regions = with_epilogues(regions, kept, self.templates)
+        regions = with_stages_joined(regions, kept, self.templates)
         regions = with_fewest_copies(regions, kept, self.templates)
         return Partition(tuple(regions), inputs, outputs)

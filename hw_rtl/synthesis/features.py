@@ -5,13 +5,16 @@ import math
 from tilewright.accel.config import Config
 from tilewright.accel.machine import FIRST_ENGINES, machine_of
 from tilewright.accel.memories import Memory, bank_bytes, row_bytes, row_count
-from tilewright.accel.timing import TABLE_ENTRIES
+from tilewright.accel.packed_weights import can_pack, group_size
+from tilewright.accel.timing import LINE_COLUMNS, TABLE_FILL_BYTES, TABLE_FILL_STEPS, scanned_lines
 from tilewright.hw_rtl.synthesis.ram_mapping import RamMapping, map_ram
 
 Features = dict[str, float]
 
 _COLUMN_WITHOUT_MAXIMUM = 0.42
 """The share of an accumulator's LUTs that is left without pooling, as `synth` finds for `tiny`."""
+
+_OPERAND_BITS = 9
 
 
 def unit_features(config: Config) -> dict[str, Features]:
@@ -35,15 +38,31 @@ def _logic(config: Config) -> dict[str, Features]:
     alu_lanes, move_lanes = lanes * config.units.alu, lanes * config.units.move
     # The ALU's lanes stand in for those columns' adders.
     adders = (columns - alu_lanes) * (1 if config.units.pool else _COLUMN_WITHOUT_MAXIMUM)
+    buffered_lines = (scanned_lines(config) - 1) * config.units.line_buffers
     # With fewer lanes than columns, each lane chooses among several columns.
     return {
-        "array": {"multipliers": rows * columns, "columns": columns},
+        "array": {
+            "multipliers": rows * columns,
+            "columns": columns,
+            "scanning_multipliers": rows * columns * config.units.line_buffers,
+        },
         "accumulators": {"columns": adders, "alu_lanes": alu_lanes},
-        "requantizer": {"lanes": lanes, "shared_columns": columns - lanes, "alu_lanes": alu_lanes},
+        "requantizer": {
+            "lanes": lanes,
+            "shared_columns": columns - lanes,
+            "alu_lanes": alu_lanes,
+            "combining_lanes": scaling_lanes,
+        },
         "vector": {
             "lanes": scaling_lanes,
+            "tables": lanes * config.units.lookup,
             "pooling_lanes": lanes * config.units.pool,
             "shared_columns": max(vector_columns - scaling_lanes, 0),
+        },
+        "line_buffers": {"buffered_columns": buffered_lines * columns},
+        "unpacker": {
+            "fixed": config.units.unpacker,
+            "weights": group_size(config) * (config.units.unpacker and can_pack(config)),
         },
         "alu": {"fixed": config.units.alu, "lanes": alu_lanes},
         "move": {
@@ -76,11 +95,14 @@ def _rams(config: Config) -> dict[str, RamMapping]:
         bits = 8 * row_bytes(memory, config)
         return map_ram(bits, row_count(memory, config), bits // pieces)
 
+    tables = config.lanes * config.units.lookup
+    lines = (scanned_lines(config) - 1) * config.units.line_buffers
     width = _activation_row_bytes(config)
     halves, words = 2 * config.sram.activation_banks, bank_bytes(config) // (2 * width)
     return {
         "accumulators": rows_of(Memory.ACCUMULATOR, 1),
-        "vector": map_ram(8, TABLE_ENTRIES, copies=config.lanes * config.units.lookup),
+        "vector": map_ram(8 * TABLE_FILL_BYTES, TABLE_FILL_STEPS, copies=tables),
+        "line_buffers": map_ram(_OPERAND_BITS * config.gemm.block_out, LINE_COLUMNS, copies=lines),
         "activation_memory": map_ram(8 * width, words, granule_bits=8, copies=halves),
         "weight_memory": rows_of(Memory.WEIGHT, _pieces(Memory.WEIGHT, config)),
         "parameter_memory": rows_of(Memory.PARAMETER, _pieces(Memory.PARAMETER, config)),
@@ -98,7 +120,9 @@ def _activation_features(config: Config) -> Features:
     engines = len(machine_of(config).on_chip_engines)
     ports = 2 * config.dram.bytes_per_cycle + engines * config.lanes
     ports += engines * max(config.gemm.block_in, config.gemm.block_out)
-    pairs = 1 + engines  # Of a read port and a write port. The transfers have one pair.
+    ports += config.lanes * config.units.elementwise
+    # Of a read port and a write port. The transfers have one pair, and an epilogue only reads.
+    pairs = 1 + engines + config.units.elementwise / 2
     return {
         "banks": banks * pairs / 2,
         "bank_bytes": banks * width * pairs / 2,

@@ -4,14 +4,16 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from tilewright.accel import isa, timing
 from tilewright.accel.config import Config
-from tilewright.accel.isa import Gemm, Instruction, Result
+from tilewright.accel.isa import ElementwiseOp, Gemm, Instruction, Result
 from tilewright.accel.units.epilogue import as_elementwise
 from tilewright.accel.units.windowed import can_read_both_inputs
 from tilewright.compiler.accelerator.codegen.calls import Extents, Instructions, PlacedCall
 from tilewright.compiler.loops import te
-from tilewright.compiler.loops.expr import Expr
+from tilewright.compiler.loops.expr import Expr, Scalar
 from tilewright.compiler.loops.index import Var
 from tilewright.compiler.loops.intrinsic import BoundOperand, Flexible, Intrinsic, may_be_padded
 from tilewright.compiler.ops.arithmetic import centered
@@ -34,7 +36,14 @@ _NO_SECOND_INPUT: dict[str, Any] = {
 def intrinsics(config: Config) -> list[Intrinsic]:
     results = (Result.INT8, Result.INT32)
     plain = [declare(config, result) for declare in (gemv, gemm) for result in results]
-    return plain + [gemm(config, epilogue=epilogue) for epilogue in all_epilogues(config)]
+    epilogues = all_epilogues(config)
+    # uint8 is a model's own input, which its first layer has nothing to add to.
+    of_first_layers = [NO_EPILOGUE, *(e for e in epilogues if e.op in (None, ElementwiseOp.PRELU))]
+    return [
+        *plain,
+        *(gemm(config, epilogue=epilogue) for epilogue in epilogues),
+        *(gemm(config, epilogue=epilogue, dtype="uint8") for epilogue in of_first_layers),
+    ]
 
 
 def gemv(config: Config, result: Result = Result.INT8) -> Intrinsic:
@@ -62,26 +71,27 @@ def gemm(
     result: Result = Result.INT8,
     limits: Limits | None = None,
     epilogue: Epilogue = NO_EPILOGUE,
+    dtype: str = "int8",
 ) -> Intrinsic:
     """A grid of windows times a matrix; each tap of a window is a run of bytes."""
     side, taps, channels = limits or Limits.of(config)
     block_in, block_out = config.gemm.block_in, config.gemm.block_out
     ky, kx, k = te.reduce_axis(taps, "ky"), te.reduce_axis(taps, "kx"), te.reduce_axis(channels)
-    image = te.placeholder((side, side, taps, taps, channels), "int8", "input")
+    image = te.placeholder((side, side, taps, taps, channels), dtype, "input")
     shape = (channels, taps, taps, channels, block_in, block_out)
     weights = te.placeholder(shape, "int8", "weights")
     weight_strides = (None, None, None, config.multipliers, block_out, 1)
 
     def element(y: Var, x: Var, c: Var) -> Expr:
-        zero = int8_scalar("input_zero", "int8")
+        zero = _input_zero(dtype, dtype)
         tap = may_be_padded(image[y, x, ky, kx, k], zero, along=[(y, ky), (x, kx, k)])
         weight = weights[c // block_out, ky, kx, k // block_in, k % block_in, c % block_out]
         return epilogue.applied(_dot(tap, weight, (ky, kx, k), c, result), y, x, c)
 
     return Intrinsic(
-        _name("gemm", result) + epilogue.suffix,
+        _name("gemm", result) + "_uint8" * (dtype == "uint8") + epilogue.suffix,
         te.compute((side, side, channels), element),
-        _implementation(config, result, epilogue),
+        _implementation(config, result, epilogue, is_unsigned=dtype == "uint8"),
         array_operands(config, weight_strides, result) | epilogue.operands,
         dict.fromkeys(("y", "x", "ky", "kx"), Flexible())
         | {"c": Flexible(block_out), "k": Flexible(block_in)},
@@ -92,14 +102,19 @@ def _name(stem: str, result: Result) -> str:
     return stem if result == Result.INT8 else f"{stem}_int32"
 
 
+def _input_zero(input_dtype: str, dtype: str) -> Scalar:
+    limits = np.iinfo(input_dtype)
+    return Scalar("input_zero", dtype, (limits.min, limits.max))
+
+
 def _dot(value: Expr, weight: Expr, axes: tuple[Var, ...], c: Var, result: Result) -> Expr:
-    left = centered(value, int8_scalar("input_zero", "int32"))
+    left = centered(value, _input_zero(value.dtype, "int32"))
     total = te.sum(left * centered(weight, int8_scalar("weight_zero", "int32")), axes)
     return requantized_per_channel(total, c) if result == Result.INT8 else total
 
 
 def _implementation(
-    config: Config, result: Result, epilogue: Epilogue = NO_EPILOGUE
+    config: Config, result: Result, epilogue: Epilogue = NO_EPILOGUE, is_unsigned: bool = False
 ) -> Instructions:
     def emit(call: PlacedCall) -> Iterator[Instruction]:
         strides = call.operands["weights"].strides
@@ -111,6 +126,8 @@ def _implementation(
         fields = window_fields(call, result) | weight_fields(call, config) | scalar_fields(call)
         fields |= tap_strides
         fields |= epilogue.fields(call)
+        if is_unsigned:
+            fields |= {"unsigned": 1, "input_zero": fields["input_zero"] - 128}
         op = Gemm(depth=call.extents["k"], **fields)
         if not epilogue.combines or (op.combines and can_read_both_inputs(op, config)):
             yield op

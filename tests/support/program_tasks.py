@@ -343,6 +343,8 @@ def gemm(task):
             depth = pixel_bytes * task.between(2, 4)
         op = Gemm(**shape, kernel_height=kernel_height, kernel_width=kernel_width, depth=depth)
         op, inputs = _window(task, op, pixel_bytes, task.pick(1, 1, 2), spread)
+        if spread == 255 and task.chance(0.3):
+            op = replace(op, unsigned=1)
         tiles = -(-depth // block_in)
         kx_stride = tiles + task.pick(0, 0, 1) if kernel_width > 1 else 0
         row_tiles = (kernel_width - 1) * kx_stride + tiles

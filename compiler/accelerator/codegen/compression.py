@@ -104,11 +104,12 @@ def _packed(
 ) -> _Shorter | None:
     if not packed_weights.can_pack(config):
         return None
-    length = packed_weights.packed_bytes(weights, zero, config)
+    offsets = dict.fromkeys([zero, round(weights.mean())])
+    length, offset = min((packed_weights.packed_bytes(weights, n, config), n) for n in offsets)
     if length > (1 - _LEAST_SAVING) * weights.size:
         return None
     shorter = LoadPacked(dram=op.dram, rows=op.rows, row=op.row, length=length)
-    return _Shorter(shorter, partial(packed_weights.pack, weights, zero, config))
+    return _Shorter(shorter, partial(packed_weights.pack, weights, offset, config))
 
 
 def _biases_alone(

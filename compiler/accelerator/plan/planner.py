@@ -8,10 +8,8 @@ from tilewright.compiler.accelerator.plan.groups import Group, Stage, tilings_fo
 from tilewright.compiler.accelerator.plan.residency import choose_residents
 from tilewright.compiler.accelerator.tiling.costs import BUS_PRICE
 from tilewright.compiler.accelerator.tiling.search import TilingSearch
+from tilewright.compiler.accelerator.tiling.tiles import RING_SHARE_AHEAD
 from tilewright.compiler.graph.ir import Value
-
-_RING_SHARE_AHEAD = 1 / 2
-"""Of the weight ring. However long the bus was idle, no more than this can be loaded early."""
 
 
 def plan_run(
@@ -23,7 +21,7 @@ def plan_run(
     rooms = choose_residents(chains, read_counts, search)
 
     config = search.config
-    bytes_ahead = _RING_SHARE_AHEAD * capacity_bytes(Memory.WEIGHT, config)
+    bytes_ahead = RING_SHARE_AHEAD * capacity_bytes(Memory.WEIGHT, config)
     most_prefetch_cycles = bytes_ahead / config.dram.bytes_per_cycle
     groups, prefetch_cycles = [], 0.0
     for room in rooms:

@@ -55,6 +55,8 @@ class Totals:
     """Loads that the first call waits for, and that cannot start before the layer does."""
     first_weight_cycles: Count = 0.0
     """Loads that the first call waits for, and that earlier layers may have had time for."""
+    later_weight_cycles: Count = 0.0
+    """Further loads that the rings have room for before the layer starts."""
     last_output_cycles: Count = 0.0
 
     def add_transfers(self, count: Count, cycles: Count) -> None:
@@ -70,7 +72,8 @@ class Totals:
         fill = self.first_input_cycles + (self.first_weight_cycles - prefetched)
 
         by_arithmetic = compute + (fill + self.last_output_cycles)
-        by_bus = bus - prefetched + compute / self.rounds / 2  # half a round's arithmetic shows
+        all_prefetched = np.minimum(prefetched + self.later_weight_cycles, prefetch_cycles)
+        by_bus = bus - all_prefetched + compute / self.rounds / 2  # half a round's arithmetic shows
         by_latency = (self.rounds * round_trip + bus + compute) / 2  # two slots take turns
         by_fetch = instructions * round_trip / FETCH_AHEAD
         slowest = reduce(np.maximum, (by_arithmetic, by_bus, by_latency, by_fetch))

@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from tilewright.accel.memories import Memory, capacity_bytes
-from tilewright.accel.timing import Count, ceil_div
+from tilewright.accel.timing import QUEUE_DEPTH, Count, ceil_div
 from tilewright.compiler.accelerator.tiling.costs import Totals, cheapest, transfer_cycles
 from tilewright.compiler.accelerator.tiling.footprint import Footprint, Window
 from tilewright.compiler.accelerator.tiling.options import Option, Stream
@@ -16,8 +16,14 @@ from tilewright.compiler.loops.index import Var
 
 _MOST_CANDIDATES = 3000
 
-_PREFETCH_SHARE = 1 / 4
-"""Of a ring. The rest still holds the last layer's tiles, so it cannot be filled early."""
+_SURELY_FREE_SHARE = 1 / 4
+"""Of a ring. The rest may still hold the last layer's tiles, so a first tile cannot count on it."""
+
+RING_SHARE_AHEAD = 3 / 4
+"""However long the bus was idle, no more of a ring than this can be loaded early."""
+
+_TILES_AHEAD = QUEUE_DEPTH // 2
+"""The weights engine's queue holds two instructions for each."""
 
 _TOLERATED_RATIO, _TOLERATED_CYCLES = 1.2, 500
 """How far above its floor a tiling may be before splitting its sums is worth a search. The cycles
@@ -151,15 +157,26 @@ class TileGrid:
             totals.add_transfers(moves, tiles_moved * cycles)
             totals.rounds = np.maximum(totals.rounds, moves)
             if not stream.is_activation:
-                early_bytes = _PREFETCH_SHARE * capacity_bytes(Memory(stream.scope), self._config)
-                late_share = np.maximum(1 - early_bytes / window.size_bytes, 0)
-                totals.first_input_cycles = totals.first_input_cycles + late_share * cycles
-                totals.first_weight_cycles = totals.first_weight_cycles + (1 - late_share) * cycles
+                self._add_prefetching(totals, window, moves, cycles)
             elif stream.is_result:
                 totals.last_output_cycles = cycles
             else:
                 totals.first_input_cycles = totals.first_input_cycles + cycles
         return totals
+
+    def _add_prefetching(self, totals: Totals, window: Window, moves: Count, cycles: Count) -> None:
+        """Of a ring's tiles, each of which takes `cycles` to load."""
+        tiles_in_ring = (
+            capacity_bytes(Memory(window.stream.scope), self._config) / window.size_bytes
+        )
+        early_share = np.minimum(_SURELY_FREE_SHARE * tiles_in_ring, 1)
+        ahead = np.minimum(
+            np.floor(RING_SHARE_AHEAD * tiles_in_ring), np.minimum(moves, _TILES_AHEAD)
+        )
+        totals.first_input_cycles = totals.first_input_cycles + (1 - early_share) * cycles
+        totals.first_weight_cycles = totals.first_weight_cycles + early_share * cycles
+        later_tiles = np.maximum(ahead - early_share, 0)
+        totals.later_weight_cycles = totals.later_weight_cycles + later_tiles * cycles
 
 
 def _candidates(option: Option, split_sums: bool) -> list[list[int]]:

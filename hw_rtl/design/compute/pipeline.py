@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from amaranth import Cat, Module, Mux, Signal, Value
+from amaranth import Cat, Const, Module, Mux, Signal, Value
 from amaranth.lib import wiring
 
 from tilewright.accel.isa import Alu, Elementwise, Scan
@@ -44,7 +44,8 @@ class Pipeline(UnitComponent):
         arriving, before = steps[INPUT_STAGE], steps[INPUT_STAGE - 1]
         of_other = is_running(op, Elementwise, config) & arriving.of_other
         data, mask = self._repeat(m, op, steps)
-        centred = _centre(m, data, mask, Mux(of_other, op.other_zero, op.input_zero))
+        signs = Cat(Const(0, 7), op.unsigned).replicate(len(mask))
+        centred = _centre(m, data ^ signs, mask, Mux(of_other, op.other_zero, op.input_zero))
         m.d.comb += [
             self.stepping.eq(sequencer.stepping),
             self.inputs.address.eq(sequencer.address),
