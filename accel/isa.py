@@ -482,7 +482,7 @@ class Scan(Tabled, Sliding):
     """A depthwise convolution that reads each input once, line by line, and keeps the window's
     earlier lines in the line buffers. Tap (ky, kx) meets row `ky * kernel_width + kx` of the tile.
     `x_stride` equals `advance * kx_stride`, and `y_stride` equals `y_advance * ky_stride`. A line
-    has 2 to 64 columns, and the kernel has at most `max(isqrt(block_in - 1), 2)` lines.
+    has 2 to 32 columns, and the kernel has at most `max(isqrt(block_in - 1), 2)` lines.
 
     Only the last `first_height` lines and `first_width` columns of the first window are read. Those
     before them are padding, on top of what `top` and `left` say."""

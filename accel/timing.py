@@ -61,7 +61,7 @@ COMBINE_LATENCY = 11
 COMBINE_TURN_CYCLES = 2
 """A result that is combined passes through the lanes twice."""
 
-LINE_COLUMNS = 64
+LINE_COLUMNS = 32
 """The length of a line buffer."""
 
 

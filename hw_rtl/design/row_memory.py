@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from amaranth import Module, Mux, Signal, Value
+from amaranth import Cat, Module, Mux, Signal, Value
 from amaranth.lib import wiring
 from amaranth.lib.memory import Memory as Ram
 from amaranth.lib.wiring import In, Out
@@ -11,7 +11,7 @@ from amaranth.utils import exact_log2
 from tilewright.accel.config import Config
 from tilewright.accel.memories import Memory, row_beat_bytes, row_bytes, row_count
 from tilewright.hw_rtl.design.bus_layouts import read_beats
-from tilewright.hw_rtl.design.signals import low_ones, named, registered
+from tilewright.hw_rtl.design.signals import named, registered
 from tilewright.hw_rtl.design.unpackers import MOST_PIECES, unpacker_for
 
 
@@ -39,13 +39,11 @@ class RowMemory(wiring.Component):
         m = Module()
         fill, beat = self.fill, self.fill.payload
         data = self._own_bytes(m)
-        valid, pieces = Signal(), Signal(range(MOST_PIECES + 1))
-        written = Signal(len(self.read.data))
+        row, piece = Signal(range(self._rows)), Signal(range(self._pieces))
+        valid, pieces, enables = Signal(), Signal(range(MOST_PIECES + 1)), Signal(self._pieces)
+        written: Value = registered(m, data, "beat")
         m.d.sync += valid.eq(fill.valid)
-        m.d.comb += [
-            pieces.eq(valid),
-            written.eq(registered(m, data, "beat").replicate(self._pieces)),
-        ]
+        m.d.comb += [pieces.eq(valid), enables.eq(valid << piece)]
         if unpacker := unpacker_for(self._memory, self._config):
             m.submodules.unpacker = unpacker
             m.d.comb += [
@@ -53,23 +51,24 @@ class RowMemory(wiring.Component):
                 unpacker.opens.eq(beat.opens),
                 unpacker.beat.eq(data),
             ]
-            with m.If(registered(m, beat.packed, "packed")):
-                copies = self._pieces // unpacker.pieces
-                m.d.comb += pieces.eq(Mux(unpacker.gives, unpacker.pieces, 0))
-                m.d.comb += written.eq(unpacker.data.replicate(copies))
+            is_packed, count = registered(m, beat.packed, "packed"), unpacker.pieces
+            written = named(m, Mux(is_packed, unpacker.data, written.replicate(count)), "written")
+            firsts = (unpacker.gives & (piece == n) for n in range(0, self._pieces, count))
+            with m.If(is_packed):
+                m.d.comb += pieces.eq(Mux(unpacker.gives, count, 0))
+                m.d.comb += enables.eq(Cat(first.replicate(count) for first in firsts))
 
-        row, piece = Signal(range(self._rows)), Signal(range(self._pieces))
         ends_row = piece + pieces == self._pieces
         m.d.sync += [piece.eq(Mux(ends_row, 0, piece + pieces)), row.eq(row + ends_row)]
         with m.If(fill.valid & beat.opens):
             m.d.sync += [piece.eq(0), row.eq(beat.address)]
 
-        m.submodules.ram = ram = Ram(shape=len(written), depth=self._rows, init=[])
+        m.submodules.ram = ram = Ram(shape=len(self.read.data), depth=self._rows, init=[])
         read, write = ram.read_port(), ram.write_port(granularity=len(data))
         m.d.comb += [
             write.addr.eq(row),
-            write.data.eq(written),
-            write.en.eq(low_ones(pieces, MOST_PIECES) << piece),
+            write.data.eq(written.replicate(len(self.read.data) // len(written))),
+            write.en.eq(enables),
             read.addr.eq(self.read.row),
             read.en.eq(self.read.enable),
             self.read.data.eq(read.data),

@@ -9,7 +9,7 @@ from amaranth.utils import exact_log2
 
 from tilewright.accel.config import Config
 from tilewright.accel.timing import scanned_lines
-from tilewright.hw_rtl.design.signals import pick, registered, signed_bytes
+from tilewright.hw_rtl.design.signals import first_of, named, registered, signed_bytes
 
 OPERAND = signed(9)
 """An int8 less its zero point."""
@@ -31,7 +31,7 @@ class MultiplierArray(wiring.Component):
         super().__init__(
             {
                 "clear": In(1),
-                "broadcast": In(1),
+                "broadcast": In(1),  # the first vector of `newest` must then be zeros
                 "slide": In(1),
                 "restart": In(1),  # with `slide`: the window forgets what it held
                 "lines": In(range(lines + 1)),
@@ -69,24 +69,20 @@ class MultiplierArray(wiring.Component):
 
     def _fill_row(self, m: Module, i: int, window: list[list[Signal]]) -> None:
         """Rows past the last tap stay zero, whatever weights they meet."""
+        lines = [line for line in range(len(self.newest)) if (i + 1) % (line + 1) == 0]
+        ends = [(self.line_taps == (i + 1) // (line + 1)) & (self.lines > line) for line in lines]
+        ends[0] |= self.broadcast
+        ends_line = [
+            named(m, end, f"ends_{i}_{line}") for line, end in zip(lines, ends, strict=True)
+        ]
         following = Cat(window[i + 1]) if i + 1 < self._rows else Const(0)
-        sources = [following, self.inputs[i].replicate(self._columns)]
-        choice = Signal(range(len(sources) + len(self.newest)), name=f"source_{i}")
-        for line, vector in enumerate(self.newest):
-            taps, remainder = divmod(i + 1, line + 1)
-            if not remainder:
-                with m.If((self.line_taps == taps) & (self.lines > line)):
-                    m.d.comb += choice.eq(len(sources))
-                sources.append(Cat(vector))
-        with m.If(self.broadcast):
-            m.d.comb += choice.eq(1)
-        chosen = pick(sources[:4] + [Const(0)] * (4 - len(sources)), choice)
-        for number, source in list(enumerate(sources))[4:]:
-            chosen = Mux(choice == number, source, chosen)
-        with m.If(self.clear | self.slide & self.restart & (choice == 0)):
+        moved = first_of(ends_line, [*(Cat(self.newest[line]) for line in lines), following])
+        # Joining the two with an OR takes half the LUTs that choosing between them does.
+        shared = named(m, Mux(self.broadcast, self.inputs[i], 0), f"broadcast_{i}")
+        with m.If(self.clear | self.slide & self.restart & ~Cat(ends_line).any()):
             m.d.sync += Cat(window[i]).eq(0)
         with m.Elif(self.broadcast | self.slide):
-            m.d.sync += Cat(window[i]).eq(chosen)
+            m.d.sync += Cat(window[i]).eq(moved | shared[: OPERAND.width].replicate(self._columns))
 
 
 def _add_pairs(terms: list[Value], levels: int) -> list[Value]:

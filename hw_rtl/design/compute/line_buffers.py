@@ -16,7 +16,8 @@ from tilewright.hw_rtl.design.signals import registered
 
 class LineBuffers(wiring.Component):
     """`newest` is the window's next column. Its last line is `inputs`, and each line before that is
-    what the next one was at this column a line ago, or padding."""
+    what the next one was at this column a line ago, or padding. With no `lines`, all but the
+    last are zeros."""
 
     def __init__(self, config: Config) -> None:
         lines, columns = scanned_lines(config), config.gemm.block_out
@@ -43,7 +44,7 @@ class LineBuffers(wiring.Component):
         for number, line in enumerate(buffered):
             m.submodules[f"line_{number}"] = ram = Ram(shape=len(line), depth=LINE_COLUMNS, init=[])
             read, write = ram.read_port(), ram.write_port()
-            kept = Mux(self.step.first_line, 0, read.data)
+            kept = Mux(self.step.first_line | (self.lines == 0), 0, read.data)
             m.d.comb += [
                 read.addr.eq(column),
                 line.eq(Mux(self.lines == number + 1, inputs, kept)),

@@ -101,7 +101,7 @@ class Pipeline(UnitComponent):
         arriving = steps[INPUT_STAGE]
         taps = op.kernel_height[:bits] * op.kernel_width[:bits]
         m.d.sync += [
-            array.lines.eq(Mux(scans, op.kernel_height, 1)),
+            array.lines.eq(Mux(scans, op.kernel_height, op.convolves)),
             array.line_taps.eq(Mux(scans, op.kernel_width, taps)),
         ]
         m.d.comb += [
@@ -109,7 +109,9 @@ class Pipeline(UnitComponent):
             array.restart.eq(scans & arriving.opens_line),
         ]
         if not self.config.units.line_buffers:
-            m.d.comb += Cat(array.newest[0]).eq(Cat(value[: OPERAND.width] for value in inputs))
+            m.d.comb += Cat(array.newest[0]).eq(
+                Mux(op.convolves, Cat(value[: OPERAND.width] for value in inputs), 0)
+            )
             return
         m.submodules.line_buffers = buffers = LineBuffers(self.config)
         m.d.comb += [
