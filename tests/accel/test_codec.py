@@ -8,6 +8,7 @@ from tilewright.accel.codec import (
     bit_fields,
     decode,
     encode,
+    word_count,
 )
 from tilewright.accel.config import Config
 from tilewright.accel.isa import (
@@ -117,3 +118,13 @@ def test_a_built_in_instruction_is_a_frozen_value_that_refuses_unknown_fields():
         load.rows = 3
     with pytest.raises(TypeError, match="LoadWeights has no field 'rwos'"):
         LoadWeights(rwos=2)
+
+
+def test_only_bits_beyond_the_first_word_bring_an_extension_before_it():
+    short, long = Gemm(looks_up=1, combines=1), Gemm(combines=1, final_high=-128)
+    code = encode([short, long, End()], TINY)
+    assert code[::WORD_BYTES] == bytes([Gemm.opcode, 127, Gemm.opcode, End.opcode])
+    assert [word_count(op, TINY) for op in (short, long)] == [1, 2]
+    last = bit_fields(Gemm, TINY)[-1]
+    extension = int.from_bytes(code[WORD_BYTES + 1 : 2 * WORD_BYTES], "little")
+    assert extension == 1 << last.offset + last.width - 1 - 8 * WORD_BYTES

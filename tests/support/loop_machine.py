@@ -2,8 +2,10 @@
 
 import functools
 import itertools
+import math
 import operator
 from collections import defaultdict
+from types import SimpleNamespace
 
 from support.rounding import exact_rescale
 from tilewright.accel import isa
@@ -35,7 +37,7 @@ class LoopMachine:
 
     def __init__(self, config, dram):
         self.block_in, self.block_out = config.gemm.block_in, config.gemm.block_out
-        self.lanes = config.lanes
+        self.lanes, self.bus_bytes = config.lanes, config.dram.bytes_per_cycle
         self.memories = defaultdict(dict, {Memory.DRAM: bytearray(dram)})
         self.touched = set()
 
@@ -54,6 +56,15 @@ class LoopMachine:
         match op:
             case isa.Transfer():
                 self._transfer(op)
+            case isa.LoadPacked():
+                for i, weight in enumerate(self._unpacked(op)):
+                    self.write(op.memory, op.row * self.block_in * self.block_out + i, weight)
+            case isa.LoadBiases():
+                first_bias = op.dram + max(8, math.gcd(12 * self.block_out, self.bus_bytes))
+                for i in range(op.rows * self.block_out):
+                    record = 12 * (op.row * self.block_out + i)
+                    self.write(op.memory, record, self.read(Memory.DRAM, first_bias + 4 * i, 4), 4)
+                    self.write(op.memory, record + 4, self.read(Memory.DRAM, op.dram, 8), 8)
             case isa.RowLoad():
                 size = self.block_out * (self.block_in if op.memory == Memory.WEIGHT else 12)
                 for i in range(op.rows * size):
@@ -74,6 +85,28 @@ class LoopMachine:
             near = Memory.ACTIVATION, op.address + plane * op.plane_stride + row * op.row_stride + i
             source, target = (far, near) if isinstance(op, isa.Load) else (near, far)
             self.write(*target, self.read(*source))
+
+    def _unpacked(self, op):
+        size = math.gcd(self.block_in * self.block_out, self.bus_bytes)
+        beats = (
+            self.read(Memory.DRAM, at, size) for at in range(op.dram, op.dram + op.length, size)
+        )
+        offset, group, planes, widths = next(beats), 2 * size, [], []
+        for _ in range(op.rows * self.block_in * self.block_out // group):
+            if not widths:
+                header = next(beats)
+                widths = [8 - (header >> 3 * n & 7) for n in range(8 * size // 3)]
+            width = widths.pop(0)
+            while len(planes) < width:
+                beat = next(beats)
+                planes += [beat >> group * n for n in range(4)]
+            own, planes = planes[:width], planes[width:]
+            for i in range(group):
+                value = sum((plane >> i & 1) << bit for bit, plane in enumerate(own))
+                yield offset + value - (value >> width - 1 << width)
+
+    def _looked_up(self, op, value):
+        return self.read(Memory.ACTIVATION, op.table + (value + 128) % 256)
 
     def _move(self, op, y, x, c):
         source = op.input + y * op.y_stride
@@ -106,6 +139,7 @@ class LoopMachine:
         shift = b % 64 if op.op == AluOp.SHIFT else op.shift
         value = exact_rescale(_wrapped(value), multiplier, shift, op.rounding) + op.zero
         value = min(max(value, op.low), op.high) if op.clamps else value
+        value = self._looked_up(op, value) if op.looks_up else value
         output = op.output + y * op.output_y_stride + x * op.output_x_stride
         memory, address, size = self._place(op.output_in, output, c)
         if op.output_in == Storage.ROWS and c % self.lanes == 0:
@@ -147,6 +181,11 @@ class LoopMachine:
                 self.read(Memory.PARAMETER, record + i, 4) for i in (0, 4, 8)
             )
             value = _finish(op, total + bias, multiplier % (1 << 31), shift % 64)
+            value = self._looked_up(op, value) if op.looks_up else value
+            if isinstance(op, isa.Gemm) and op.combines:
+                final = {k[6:]: v for k, v in vars(op).items() if k.startswith("final_")}
+                fields = SimpleNamespace(**vars(op) | final, other_repeats=0)
+                value = self._combined(fields, value, y, x, c)
             self.write(Memory.ACTIVATION, output + c, value)
 
     def _terms(self, op, y, x, c):
@@ -154,15 +193,19 @@ class LoopMachine:
         for ky, kx, k in loops(op.kernel_height, op.kernel_width, op.depth if is_gemm else 1):
             row = y * op.y_stride + ky * op.ky_stride - op.top
             column = x * op.x_stride + kx * op.kx_stride - op.left + k
+            if isinstance(op, isa.Scan):
+                row -= (op.kernel_height - op.first_height) * op.ky_stride
+                column -= (op.kernel_width - op.first_width) * op.kx_stride
             tap = 0
             if 0 <= row < op.row_limit and 0 <= column < op.column_limit:
                 address = op.input + row + column + (0 if is_gemm else c)
-                tap = self.read(Memory.ACTIVATION, address) - op.input_zero
+                tap = self.read(Memory.ACTIVATION, address)
+                tap = (tap % 256 - 128 if is_gemm and op.unsigned else tap) - op.input_zero
             yield tap if isinstance(op, isa.Pool) else tap * self._weight(op, ky, kx, k, c)
 
     def _weight(self, op, ky, kx, k, c):
         tile = op.weights + c // self.block_out * op.weights_block_stride
-        row = kx * op.kernel_height + ky
+        row = ky * op.kernel_width + kx if isinstance(op, isa.Scan) else kx * op.kernel_height + ky
         if isinstance(op, isa.Gemm):
             tile += ky * op.weights_ky_stride + kx * op.weights_kx_stride + k // self.block_in
             row = k % self.block_in
@@ -172,10 +215,12 @@ class LoopMachine:
     def _pointwise(self, op, y, x, c):
         first = op.input + y * op.y_stride + x * op.x_stride
         if isinstance(op, isa.Lookup):
-            entry = self.read(Memory.ACTIVATION, first + c) + 128
-            return self.read(Memory.ACTIVATION, op.table + entry)
+            return self._looked_up(op, self.read(Memory.ACTIVATION, first + c))
+        return self._combined(op, self._element(Storage.INT8, first, c, op.input_repeats), y, x, c)
+
+    def _combined(self, op, value, y, x, c):
         other = op.other + y * op.other_y_stride + x * op.other_x_stride
-        a = self._element(Storage.INT8, first, c, op.input_repeats) - op.input_zero
+        a = value - op.input_zero
         b = self._element(Storage.INT8, other, c, op.other_repeats) - op.other_zero
         if op.op == ElementwiseOp.PRELU and a < 0:
             return _finish(op, a * b, op.other_multiplier, op.other_shift)

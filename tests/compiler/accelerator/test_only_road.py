@@ -8,7 +8,7 @@ import pytest
 import tilewright as tw
 from support.graphs import evaluate_graph
 from support.networks import Network
-from tilewright.accel.isa import Depthwise, Gemm, Load
+from tilewright.accel.isa import Gemm, Load, Scan
 from tilewright.compiler import hosts
 from tilewright.compiler.driver import accelerator_target, compile_graph
 from tilewright.compiler.loops.expr import Call, call, rewrite
@@ -48,7 +48,7 @@ def compile_and_check(intrinsics):
 def test_with_every_intrinsic_everything_is_on_the_accelerator():
     devices, instructions = compile_and_check(ALL)
     assert devices == ["accel"] * 3
-    assert {Gemm, Depthwise} <= set(map(type, instructions))
+    assert {Gemm, Scan} <= set(map(type, instructions))
 
 
 def test_without_gemm_and_gemv_the_host_gives_the_same_bits():

@@ -17,9 +17,10 @@ def test_small_results_stay_on_chip_and_outputs_do_not():
     net = Network((1, 8, 8, 16))
     first = net.conv(net.input, 16, (3, 3))
     second = net.conv(first, 16, (3, 3))
-    groups = plan_of(net.build(net.add(first, second))).groups
-    assert [type(group.tiling) for group in groups] == [Tiles] * 3
-    assert [set(group.resident) for group in groups] == [{first}, *[{first, second}] * 2]
+    groups = plan_of(net.build(net.add(first, net.add(second, second)))).groups
+    assert [type(group.tiling) for group in groups] == [Tiles] * 4
+    assert [set(group.resident) for group in groups[:2]] == [{first}, {first, second}]
+    assert groups[-1].stages[0].output not in groups[-1].resident
     assert abs(groups[1].resident[first] - groups[1].resident[second]) >= first.size_bytes
 
 
@@ -74,7 +75,7 @@ def test_a_call_with_a_long_latency_is_made_less_often():
 def test_dump_shows_the_regions_and_the_plan(tmp_path):
     net = Network((1, 8, 8, 16))
     first = net.conv(net.input, 16, (3, 3))
-    tw.compile(net.build(net.lookup(first)), dump=tmp_path)
+    tw.compile(net.build(net.conv(first, 8)), dump=tmp_path)
     regions, plan = (next(tmp_path.glob(f"*-{name}.txt")) for name in ("regions", "plan"))
     assert "conv[1, 8, 8, 16] fits gemm(y=y, x=x, c=c, ky=ky, kx=kx, k=k)" in regions.read_text()
     assert f"'{first.name}' is resident at 0" in plan.read_text()

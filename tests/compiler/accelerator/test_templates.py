@@ -38,11 +38,12 @@ def test_repeated_layers_are_scheduled_once_and_give_their_own_bits(shape, monke
     for name in ("schedule_tiles", "schedule_bands"):
         recipe = getattr(lowering, name)
         monkeypatch.setattr(lowering, name, lambda *a, r=recipe: made.append(r) or r(*a))
-    graph, sample = inverted_residuals(shape, 8)
+    graph, sample = inverted_residuals(shape, 12)
     module = assert_right_bits(graph, sample)
     assert len(made) <= len(module.program.layers) / 2
     stages = [stage for group in plan_of(graph).groups for stage in group.stages]
-    assert len({stage.template for stage in stages}) == 6  # with an add and a subtract
+    # The last convolution has an add for its epilogue, or a subtract after it.
+    assert len({stage.template for stage in stages}) == 5
 
 
 @pytest.mark.parametrize("zeros", [(0, 3), (3, 0)])
@@ -64,10 +65,10 @@ def test_an_intrinsic_for_one_zero_point_takes_just_the_layers_that_have_it(zero
     assert used == ["vector_multiply" if zero else "symmetric" for zero in zeros]
 
 
-def test_timing_alone_packs_no_weights(monkeypatch):
+def test_timing_alone_packs_no_weights_that_arithmetic_hides(monkeypatch):
     packed, pack = [], link.run_statements
     monkeypatch.setattr(link, "run_statements", lambda *a: packed.append(a) or pack(*a))
-    module = tw.compile("matmul:8x32x32")
+    module = tw.compile("matmul:80x32x32")
     module.report()
     assert not packed
     module.run()

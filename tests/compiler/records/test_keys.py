@@ -22,6 +22,7 @@ from tilewright.compiler.host.cpu import X86_LEVELS, Cpu
 from tilewright.compiler.loops import index, printer
 from tilewright.compiler.loops.kernel import Kernel
 from tilewright.compiler.loops.structure import structure_of
+from tilewright.compiler.partition import partitioner
 from tilewright.compiler.pipeline import get_pipeline
 from tilewright.compiler.records import keys
 from tilewright.compiler.records.apply import recorded_kernel
@@ -31,7 +32,7 @@ from tilewright.tensorize_intrins.cpu import cpu_intrinsics
 from tilewright.tuners import kernels as kernel_tuning
 
 RELEASED = Path(__file__).with_name("released")
-UNTUNED_CYCLES, TUNED_CYCLES = 211_545, 211_481
+TUNED_CYCLES = 211_481
 DIGESTS = {  # In release 0.1, and by structure.
     "product": ("8ed2d073a80183efa7a0", "0798a6fd129d211dbbb9"),
     "padded_maximum": ("20a4bd2621681fc3d973", "9f27292cb45945a16d1f"),
@@ -97,12 +98,21 @@ def test_kernels_that_differ_in_a_shape_a_type_an_index_or_a_number_have_other_s
     assert len({structure_of(kernel).form for kernel in kernels}) == len(kernels)
 
 
-def test_a_released_database_and_module_give_their_tilings(db):
+def released_reports(db):
     modules = tw.compile("resnet8", "tiny", db=db), tw.load(RELEASED / "resnet8.twm")
-    for report in (module.report() for module in modules):
-        assert report.total_cycles == TUNED_CYCLES
-        assert report.layers[2].tiling == "gemm + vector_add: bands of 4/32 rows"
-    assert tw.compile("resnet8", "tiny").report().total_cycles == UNTUNED_CYCLES
+    return [module.report() for module in modules]
+
+
+def test_a_released_database_and_module_give_their_tilings(db, monkeypatch):
+    """Theirs is for a convolution and an add that run one after the other."""
+    monkeypatch.setattr(partitioner, "with_stages_joined", lambda regions, *_: regions)
+    tuned = "gemm + vector_add: bands of 4/32 rows"
+    assert [report.layers[2].tiling for report in released_reports(db)] == [tuned] * 2
+    assert tw.compile("resnet8", "tiny").report().layers[2].tiling != tuned
+
+
+def test_a_released_tiling_of_layers_that_now_run_as_one_gives_way_to_fewer_cycles(db):
+    assert all(report.total_cycles < TUNED_CYCLES for report in released_reports(db))
 
 
 def test_a_program_keeps_its_released_key_when_its_host_layers_move_to_the_accelerator():

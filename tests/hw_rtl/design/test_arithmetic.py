@@ -64,10 +64,12 @@ def test_the_array_multiplies_a_vector_or_a_sliding_window_by_a_tile(mode):
 
     async def testbench(ctx):
         ctx.set(unit.tile, int.from_bytes(tile.astype(np.int8).tobytes(), "little"))
-        set_all(ctx, (unit.weight_zero, unit.taps, getattr(unit, mode)), (zero, taps, 1))
+        ports = unit.weight_zero, unit.line_taps, unit.lines, getattr(unit, mode)
+        set_all(ctx, ports, (zero, taps, mode == "slide", 1))
         sums = []
         for vector in vectors:
-            set_all(ctx, unit.inputs, vector)
+            set_all(ctx, unit.inputs, vector[:ROWS])
+            set_all(ctx, unit.newest[0], vector * (mode == "slide"))
             await ctx.tick()
             sums.append([ctx.get(total) for total in unit.sums])
         for step in range(taps - 1, len(vectors) - 3):
@@ -96,7 +98,7 @@ def test_each_input_of_a_subtraction_gets_its_own_rescale(shift):
         ctx.set(unit.op, fields)
         set_all(ctx, unit.inputs[:LANES], inputs)
         for second, sign in enumerate((1, -1)):
-            ctx.set(unit.step.closes, second)
+            ctx.set(unit.of_other, second)
             await ctx.tick().repeat(4)
             assert [ctx.get(term) for term in unit.terms[:LANES]] == [
                 sign * exact_rescale(x << 20, *scales[second], Rounding.DOUBLE) for x in inputs

@@ -1,17 +1,27 @@
 import pytest
 
 from support.circuits import SMALL, simulate, word_of
-from tilewright.accel.codec import bit_fields
-from tilewright.accel.isa import INSTRUCTIONS, OPCODE_BITS, End, Engine, Gemm, Load
+from tilewright.accel.codec import WORD_BITS, bit_fields
+from tilewright.accel.isa import (
+    EXTENSION_OPCODE,
+    INSTRUCTIONS,
+    OPCODE_BITS,
+    End,
+    Engine,
+    Gemm,
+    Load,
+)
 from tilewright.accel.timing import FETCH_AHEAD
 from tilewright.hw_rtl.design.frontend.dispatch import Dispatch
 from tilewright.hw_rtl.design.frontend.fetch import Fetch
 from tilewright.hw_rtl.design.frontend.queue import EngineQueue
 from tilewright.hw_rtl.registers import Fault
 
+LEGAL_OPCODES = {*INSTRUCTIONS, EXTENSION_OPCODE}
+
 
 def illegal_words():
-    yield from (opcode for opcode in range(1 << OPCODE_BITS) if opcode not in INSTRUCTIONS)
+    yield from (opcode for opcode in range(1 << OPCODE_BITS) if opcode not in LEGAL_OPCODES)
     for cls in INSTRUCTIONS.values():
         for field in bit_fields(cls, SMALL):
             ones = (1 << field.width) - 1
@@ -44,12 +54,15 @@ def test_every_illegal_opcode_enum_and_count_becomes_an_end_with_a_fault():
         ctx.set(unit.fetched.valid, 1)
         ctx.set(unit.fetch_settled, 1)
         for word in illegal_words():
-            ctx.set(unit.fetched.payload.word.as_value(), word)
+            if beyond := word >> WORD_BITS:
+                ctx.set(unit.fetched.payload.word, beyond << OPCODE_BITS | EXTENSION_OPCODE)
+                await ctx.tick()
+            ctx.set(unit.fetched.payload.word, word)
             await ctx.tick()
             assert ctx.get(unit.fault) == Fault.ILLEGAL_INSTRUCTION, hex(word)
             assert ctx.get(unit.to_store.valid) and not ctx.get(unit.to_compute.valid)
             assert ctx.get(unit.to_store.payload.word.opcode) == End.opcode
-            ctx.set(unit.fetched.payload.word.as_value(), word_of(End()))
+            ctx.set(unit.fetched.payload.word, word_of(End()))
             await ctx.tick()
             assert ctx.get(unit.fault) == Fault.NONE
 
@@ -63,9 +76,9 @@ def test_a_wait_distance_becomes_a_count_of_retirements(distance, target):
     async def testbench(ctx):
         ctx.set(unit.fetched.valid, 1)
         ctx.set(unit.to_load.ready, 1)
-        ctx.set(unit.fetched.payload.word.as_value(), word_of(Load()))
+        ctx.set(unit.fetched.payload.word, word_of(Load()))
         await ctx.tick().repeat(3)
-        ctx.set(unit.fetched.payload.word.as_value(), word_of(Gemm(waits=(distance, 0, 0, 0))))
+        ctx.set(unit.fetched.payload.word, word_of(Gemm(waits=(distance, 0, 0, 0))))
         assert ctx.get(unit.to_compute.valid)
         assert ctx.get(unit.to_compute.payload.targets[Engine.LOAD]) == target
 

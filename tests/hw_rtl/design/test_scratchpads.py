@@ -3,9 +3,9 @@ import random
 import pytest
 
 from support.circuits import SMALL, simulate
-from tilewright.accel.memories import Memory, bank_bytes, row_bytes
+from tilewright.accel.memories import Memory, bank_bytes, row_beat_bytes, row_bytes
 from tilewright.hw_rtl.design.activations import READ_LATENCY, Activations
-from tilewright.hw_rtl.design.row_memory import RowMemory, beat_bytes
+from tilewright.hw_rtl.design.row_memory import RowMemory
 
 EDGE = bank_bytes(SMALL)
 
@@ -69,7 +69,7 @@ def test_rows_fill_from_whole_or_narrow_beats(memory, bus_bytes):
     unit, size, step = (
         RowMemory(memory, config),
         row_bytes(memory, config),
-        beat_bytes(memory, config),
+        row_beat_bytes(memory, config),
     )
     dram = random.Random(0).randbytes(512)
 
@@ -81,6 +81,7 @@ def test_rows_fill_from_whole_or_narrow_beats(memory, bus_bytes):
             ctx.set(unit.fill.payload, {"data": word, **first})
             await ctx.tick()
         ctx.set(unit.fill.valid, 0)
+        await ctx.tick()
         ctx.set(unit.read.enable, 1)
         for row in range(3):
             ctx.set(unit.read.row, 9 + row)
