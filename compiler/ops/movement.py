@@ -13,7 +13,7 @@ from tilewright.compiler.loops import te
 from tilewright.compiler.loops.expr import Expr, guarded
 from tilewright.compiler.loops.index import Guard, Index, Var, as_index, flatten, unflatten
 from tilewright.compiler.loops.te import Tensor
-from tilewright.compiler.ops.picking import picked_by_product
+from tilewright.compiler.ops.picking import padded_by_product, picked_backwards, picked_by_product
 from tilewright.compiler.ops.shapes import broadcast_element, broadcast_shape
 
 
@@ -107,6 +107,12 @@ class Pad(Operator):
 
         return te.compute(shape, element, "padded")
 
+    def for_accelerator(self, *inputs: Tensor) -> Tensor | None:
+        is_of_channels = len(self.padding) > 1 and not any(map(any, self.padding[:-1]))
+        if self.mode != PadMode.CONSTANT or not is_of_channels or inputs[0].dtype != "int8":
+            return None
+        return padded_by_product(inputs[0], *self.padding[-1], int(self.value))
+
     def _source(self, position: Index, extent: int) -> Index | Expr:
         if Guard(position, extent).always_holds:
             return position
@@ -183,8 +189,7 @@ class Slice(Operator):
             outer = (s + i * d for s, i, d in zip(self.start, at[:-1], steps, strict=False))
             return data[(*outer, at[-1])]
 
-        picks = self.start[-1] + steps[-1] * np.arange(self.size[-1])
-        return picked_by_product(data, picks, self.size, read)
+        return picked_backwards(data, self.start[-1], -steps[-1], self.size, read)
 
 
 @operator("gather", OpKind.OPAQUE)

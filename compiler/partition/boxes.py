@@ -16,7 +16,7 @@ import numpy as np
 from tilewright.compiler.accelerator.plan.groups import BoundKernel
 from tilewright.compiler.graph.ir import Value
 from tilewright.compiler.loops.expr import Buffer, Expr, Load
-from tilewright.compiler.loops.index import Index, Var, as_index, dense_strides
+from tilewright.compiler.loops.index import Index, Var, as_index, dense_strides, linear
 from tilewright.compiler.loops.kernel import Kernel
 from tilewright.compiler.loops.stmt import Block, nest
 
@@ -25,6 +25,9 @@ _LOOPS_IN_A_CALL = 3
 _LONGEST_GAP_BYTES = 32
 """Elements that lie no further apart are loaded with the bytes between them, since a burst for
 each would take longer."""
+
+SHORT_RUN_BYTES = 16
+"""Storing runs of fewer bytes takes several times as long as the bus needs for them."""
 
 
 class Strided(NamedTuple):
@@ -93,7 +96,7 @@ def box_kernel(box: Box, name: str) -> BoundKernel:
     output = strided_buffer(Buffer("output", box.shape, dtypes[-1]), box.target.strides)
     value = box.element(loads) if box.element else loads[0]
     block = Block(output.name, output, tuple(map(as_index, loops)), value)
-    body = nest(_in_order_for_calls(loops, box.sources[0]) if is_copy else loops, block)
+    body = nest(_in_order_for_calls(loops, box) if is_copy else loops, block)
     return BoundKernel(
         Kernel(name, tuple(load.buffer for load in loads), (output,), (body,)),
         (*arguments, box.target.value),
@@ -135,18 +138,34 @@ def _load(source: Strided, loops: Sequence[Var], name: str, dtype: str) -> Load:
             shape, dtype, source.value.data, source.offset * item_bytes, byte_strides
         )
         return Load(Buffer(name, tuple(shape), dtype, data=taken.copy()), tuple(indices))
-    if strides[-1] * item_bytes <= _LONGEST_GAP_BYTES:
-        indices[-1] *= strides[-1]
-        shape[-1], strides[-1] = (shape[-1] - 1) * strides[-1] + 1, 1
+    if (first := _first_bridged_axis(shape, strides, item_bytes)) is not None:
+        run = linear(zip(indices[first:], strides[first:], strict=True))
+        indices[first:], shape[first:], strides[first:] = [run], [run.bounds[1] + 1], [1]
     return Load(strided_buffer(Buffer(name, tuple(shape), dtype), strides), tuple(indices))
 
 
-def _in_order_for_calls(loops: list[Var], source: Strided) -> list[Var]:
+def _first_bridged_axis(
+    shape: Sequence[int], strides: Sequence[int], item_bytes: int
+) -> int | None:
+    """The outermost whose steps are short and do not just continue the axes after it. From there
+    on they are loaded as one run, with whatever lies between or is read twice."""
+    dense = [extent * stride for extent, stride in zip(shape[1:], strides[1:], strict=True)] + [1]
+    for axis, stride in enumerate(strides):
+        if stride != dense[axis] and stride * item_bytes <= _LONGEST_GAP_BYTES:
+            return axis
+    return None
+
+
+def _in_order_for_calls(loops: list[Var], box: Box) -> list[Var]:
     """A call takes the innermost loops. Those should be the ones along which the target and the
-    source are contiguous, and then the longest."""
+    source are contiguous, then one that lengthens a short run of the target, then the longest."""
     if len(loops) <= _LOOPS_IN_A_CALL:
         return loops
+    (source,) = box.sources
     steps = {loop: stride for loop, stride in zip(loops, source.strides, strict=True) if stride}
     contiguous = dict.fromkeys([min(steps, key=steps.__getitem__, default=loops[-1]), loops[-1]])
     others = sorted((loop for loop in loops if loop not in contiguous), key=lambda v: v.extent)
+    is_continued = box.target.strides[-2:] == (box.shape[-1], 1)
+    if box.shape[-1] < SHORT_RUN_BYTES and is_continued and len(contiguous) == 1:
+        others.sort(key=lambda loop: loop is loops[-2])
     return [*others, *contiguous]

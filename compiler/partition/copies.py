@@ -19,6 +19,7 @@ from tilewright.compiler.accelerator.templates import Templates
 from tilewright.compiler.graph.ir import Value
 from tilewright.compiler.loops.expr import Buffer
 from tilewright.compiler.partition.boxes import Box, Strided, box_kernel, strided_buffer
+from tilewright.compiler.partition.cutting import interleaved
 from tilewright.compiler.partition.regions import Region
 from tilewright.compiler.schedule.arguments import substituted
 
@@ -40,10 +41,10 @@ def with_fewest_copies(
 
     found = []
     for region, own in steps.items():
-        stages = tuple(
-            box_stage(work, region.name, region.ops, templates) if isinstance(work, Box) else work
-            for step in own
-            if (work := step.work)
+        copies = interleaved([step.work for step in own if isinstance(step.work, Box)])
+        stages = (
+            *(step.work for step in own if isinstance(step.work, Stage)),
+            *(box_stage(copy, region.name, region.ops, templates) for copy in copies),
         )
         if stages or not own:
             found.append(replace(region, stages=stages, copies=()))

@@ -34,8 +34,9 @@ from tilewright.compiler.loops.expr import (
     with_children,
 )
 from tilewright.compiler.loops.index import Guard, Index, Var
-from tilewright.compiler.loops.stmt import Block, Stmt, perfect_nest
-from tilewright.compiler.partition.boxes import Box, Strided
+from tilewright.compiler.loops.kernel import Kernel
+from tilewright.compiler.loops.stmt import Block, Stmt, blocks, perfect_nest
+from tilewright.compiler.partition.boxes import SHORT_RUN_BYTES, Box, Strided
 
 MOST_BOXES = 512
 """Each is compiled on its own, and takes instructions of its own."""
@@ -85,6 +86,11 @@ def only_moves(value: Expr) -> bool:
     return isinstance(value, Load | Const)
 
 
+def is_a_move(kernel: Kernel) -> bool:
+    found = blocks(kernel.body)
+    return len(found) == 1 and only_moves(found[0].value)
+
+
 def is_worth_cutting(block: Block) -> bool:
     """Whether it works on integers, and either only moves them or reads at uneven steps."""
     if block.reduction or any("float" in b.dtype for b in (block.buffer, *block.inputs)):
@@ -99,11 +105,24 @@ def is_worth_cutting(block: Block) -> bool:
 def cut(stmt: Stmt, places: Places, most: float = MOST_BOXES) -> list[Box]:
     """The boxes of a plain nest. There are none if it reduces, if its addresses depend on values
     that are not constant, or if it would take more than `most`."""
+    (block,), (accesses, spans) = blocks([stmt]), _accesses_and_spans(stmt, most)
+    if not spans or math.prod(map(len, spans)) > most:
+        return []
+    return [_box(block.value, accesses, parts, places) for parts in itertools.product(*spans)]
+
+
+def needs_too_many_boxes(stmt: Stmt) -> bool:
+    _, spans = _accesses_and_spans(stmt, MOST_BOXES)
+    return math.prod(map(len, spans)) > MOST_BOXES
+
+
+def _accesses_and_spans(stmt: Stmt, most: float) -> tuple[list[Load | Gather], list[list[_Span]]]:
+    """A box takes one span from each list. There are no lists if it cannot be cut."""
     nested, block = perfect_nest(stmt)
     assert block is not None
     nodes = list(dict.fromkeys(_outside_indices(block.value)))
     if any(isinstance(node, Reduce | IndexValue) for node in nodes):
-        return []
+        return [], []
     accesses = [node for node in nodes if isinstance(node, Load | Gather)]
     accesses.append(Load(block.buffer, block.indices))
     guards = [*block.guards, *(g for n in nodes if isinstance(n, Guarded) for g in n.guards)]
@@ -113,10 +132,45 @@ def cut(stmt: Stmt, places: Places, most: float = MOST_BOXES) -> list[Box]:
         sets = _tied_loops([loop.var for loop in nested], ties)
         spans = [_spans(loops, terms, guards, len(accesses), block.guards, most) for loops in sets]
     except (_CannotCut, TilewrightError):  # The host reports an index that is out of range.
-        return []
-    if math.prod(map(len, spans)) > most:
-        return []
-    return [_box(block.value, accesses, parts, places) for parts in itertools.product(*spans)]
+        return [], []
+    return accesses, spans
+
+
+def interleaved(copies: Sequence[Box]) -> list[Box]:
+    """Copies of short runs that differ only in where they start become one, if together they write
+    longer runs. The four slices that make a space to depth do."""
+    found: list[Box] = []
+    alike: defaultdict[object, list[Box]] = defaultdict(list)
+    for copy in copies:
+        starts_left_out = tuple(access._replace(offset=0) for access in copy.accesses)
+        alike[copy.shape, starts_left_out].append(copy)
+    for group in alike.values():
+        joined = _joined(group) if _run_bytes(group[0]) < SHORT_RUN_BYTES else group
+        found += joined if min(map(_run_bytes, joined)) > _run_bytes(group[0]) else group
+    return found if len(found) < len(copies) else list(copies)
+
+
+def _run_bytes(copy: Box) -> int:
+    """Of its target, that lie next to each other."""
+    run = 1
+    for extent, stride in zip(copy.shape[::-1], copy.target.strides[::-1], strict=True):
+        if stride == run:
+            run *= extent
+    return run * np.dtype(copy.target.value.dtype).itemsize
+
+
+def _joined(alike: Sequence[Box]) -> list[Box]:
+    in_order = sorted(alike, key=lambda copy: copy.target.offset)
+    starts = np.array([[access.offset for access in copy.accesses] for copy in in_order])
+    first, found = alike[0], []
+    for span in _even_spans(starts):
+        shape = (*(extent for extent, _ in span.loops), *first.shape)
+        accesses = [
+            Strided(value, span.start[number], (*(s[number] for _, s in span.loops), *strides))
+            for number, (value, _, strides) in enumerate(first.accesses)
+        ]
+        found.append(first.with_accesses(shape, accesses).simplified())
+    return found
 
 
 def _outside_indices(expr: Expr) -> Iterator[Expr]:

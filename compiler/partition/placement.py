@@ -11,9 +11,12 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
+from tilewright.compiler.accelerator.templates import Templates
 from tilewright.compiler.graph.ir import Graph, Node, Value
 from tilewright.compiler.graph.operator import OpKind
 from tilewright.compiler.host.cost import operation_count
+from tilewright.compiler.partition.cutting import is_a_move
+from tilewright.compiler.partition.prices import WholeRun
 from tilewright.compiler.partition.regions import Region
 
 _HOST_OPERATIONS_PER_CYCLE = 20
@@ -28,6 +31,13 @@ _NEGLIGIBLE_SHARE = 0.015
 
 _SLIGHT_SHARE = 0.002
 """Of the same. So little is left to the host without asking which is faster."""
+
+_FAR_SLOWER, _NOTABLE_DELAY = 2, 0.1
+"""More than those shares is left to the host only if the accelerator would take this many times as
+long, and would lengthen the whole run by this share."""
+
+_NOTABLE_CYCLES = 2000
+"""A smaller delay is within the error of the estimates."""
 
 SOONER_ON_HOST = "the host is done with it sooner, and it costs no launch there"
 
@@ -52,12 +62,14 @@ class _Cluster:
         return self.before | self.after
 
 
-def better_on_host(graph: Graph, regions_of: Callable[[Node], list[Region]]) -> set[Node]:
+def better_on_host(
+    graph: Graph, regions_of: Callable[[Node], list[Region]], templates: Templates
+) -> set[Node]:
     """The nodes that should stay on the host even if the accelerator could run them."""
     found = _slight_endings(graph, regions_of)
     working = (node for node in graph.nodes if node.op.kind is not OpKind.VIEW)
     regions = {node: [] if node in found else regions_of(node) for node in working}
-    kinds = {node: _kind(own) for node, own in regions.items()}
+    kinds = {node: _kind(node, own) for node, own in regions.items()}
 
     def accelerator_cycles(nodes: Iterable[Node]) -> float:
         return _cycles_of(region for node in nodes for region in regions[node])
@@ -71,19 +83,41 @@ def better_on_host(graph: Graph, regions_of: Callable[[Node], list[Region]]) -> 
         kinds |= dict.fromkeys(found, _Kind.HOST)
 
     fixed = {_Kind.VECTOR, _Kind.ARRAY}
-    spare_cycles = _NEGLIGIBLE_SHARE * accelerator_cycles(n for n in kinds if kinds[n] in fixed)
+    fixed_cycles = accelerator_cycles(n for n in kinds if kinds[n] in fixed)
+    spare_cycles, at_edges = _NEGLIGIBLE_SHARE * fixed_cycles, []
     for cluster in _clusters(graph, kinds, {_Kind.LIGHT}):
         if cluster.before & fixed and cluster.after & fixed:
             continue
         cycles = accelerator_cycles(cluster.nodes)
         if _Kind.HOST in cluster.around:
-            only_moves, is_alone = cycles == 0, not cluster.around & fixed
+            only_moves = cycles == 0 or all(is_a_move(node.kernel()) for node in cluster.nodes)
+            is_alone = not cluster.around & fixed
             if only_moves or is_alone or _host_takes_at_most(cycles, cluster):
                 found.update(cluster.nodes)
         elif _host_takes_at_most(min(cycles, spare_cycles), cluster):
             spare_cycles -= _host_cycles(cluster)
             found.update(cluster.nodes)
+        if cluster.around & fixed and found.isdisjoint(cluster.nodes):
+            at_edges.append(cluster)
+
+    run = WholeRun(graph, regions, templates)
+    for cluster in at_edges:
+        if _holds_up(run, cluster, fixed_cycles):
+            found.update(cluster.nodes)
     return found
+
+
+def _holds_up(run: WholeRun, cluster: _Cluster, fixed_cycles: float) -> bool:
+    """Whether the host would be so much faster over this work that the whole run would show it.
+    The rest takes `fixed_cycles` at least. The tests that are quickest to make come first."""
+    least_delay = max(_NOTABLE_DELAY * fixed_cycles, _NOTABLE_CYCLES)
+    if run.most_cycles_of(cluster.nodes) <= least_delay:
+        return False
+    cycles = run.cycles_of(cluster.nodes)
+    if not _host_takes_at_most(min(cycles / _FAR_SLOWER, cycles - least_delay), cluster):
+        return False
+    host_cycles = _host_cycles(cluster)
+    return cycles - host_cycles > _NOTABLE_DELAY * (run.cycles_without(cluster.nodes) + host_cycles)
 
 
 def _slight_endings(graph: Graph, regions_of: Callable[[Node], list[Region]]) -> set[Node]:
@@ -97,7 +131,10 @@ def _slight_endings(graph: Graph, regions_of: Callable[[Node], list[Region]]) ->
             is_light_step = reader.op.kind is OpKind.ELEMENTWISE and not readers[reader.output]
             if is_view and ends_lightly(reader):
                 continue
-            if not is_light_step or _kind(regions_of(reader)) not in (_Kind.HOST, _Kind.LIGHT):
+            if not is_light_step or _kind(reader, regions_of(reader)) not in (
+                _Kind.HOST,
+                _Kind.LIGHT,
+            ):
                 return False
         return True
 
@@ -133,15 +170,20 @@ def in_fewest_launches(regions: Sequence[Region]) -> list[Region]:
     return sorted(regions, key=turns.__getitem__)
 
 
-def _kind(regions: Sequence[Region]) -> _Kind:
+def _kind(node: Node, regions: Sequence[Region]) -> _Kind:
     if all(region.device == "host" for region in regions):
         return _Kind.HOST
-    if all(map(is_light, regions)):
+    if all(map(is_light, regions)) or _is_a_move_on_the_array(node, regions):
         return _Kind.LIGHT
     is_planned = all(region.stages or region.copies for region in regions)
     options = (stage.template.options[0] for region in regions for stage in region.stages)
     has_weights = any(not stream.is_activation for option in options for stream in option.streams)
     return _Kind.VECTOR if is_planned and not has_weights else _Kind.ARRAY
+
+
+def _is_a_move_on_the_array(node: Node, regions: Sequence[Region]) -> bool:
+    is_useful = any(region.macs for region in regions)
+    return node.op.has_other_form and not is_useful and is_a_move(node.kernel())
 
 
 def _clusters(graph: Graph, kinds: Mapping[Node, _Kind], of: set[_Kind]) -> Iterator[_Cluster]:

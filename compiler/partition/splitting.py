@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -20,10 +21,19 @@ from tilewright.compiler.loops.intrinsic import Intrinsic
 from tilewright.compiler.loops.kernel import Kernel
 from tilewright.compiler.loops.parts import nests_of, part_of
 from tilewright.compiler.loops.stmt import blocks
+from tilewright.compiler.partition.boxes import Box
 from tilewright.compiler.partition.copies import box_stage
-from tilewright.compiler.partition.cutting import cut, is_worth_cutting, only_moves
+from tilewright.compiler.partition.cutting import (
+    MOST_BOXES,
+    cut,
+    is_a_move,
+    is_worth_cutting,
+    needs_too_many_boxes,
+    only_moves,
+)
 from tilewright.compiler.partition.pieces import Pieces
 from tilewright.compiler.partition.placement import SOONER_ON_HOST, is_light
+from tilewright.compiler.partition.prices import costs_more_than, price, stages_of
 from tilewright.compiler.partition.regions import Region
 from tilewright.compiler.partition.scheduled import scheduled_regions
 from tilewright.compiler.schedule.arguments import with_unique_names
@@ -69,7 +79,19 @@ class Splitter:
         regions = self.split(replace(whole, kernel=te.kernel(inputs, result, whole.kernel.name)))
         if any(region.device != "accel" for region in regions):
             return []
+        if is_a_move(whole.kernel) and self._copies_are_cheaper(whole, regions):
+            return []
         return _with_macs(regions, whole.macs)
+
+    def _copies_are_cheaper(self, whole: Region, regions: Sequence[Region]) -> bool:
+        """Than the regions of another form. If they are, but are too many, so is the host."""
+        if not self.accelerator.moves_on_chip:
+            return False
+        templates = self.templates
+        cycles = price(stages_of(regions, templates), templates)
+        boxes = _boxes_of(whole.kernel, Pieces(whole), most=math.inf)
+        copies = stages_of([replace(whole, copies=tuple(boxes))], templates)
+        return bool(boxes) and not costs_more_than(cycles, copies, templates)
 
     def split(self, whole: Region) -> list[Region]:
         """`whole` has all of a kernel on the host. Returns it with a reason, or its parts."""
@@ -82,8 +104,7 @@ class Splitter:
             return scheduled_regions(whole)
         if reason := self._reason_not_to_try(kernel):
             return [replace(whole, reason=reason)]
-        first, *later = blocks(kernel.body)
-        if not later and only_moves(first.value) and (moves := self._cut(kernel, Pieces(whole))):
+        if is_a_move(kernel) and (moves := self._cut(kernel, Pieces(whole))):
             return [moves]
         matched = match_blocks(kernel, self.templates)
         regions = self._regions_of(whole, matched)
@@ -126,11 +147,7 @@ class Splitter:
         (block,), whole = blocks(kernel.body), pieces.whole
         if not self.accelerator.moves_on_chip or not is_worth_cutting(block):
             return None
-        buffers = (*kernel.inputs, *kernel.outputs)
-        places = {
-            b: (value, 0) for b, value in zip(buffers, pieces.values_of(buffers), strict=True)
-        }
-        boxes, region = cut(nests_of(kernel)[0], places), pieces.on_accelerator(kernel)
+        boxes, region = _boxes_of(kernel, pieces), pieces.on_accelerator(kernel)
         if not any(box.element for box in boxes):
             return replace(region, copies=tuple(boxes)) if boxes else None
         stages = tuple(box_stage(box, whole.name, whole.ops, self.templates) for box in boxes)
@@ -169,6 +186,12 @@ def on_host(node: Node) -> Region:
     return Region(node.name, node.op.labels, "host", macs, kernel, arguments)
 
 
+def _boxes_of(kernel: Kernel, pieces: Pieces, most: float = MOST_BOXES) -> list[Box]:
+    buffers = (*kernel.inputs, *kernel.outputs)
+    places = {b: (value, 0) for b, value in zip(buffers, pieces.values_of(buffers), strict=True)}
+    return cut(nests_of(kernel)[0], places, most)
+
+
 def _with_macs(regions: list[Region], useful: int) -> list[Region]:
     """A form may multiply more than its operator does, as two passes over int16 do. Reports count
     the model's own MACs, so the stages share those in proportion."""
@@ -202,7 +225,9 @@ def _in_stages(
 def _reason(ops: Sequence[str], kernel: Kernel, matched: Sequence[MatchedBlock]) -> str:
     """Why a kernel, or a part of one, is left to the host."""
     if floats := [b.dtype for b in (*kernel.inputs, *kernel.outputs) if "float" in b.dtype]:
-        return f"it works on {floats[0]} and the accelerator on int8"
+        return f"it works on {floats[0]} and the accelerator on integers"
+    if is_a_move(kernel) and needs_too_many_boxes(nests_of(kernel)[0]):
+        return f"it would take more than {MOST_BOXES} separate copies, which is the limit"
     near_misses = (block.template.reason for block in matched if block.template.reason)
     what = " + ".join(ops) or ", ".join(block.name for block in blocks(kernel.body))
     return next(near_misses, f"no intrinsic computes {what}")
