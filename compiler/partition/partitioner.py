@@ -29,7 +29,7 @@ class Partitioner:
 
     def partition(self, graph: Graph) -> Partition:
         """A view is no region: those that read it read the value whose bytes it shares."""
-        left_to_host = better_on_host(graph, self._splitter.of_node)
+        left_to_host = better_on_host(graph, self._splitter.of_node, self.templates)
         stored_as: dict[Value, Value] = {}
         regions: list[Region] = []
         for node in graph.nodes:
@@ -62,7 +62,7 @@ class Partitioner:
 
     def accelerator_nodes(self, graph: Graph) -> set[Node]:
         """Those that run on the accelerator, in whole or in part."""
-        left_to_host = better_on_host(graph, self._splitter.of_node)
+        left_to_host = better_on_host(graph, self._splitter.of_node, self.templates)
         return {n for n in graph.nodes if n not in left_to_host and self._splitter.could_run(n)}
 
     def _finished(
