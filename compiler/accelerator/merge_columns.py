@@ -131,7 +131,7 @@ class _Product:
             and variables(weight) <= {channel, *fold.axes}
             and all(variables(read) <= {channel} for read in per_channel)
         )
-        zero = _zero_of(weights, constants[0]) if is_separable else None
+        zero = zero_of(weights, constants[0]) if is_separable else None
         if zero is None:
             return None
         if tap not in loops:
@@ -152,7 +152,7 @@ class _Product:
         channel = new[self.channel]
         constants = {self.weight: _constant(self.weight, self._weights(count), (channel, *summed))}
         for read in self.per_channel:
-            values = np.tile(_values(read, [self.channel]), count)
+            values = np.tile(values_of(read, [self.channel]), count)
             constants[read] = _constant(read, values, (channel,))
 
         def moved(index: Index) -> Index:
@@ -182,7 +182,7 @@ class _Product:
     def _weights(self, count: int) -> NDArray[Any]:
         """By channel, then by each reduction loop. Each column's taps start a stride later."""
         loops = [self.channel, *(loop for loop in self.loops if loop.reduces)]
-        narrow, shift = _values(self.weight, loops), (count - 1) * self.stride
+        narrow, shift = values_of(self.weight, loops), (count - 1) * self.stride
         columns = []
         for before in range(0, shift + 1, self.stride):
             widths = [(before, shift - before) if loop is self.tap else (0, 0) for loop in loops]
@@ -219,7 +219,7 @@ def _stride_and_tap(inputs: Expr, column: Var, loops: list[Var]) -> tuple[int, V
     return None if moves_alone else (stride, tap)
 
 
-def _zero_of(side: Expr, weight: Load) -> int | None:
+def zero_of(side: Expr, weight: Load) -> int | None:
     """The value of a weight for which its side of the product is 0: its zero point, or 0."""
     if np.dtype(weight.dtype).kind not in "iu":
         return None
@@ -233,7 +233,7 @@ def _zero_of(side: Expr, weight: Load) -> int | None:
     return next((n for n in numbers if limits.min <= n <= limits.max and side_for(n) == 0), None)
 
 
-def _values(read: Load, loops: list[Var]) -> NDArray[Any]:
+def values_of(read: Load, loops: list[Var]) -> NDArray[Any]:
     """What a read of a constant gives, with one dimension for each loop."""
     assert read.buffer.data is not None
     grid = dict(zip(loops, np.ix_(*(np.arange(loop.extent) for loop in loops)), strict=True))

@@ -5,7 +5,10 @@ from collections.abc import Iterable
 from tilewright.compiler.graph.ir import Value
 from tilewright.compiler.loops.expr import Buffer
 from tilewright.compiler.loops.kernel import Kernel
+from tilewright.compiler.loops.parts import nests_of
 from tilewright.compiler.loops.stmt import blocks
+from tilewright.compiler.partition.boxes import Box
+from tilewright.compiler.partition.cutting import MOST_BOXES, cut
 from tilewright.compiler.partition.regions import Region
 
 
@@ -21,6 +24,12 @@ class Pieces:
         return tuple(
             self._values.setdefault(b, Value(b.name, b.shape, b.dtype, b.data)) for b in buffers
         )
+
+    def boxes_of(self, part: Kernel, most: float = MOST_BOXES) -> list[Box]:
+        """Of a part that is one block. There are none if it cannot be cut."""
+        buffers = (*part.inputs, *part.outputs)
+        places = {b: (value, 0) for b, value in zip(buffers, self.values_of(buffers), strict=True)}
+        return cut(nests_of(part)[0], places, most)
 
     def name_of(self, part: Kernel) -> str:
         return f"{self.whole.name} ({', '.join(block.name for block in blocks(part.body))})"

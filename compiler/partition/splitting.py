@@ -10,7 +10,6 @@ from dataclasses import replace
 from tilewright.compiler.accelerator.codegen.calls import accelerator_calls
 from tilewright.compiler.accelerator.forms import MatchedBlock, match_blocks
 from tilewright.compiler.accelerator.intrinsics import Accelerator
-from tilewright.compiler.accelerator.merge_columns import merge_columns
 from tilewright.compiler.accelerator.plan.groups import Stage
 from tilewright.compiler.accelerator.templates import Templates
 from tilewright.compiler.graph.fused import Fused, members_of
@@ -21,11 +20,9 @@ from tilewright.compiler.loops.intrinsic import Intrinsic
 from tilewright.compiler.loops.kernel import Kernel
 from tilewright.compiler.loops.parts import nests_of, part_of
 from tilewright.compiler.loops.stmt import blocks
-from tilewright.compiler.partition.boxes import Box
 from tilewright.compiler.partition.copies import box_stage
 from tilewright.compiler.partition.cutting import (
     MOST_BOXES,
-    cut,
     is_a_move,
     is_worth_cutting,
     needs_too_many_boxes,
@@ -35,6 +32,7 @@ from tilewright.compiler.partition.pieces import Pieces
 from tilewright.compiler.partition.placement import SOONER_ON_HOST, is_light
 from tilewright.compiler.partition.prices import costs_more_than, price, stages_of
 from tilewright.compiler.partition.regions import Region
+from tilewright.compiler.partition.rewrites import fastest_stages
 from tilewright.compiler.partition.scheduled import scheduled_regions
 from tilewright.compiler.schedule.arguments import with_unique_names
 from tilewright.compiler.schedule.tree import ScheduleError, is_scheduled
@@ -89,7 +87,7 @@ class Splitter:
             return False
         templates = self.templates
         cycles = price(stages_of(regions, templates), templates)
-        boxes = _boxes_of(whole.kernel, Pieces(whole), most=math.inf)
+        boxes = Pieces(whole).boxes_of(whole.kernel, most=math.inf)
         copies = stages_of([replace(whole, copies=tuple(boxes))], templates)
         return bool(boxes) and not costs_more_than(cycles, copies, templates)
 
@@ -132,8 +130,8 @@ class Splitter:
             if isinstance(place, Region):
                 regions.append(place)
             elif len(matched) == 1:
-                stage = self._only_stage(members[0], pieces)
-                regions.append(replace(whole, device="accel", stages=(stage,)))
+                stages = fastest_stages(members[0], pieces, self.templates)
+                regions.append(replace(whole, device="accel", stages=stages))
             else:
                 part = part_of(whole.kernel, [block.kernel.body[0] for block in members])
                 if place:
@@ -147,19 +145,11 @@ class Splitter:
         (block,), whole = blocks(kernel.body), pieces.whole
         if not self.accelerator.moves_on_chip or not is_worth_cutting(block):
             return None
-        boxes, region = _boxes_of(kernel, pieces), pieces.on_accelerator(kernel)
+        boxes, region = pieces.boxes_of(kernel), pieces.on_accelerator(kernel)
         if not any(box.element for box in boxes):
             return replace(region, copies=tuple(boxes)) if boxes else None
         stages = tuple(box_stage(box, whole.name, whole.ops, self.templates) for box in boxes)
         return replace(region, stages=stages) if all(s.template.options for s in stages) else None
-
-    def _only_stage(self, block: MatchedBlock, pieces: Pieces) -> Stage:
-        """No other block reads its result, which is therefore free to take another shape."""
-        whole, kernel = pieces.whole, merge_columns(block.kernel, block.template, self.templates)
-        arguments = pieces.values_of((*kernel.inputs, *block.kernel.outputs))
-        named = with_unique_names(kernel)
-        template = block.template if kernel is block.kernel else self.templates.of(named)
-        return Stage.of_whole_values(whole.name, whole.ops, whole.macs, named, arguments, template)
 
     def _reason_not_to_try(self, kernel: Kernel) -> str:
         if kernel.external:
@@ -184,12 +174,6 @@ def on_host(node: Node) -> Region:
     kernel, arguments = node.kernel(), (*node.inputs, node.output)
     macs = kernel.macs if type(node.op).macs is Operator.macs else node.macs
     return Region(node.name, node.op.labels, "host", macs, kernel, arguments)
-
-
-def _boxes_of(kernel: Kernel, pieces: Pieces, most: float = MOST_BOXES) -> list[Box]:
-    buffers = (*kernel.inputs, *kernel.outputs)
-    places = {b: (value, 0) for b, value in zip(buffers, pieces.values_of(buffers), strict=True)}
-    return cut(nests_of(kernel)[0], places, most)
 
 
 def _with_macs(regions: list[Region], useful: int) -> list[Region]:
