@@ -15,6 +15,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from tilewright.compiler.accelerator.codegen.calls import Instructions
 from tilewright.compiler.accelerator.intrinsics import Accelerator, Derived, Family
 from tilewright.compiler.accelerator.tiling.options import Option
 from tilewright.compiler.accelerator.tiling.search import TilingSearch
@@ -140,6 +141,8 @@ class Templates:
     def _match(self, kernel: Kernel, block: Block, candidates: Sequence[Intrinsic]) -> Template:
         schedule = Schedule(kernel)
         split_groups(schedule, block.name)
+        if schedule.kernel is kernel:
+            candidates = [each for each in candidates if not _is_only_for_groups(each)]
         options: list[Option] = []
         unlike, furthest, reason = [], 0, ""
         # The intrinsics with the most axes go first, since they rule out the most of the others.
@@ -197,6 +200,11 @@ def _is_integer_arithmetic(block: Block) -> bool:
     if block.guards or not block.inputs or is_movement(block.value):
         return False
     return not any(node.dtype.startswith("float") for node in walk(block.value))
+
+
+def _is_only_for_groups(intrinsic: Intrinsic) -> bool:
+    how = intrinsic.implementation
+    return isinstance(how, Instructions) and how.only_for_groups
 
 
 def _most_calls(options: Sequence[Option]) -> float:

@@ -14,13 +14,18 @@ from tilewright.tensorize_intrins.accelerator import (
     copies,
     depthwise,
     gemm,
+    groups,
     moves,
     pools,
     vector,
 )
 
 _BUILT_IN: dict[str, Callable[[Config], Iterable[Intrinsic]]] = {
-    "array": lambda config: [*gemm.intrinsics(config), *depthwise.intrinsics(config)],
+    "array": lambda config: [
+        *gemm.intrinsics(config),
+        *depthwise.intrinsics(config),
+        *groups.intrinsics(config),
+    ],
     "pool": pools.intrinsics,
     "elementwise": vector.elementwise_intrinsics,
     "lookup": vector.lookup_intrinsics,
