@@ -78,6 +78,22 @@ def test_the_command_sets_precisions_and_shows_them(perceptron, cli):
 
 
 @pytest.mark.parametrize(
+    ("precision", "integers", "keeps_floats"),
+    [
+        ({"*": "int16"}, "int16", False),
+        ({"*": "int16", "y": "float"}, "int16", True),
+        ({"*": "float"}, None, True),
+    ],
+)
+def test_the_notes_name_the_precisions_in_use(perceptron, precision, integers, keeps_floats):
+    notes = tw.compile(perceptron, quantize=floats(5, 16), precision=precision).report().notes
+    said = [note for note in notes if note.startswith("Quantised")]
+    assert said == [f"Quantised to {integers}, calibrated on 5 samples."] * bool(integers)
+    assert any("--precision keeps in float" in note for note in notes) == keeps_floats
+    assert not any("--quantize" in note for note in notes)
+
+
+@pytest.mark.parametrize(
     ("quantize", "precision", "message"),
     [
         ("random", {"hiden": "int16"}, "no layer is called 'hiden'. Did you mean 'hidden'"),

@@ -1,7 +1,8 @@
 """From what users give as calibration to a quantised graph."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from tilewright.compiler.graph.random_inputs import random_sample
 from tilewright.compiler.quantize.post_training import LayerError, quantize_with_notes
 from tilewright.compiler.target import Progress
 from tilewright.files import PathLike
+from tilewright.report.build import KEPT_IN_FLOAT_NOTE
 from tilewright.runtime.array_files import read_arrays
 from tilewright.runtime.samples import split_samples
 from tilewright.tensorize_intrins.cpu import cpu_intrinsics
@@ -22,6 +24,8 @@ Calibration = PathLike | ArrayLike | Mapping[str, ArrayLike]
 
 _RANDOM_SAMPLES = 4
 _RANDOM_NOTE = "Quantised with random calibration: the cycles are real, the results are not."
+_PENDING_NOTE = ""
+"""It holds the place of the notes that depend on which precisions the layers end up with."""
 
 
 def quantized(
@@ -33,12 +37,29 @@ def quantized(
     precision: Mapping[str, str],
 ) -> tuple[Graph, list[LayerError]]:
     if isinstance(calibration, str) and calibration == "random":
-        samples = [random_sample(graph, seed) for seed in range(_RANDOM_SAMPLES)]
-        note = _RANDOM_NOTE
+        samples, count = [random_sample(graph, seed) for seed in range(_RANDOM_SAMPLES)], None
     else:
         samples, count = _given_samples(graph, calibration, batch)
-        note = f"Quantised to int8, calibrated on {count} sample{'s' * (count != 1)}."
-    return quantize_with_notes(graph, samples, note, cpu_intrinsics(), threads, progress, precision)
+    graph, errors = quantize_with_notes(
+        graph, samples, _PENDING_NOTE, cpu_intrinsics(), threads, progress, precision
+    )
+    notes = []
+    for note in graph.notes:
+        notes += _what_was_done(errors, count) if note == _PENDING_NOTE else [note]
+    return replace(graph, notes=tuple(notes)), errors
+
+
+def _what_was_done(errors: Sequence[LayerError], sample_count: int | None) -> list[str]:
+    """There is no count for random samples."""
+    precisions = {error.precision for error in errors}
+    integers = " and ".join(each for each in ("int8", "int16") if each in precisions)
+    notes = [KEPT_IN_FLOAT_NOTE] if "float" in precisions or not integers else []
+    if not integers:
+        return notes
+    if sample_count is None:
+        return [_RANDOM_NOTE, *notes]
+    samples = f"{sample_count} sample{'s' * (sample_count != 1)}"
+    return [f"Quantised to {integers}, calibrated on {samples}.", *notes]
 
 
 def _given_samples(

@@ -33,6 +33,7 @@ _QUANTIZE_NOTE = (
     "Float layers run on the host. To put them on the accelerator, add --quantize with a .npy or "
     ".npz file of sample inputs, or --quantize random if only the cycles matter."
 )
+KEPT_IN_FLOAT_NOTE = "The layers that --precision keeps in float run on the host."
 
 
 def build_report(
@@ -152,7 +153,9 @@ def _utilization(macs: int, cycles: int, config: Config) -> float:
 
 
 def _has_float_products(program: Program, graph: Graph) -> bool:
-    """Of the kind that quantising would put on the accelerator."""
+    """Of the kind that quantising would put on the accelerator, and that the user did not keep."""
+    if KEPT_IN_FLOAT_NOTE in graph.notes:
+        return False
     if not any(layer.device == "host" and layer.macs for layer in program.layers):
         return False
     from tilewright.compiler.quantize.precision import has_float_layers
