@@ -14,6 +14,7 @@ from tilewright.compiler.loops.kernel import Kernel
 from tilewright.compiler.loops.stmt import Allocate, Stmt
 from tilewright.compiler.lower import schedule_plan
 from tilewright.compiler.partition.regions import Partition
+from tilewright.compiler.partition.splitting import NO_INTRINSIC
 from tilewright.compiler.plan import make_plan
 from tilewright.compiler.program import Program
 from tilewright.compiler.schedule import Schedule
@@ -29,7 +30,8 @@ def lower_kernel(kernel: Kernel, target: Target) -> tuple[Kernel, Program]:
     partition = target.partitioner.partition_kernel(kernel)
     if all(region.device == "host" for region in partition.regions):
         reason = partition.regions[0].reason
-        raise TilewrightError(f"no accelerator intrinsic computes '{kernel.name}'; {reason}")
+        why = "" if reason.startswith(NO_INTRINSIC) else f"; {reason}"
+        raise TilewrightError(f"no accelerator intrinsic computes '{kernel.name}'{why}")
     plan = make_plan(partition, target.partitioner.templates)
     layers = [_without_tile_sizes(layer) for layer in schedule_plan(plan, target)]
     is_one_kernel = plan.groups and not any(map(_has_views, layers))

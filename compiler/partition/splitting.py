@@ -38,6 +38,9 @@ from tilewright.compiler.schedule.arguments import with_unique_names
 from tilewright.compiler.schedule.tree import ScheduleError, is_scheduled
 from tilewright.compiler.tensorize.values import computes_the_same
 
+NO_INTRINSIC = "no intrinsic computes"
+"""How the reason begins when none came close."""
+
 
 class Splitter:
     def __init__(self, accelerator: Accelerator) -> None:
@@ -214,4 +217,4 @@ def _reason(ops: Sequence[str], kernel: Kernel, matched: Sequence[MatchedBlock])
         return f"it would take more than {MOST_BOXES} separate copies, which is the limit"
     near_misses = (block.template.reason for block in matched if block.template.reason)
     what = " + ".join(ops) or ", ".join(block.name for block in blocks(kernel.body))
-    return next(near_misses, f"no intrinsic computes {what}")
+    return next(near_misses, f"{NO_INTRINSIC} {what}")

@@ -38,6 +38,12 @@ def test_the_accelerator_takes_only_what_is_tensorized_for_it():
         tw.build(matmul(dtype="float32").kernel, device="sim")
 
 
+def test_a_refusal_says_once_that_no_intrinsic_computes_it():
+    kernel = te.kernel([], te.compute((8,), lambda i: te.index_value(i), "C"), "count")
+    with pytest.raises(tw.TilewrightError, match=r"^no accelerator intrinsic computes 'count'$"):
+        tw.build(kernel, device="sim")
+
+
 def test_a_copy_that_is_not_tensorized_is_named():
     a = te.placeholder((4, 8), "int8", "A")
     s = te.Schedule(te.kernel([a], te.compute(a.shape, lambda i, j: a[i, j], "C")))
