@@ -1,9 +1,11 @@
 """From what the compute engine did to which limit of the hardware is to blame."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from tilewright.accel.config import Config
-from tilewright.accel.isa import Gemm, Instruction
+from tilewright.accel.isa import Alu, Compute, Fold, Gemm, Instruction, Move, Transpose, Weighted
+from tilewright.accel.machine import machine_of
 from tilewright.accel.timing import ceil_div
 from tilewright.report.analysis.breakdown import Window
 from tilewright.report.analysis.traffic import Traffic
@@ -12,6 +14,9 @@ from tilewright.report.units import bytes_text
 
 _NOTABLE_LOSS = 1 / 3
 """A loss that is smaller than this share of the useful cycles leaves the array the bottleneck."""
+
+LANES_TO_SPARE = "so more lanes would not help"
+"""How the explanation of such vector work ends."""
 
 
 def causes_of(window: Window, traffic: Traffic) -> dict[Cause, int]:
@@ -60,6 +65,8 @@ def explain(
             return _padding([op for op in program if isinstance(op, Gemm)], config)
         case "depthwise":
             return "a depthwise window takes in one vector a cycle, which few multipliers can use"
+        case "vector" if channels := _too_few_channels(program, config):
+            return f"it fills {channels} of the {config.lanes} lanes, {LANES_TO_SPARE}"
         case "vector":
             return f"the vector unit takes {config.lanes} values a cycle, and the array waits"
         case "pipeline":
@@ -85,6 +92,27 @@ def explain(
         case str() if unit := UNIT_CATEGORY.match(cause):
             return f"the {unit[1]} unit does the work, and the array waits"
     return ""
+
+
+def _too_few_channels(program: Sequence[Instruction], config: Config) -> int | None:
+    """The lanes in use, if most steps off the array are moves or ALU work that leave some idle."""
+    unit_of, steps = machine_of(config).unit_of, Counter[int]()
+    for op in program:
+        if isinstance(op, Compute | Alu) and not isinstance(op, Weighted):
+            steps[_lanes_in_use(op, config)] += unit_of[type(op)].work(op, config).steps
+    full_steps = steps.pop(config.lanes, 0)
+    return steps.most_common(1)[0][0] if steps.total() > full_steps else None
+
+
+def _lanes_in_use(op: Compute | Alu, config: Config) -> int:
+    match op:
+        case Alu(fold=Fold.LANES):
+            return min(op.depth, config.lanes)
+        case Transpose():
+            return min(op.width, op.channels, config.lanes)
+        case Alu() | Move():
+            return min(op.channels, config.lanes)
+    return config.lanes
 
 
 def _padding(products: Sequence[Gemm], config: Config) -> str:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from typing import NamedTuple
 
-from tilewright.report.analysis.causes import bottleneck_of, largest_loss, with_host
+from tilewright.report.analysis.causes import LANES_TO_SPARE, bottleneck_of, largest_loss, with_host
 from tilewright.report.model import Cause, ReportData
 from tilewright.report.units import percent_text, seconds_text
 from tilewright.report.views.wording import CAUSES, HOST, LAUNCH, PARTS, counted, printable
@@ -11,6 +11,7 @@ from tilewright.report.views.wording import CAUSES, HOST, LAUNCH, PARTS, counted
 _NOTABLE_SHARE = 0.02
 _LISTED_LOSSES = 3
 _NAMED_OPERATORS = 3
+_MORE_CHANNELS = "give that layer more channels and fewer positions"
 
 
 class TimePart(NamedTuple):
@@ -123,7 +124,8 @@ def losses(report: ReportData) -> list[Loss]:
 def _hardware_advice(report: ReportData, cause: Cause) -> str:
     worst, layer = max(enumerate(report.layers), key=lambda pair: pair[1].causes.get(cause, 0))
     because = f": {layer.explanation}" if largest_loss(layer.causes) == cause else ""
-    return printable(f"Most in layer {worst}{because}. To help, {CAUSES[cause].remedy}.")
+    remedy = _MORE_CHANNELS if because.endswith(LANES_TO_SPARE) else CAUSES[cause].remedy
+    return printable(f"Most in layer {worst}{because}. To help, {remedy}.")
 
 
 def _host_advice(report: ReportData) -> str:
