@@ -7,8 +7,6 @@ groups, which moves in longer bursts, and a band may hold them all.
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-import numpy as np
-
 from tilewright.accel.config import Config
 from tilewright.accel.isa import Instruction
 from tilewright.accel.timing import Count, ceil_div
@@ -74,10 +72,7 @@ def _implementation(single: Intrinsic) -> Instructions:
             yield from how.emit(replace(call, operands=operands, accumulator=accumulator))
 
     def cycles(tile: Extents, operands: Mapping[str, BoundOperand]) -> Count:
-        """A tile of several groups has all their channels, or it would have gaps."""
         assert how.cycles is not None
-        groups, width = tile["g"], operands[single.description.name].steps.get("g", 0)
-        steps = groups * how.cycles(tile, operands) + (groups - 1) * how.latency_cycles
-        return np.where((groups == 1) | (tile["c"] == width), steps, np.inf)
+        return tile["g"] * how.cycles(tile, operands) + (tile["g"] - 1) * how.latency_cycles
 
     return Instructions(emit, cycles, only_for_groups=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 
 import numpy as np
@@ -10,7 +11,7 @@ from tilewright.accel.memories import Memory, capacity_bytes
 from tilewright.accel.timing import QUEUE_DEPTH, Count, ceil_div
 from tilewright.compiler.accelerator.tiling.costs import Totals, cheapest, transfer_cycles
 from tilewright.compiler.accelerator.tiling.footprint import Footprint, Window
-from tilewright.compiler.accelerator.tiling.options import Option, Stream
+from tilewright.compiler.accelerator.tiling.options import Option, Stream, TileSizes
 from tilewright.compiler.accelerator.tiling.tilings import TiledAxis, Tiles, tile_sizes
 from tilewright.compiler.loops.index import Var
 
@@ -61,6 +62,7 @@ class TileGrid:
             self._full_tiles[loop] = ceil_div(loop.extent, block) / blocks_per_tile
         self._calls = math.prod(self._trips.values(), start=ones)
         self._steps = option.call_cycles(self._sizes) * math.prod(self._full_tiles.values()) * ones
+        self._steps = np.where(_writes_solid_boxes(option, self._sizes), self._steps, np.inf)
 
         self._windows = {s: Window(option, s, self._sizes) for s in option.streams}
         results = {axis: self._sizes[v] for axis, v in fit.axes.items() if not v.reduces}
@@ -177,6 +179,19 @@ class TileGrid:
         totals.first_weight_cycles = totals.first_weight_cycles + early_share * cycles
         later_tiles = np.maximum(ahead - early_share, 0)
         totals.later_weight_cycles = totals.later_weight_cycles + later_tiles * cycles
+
+
+def _writes_solid_boxes(option: Option, sizes: TileSizes) -> Count:
+    """Where several loops make one index of the result, as `16*g + c`, a tile with more than one
+    `g` needs all of `c`, and its tail cannot be cut off."""
+    is_solid: Count = True
+    for index in option.fit.schedule.block(option.fit.block).indices:
+        terms = sorted(index.terms, key=lambda term: -term[1])
+        loops = [atom for atom, _ in terms if isinstance(atom, Var) and atom in sizes]
+        for outer, inner in itertools.combinations(loops, 2):
+            is_whole = (sizes[inner] == inner.extent) & (outer.extent % sizes[outer] == 0)
+            is_solid = is_solid & ((sizes[outer] == 1) | is_whole)
+    return is_solid
 
 
 def _candidates(option: Option, split_sums: bool) -> list[list[int]]:

@@ -139,7 +139,8 @@ def rewritten_network(seed):
     return net.build(y), net.sample()
 
 
-@pytest.mark.parametrize("seed", seeds(24, 400))
+# In seeds 52 and 104, some tiles of the repeated channels would not be solid.
+@pytest.mark.parametrize("seed", [52, 104, *seeds(24, 52), *seeds(0, 450)[105:]])
 def test_any_such_layer_on_any_design(seed):
     graph, sample = rewritten_network(seed)
     config = cramped_config(np.random.default_rng(seed)) if seed % 3 else None
