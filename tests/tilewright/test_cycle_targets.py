@@ -29,7 +29,8 @@ def source(name):
 def check_target(name, report):
     assert report.total_cycles <= TARGETS[name]
     if name == "resnet18":
-        inner = [layer for layer in report.layers[1:] if "quantized_conv2d" in layer.ops]
+        products = [layer for layer in report.layers if layer.macs]
+        inner = [layer for layer in products[1:] if "quantized_conv2d" in layer.ops]
         assert sum(layer.ops.count("quantized_conv2d") for layer in inner) == 19
         assert sum(layer.cycles for layer in inner) <= INNER_CONVOLUTIONS_TARGET
 

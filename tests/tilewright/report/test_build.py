@@ -59,7 +59,7 @@ def test_a_known_cause_is_named(model, changes, cause, words):
 
 
 def test_three_input_channels_are_named_as_padding():
-    report = report_of(convolutions([3, 32], side=64), {"dram.bytes_per_cycle": 64})
+    report = report_of(convolutions([3, 16], side=64), {"dram.bytes_per_cycle": 64})
     assert report.bottleneck == "padding"
     assert "runs of 9 inputs fill 56% of the array's 16 rows" in report.layers[0].explanation
 
