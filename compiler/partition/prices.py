@@ -24,12 +24,13 @@ _WORST_CYCLES_PER_BYTE = 10
 
 
 def price(stages: Iterable[Stage], templates: Templates, in_dram: Container[Value] = ()) -> float:
-    """In cycles, one after another. The values `in_dram` are there however small they are."""
+    """In cycles, one after another. The values `in_dram` are there however small they are.
+    A stage's first load or instruction has a trip to DRAM that its tiling does not hide."""
     search, cycles = templates.search, 0.0
     for stage in stages:
         options, resident = stage.template.options, _likely_resident([stage], templates, in_dram)
         (tiles,) = search.tiles(options, stage.names_of(resident)) or search.tiles(options)
-        cycles += tiles.estimate.cycles
+        cycles += tiles.estimate.cycles + search.config.dram.latency
     return cycles
 
 
