@@ -19,18 +19,20 @@ _RESIDENT_SHARE = 1 / 3
 """Of the activation scratchpad. A tensor that is no larger is likely to stay on chip."""
 
 
+_EXPOSED_TRIPS = 2
+"""To DRAM, by the first load and the last store of a stage. They tell where stages are short."""
+
 _WORST_CYCLES_PER_BYTE = 10
 """Beyond its arithmetic, work seldom takes longer than two bursts for each byte of its result."""
 
 
 def price(stages: Iterable[Stage], templates: Templates, in_dram: Container[Value] = ()) -> float:
-    """In cycles, one after another. The values `in_dram` are there however small they are.
-    A stage's first load or instruction has a trip to DRAM that its tiling does not hide."""
+    """In cycles, one after another. The values `in_dram` are there however small they are."""
     search, cycles = templates.search, 0.0
     for stage in stages:
         options, resident = stage.template.options, _likely_resident([stage], templates, in_dram)
         (tiles,) = search.tiles(options, stage.names_of(resident)) or search.tiles(options)
-        cycles += tiles.estimate.cycles + search.config.dram.latency
+        cycles += tiles.estimate.cycles + _EXPOSED_TRIPS * search.config.dram.latency
     return cycles
 
 

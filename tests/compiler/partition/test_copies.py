@@ -14,6 +14,7 @@ from tilewright.compiler.graph.builder import GraphBuilder
 from tilewright.compiler.ops import movement as ops
 from tilewright.compiler.ops.elementwise import Dequantize, Quantize
 from tilewright.compiler.ops.shapes import Window
+from tilewright.compiler.partition.placement import SOONER_ON_HOST
 from tilewright.hardware.verification import verify
 
 
@@ -208,7 +209,9 @@ def moving_network(seed):
 def test_moves_among_layers_take_one_launch(seed):
     config = cramped_config(np.random.default_rng(seed)) if seed % 3 else None
     module = run(*moving_network(seed), config)
-    assert on_host(module) == [] and len(module.program.segments) == 1
+    # Moves that end the model are left to the host on a design that would be far slower over them.
+    assert {reason for _, reason in on_host(module)} <= {SOONER_ON_HOST}
+    assert len(module.program.segments) == 1
 
 
 @pytest.mark.parametrize("seed", seeds(2, 30))
