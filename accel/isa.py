@@ -86,6 +86,7 @@ class AluOp(IntEnum):
     MULTIPLY = 9  # a, with b in place of the multiplier
     SHIFT = 10  # a, with b's low 6 bits in place of the shift
     GATHER = 11  # entry a of the table at b
+    SQUARE = 12  # a, with a in place of the multiplier too
 
 
 class AluRounding(IntEnum):

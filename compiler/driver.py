@@ -10,6 +10,7 @@ from tilewright.compiler.loops.intrinsic import Intrinsic
 from tilewright.compiler.lower import lower_plan, plan_graph
 from tilewright.compiler.passes.dilate_convolutions import dilate_convolutions
 from tilewright.compiler.passes.fold_padding import fold_padding
+from tilewright.compiler.passes.resize_in_planes import resize_in_planes
 from tilewright.compiler.passes.tabulate_gates import tabulate_gates
 from tilewright.compiler.pipeline import Pipeline
 from tilewright.compiler.program import Program
@@ -20,7 +21,7 @@ Dump = Callable[[str, object], None]
 """Told the name of each stage, and the IR after it."""
 
 _HOST_PASSES = (fold_padding,)
-_ACCELERATOR_PASSES = (dilate_convolutions, tabulate_gates, fold_padding)
+_ACCELERATOR_PASSES = (dilate_convolutions, tabulate_gates, resize_in_planes, fold_padding)
 
 
 def accelerator_target(

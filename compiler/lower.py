@@ -2,9 +2,10 @@
 
 from tilewright.compiler.accelerator.codegen.calls import accelerator_calls
 from tilewright.compiler.accelerator.lowering import GroupScheduler
-from tilewright.compiler.accelerator.plan.groups import Group, tilings_for
+from tilewright.compiler.accelerator.plan.groups import BANKS_TO_PACK, Group, tilings_for
 from tilewright.compiler.graph.ir import Graph
 from tilewright.compiler.link import BoundLayer, link
+from tilewright.compiler.partition.boxes import Box
 from tilewright.compiler.partition.copies import box_stage
 from tilewright.compiler.partition.packing import packing_as_copies
 from tilewright.compiler.partition.regions import Region
@@ -28,10 +29,19 @@ def lower_plan(plan: Plan, target: Target, progress: Progress | None = None) -> 
 
 
 def schedule_plan(plan: Plan, target: Target, progress: Progress | None = None) -> list[BoundLayer]:
-    scheduler, layers = GroupScheduler(target.accelerator), []
+    scheduler, layers = GroupScheduler(target.accelerator), list[BoundLayer]()
+    last_products: dict[str, int] = {}
+    """For each run of slices, the position of its latest layer that has a packed operand."""
     for done, step in enumerate(plan.steps, start=1):
         if isinstance(step, Group):
-            layers += _of_group(step, scheduler, target)
+            copies, layer = _of_group(step, scheduler, target)
+            # Packing a product ahead hides the trip through DRAM behind that product.
+            at = last_products.get(step.name, len(layers))
+            banks = _apart_from_results(layers[at].banks) if at < len(layers) else step.banks
+            layers[at:at] = [_of_packing(copy, step, banks, scheduler, target) for copy in copies]
+            if copies and step.stages[0].is_slice:
+                last_products[step.name] = len(layers)
+            layers.append(layer)
         else:
             layers.append(_of_region(step, target))
         if progress:
@@ -39,20 +49,32 @@ def schedule_plan(plan: Plan, target: Target, progress: Progress | None = None) 
     return layers
 
 
-def _of_group(group: Group, scheduler: GroupScheduler, target: Target) -> list[BoundLayer]:
-    """Its own layer comes last, after any that pack an operand for it."""
-    bound, layers = scheduler.schedule(group), []
+def _apart_from_results(banks: range) -> range:
+    """A layer's results go in its last bank, and would wait for what is stored from there."""
+    return banks[:-1] if len(banks) > BANKS_TO_PACK else banks
+
+
+def _of_group(
+    group: Group, scheduler: GroupScheduler, target: Target
+) -> tuple[list[Box], BoundLayer]:
+    """Any copies that pack an operand for it, and its layer."""
+    bound, copies = scheduler.schedule(group), list[Box]()
     if group.stages[0].packs_activations and target.accelerator.moves_on_chip:
-        templates = target.partitioner.templates
         copies, bound = packing_as_copies(bound)
-        for copy in copies:
-            chain = (box_stage(copy, f"{group.name} (packing)", ("pack",), templates),)
-            (tiling,) = tilings_for(chain, templates.search, (), len(group.banks))
-            layers += _of_group(Group(chain, tiling, {}, group.banks), scheduler, target)
     ops = tuple(op for stage in group.stages for op in stage.ops)
     macs = sum(stage.macs for stage in group.stages)
     layer = Layer(group.name, ops, "accel", macs, bound.kernel, tiling=str(group.tiling))
-    return [*layers, BoundLayer(layer, bound.arguments, group.resident, group.banks, bound.offsets)]
+    return copies, BoundLayer(layer, bound.arguments, group.resident, group.banks, bound.offsets)
+
+
+def _of_packing(
+    copy: Box, user: Group, banks: range, scheduler: GroupScheduler, target: Target
+) -> BoundLayer:
+    templates, first = target.partitioner.templates, user.stages[0]
+    name, ops = (first.name, first.ops) if first.is_slice else (f"{user.name} (packing)", ("pack",))
+    chain = (box_stage(copy, name, ops, templates),)
+    (tiling,) = tilings_for(chain, templates.search, (), len(banks))
+    return _of_group(Group(chain, tiling, {}, banks), scheduler, target)[1]
 
 
 def _of_region(region: Region, target: Target) -> BoundLayer:

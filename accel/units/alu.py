@@ -100,7 +100,7 @@ class AluUnit(PipelineUnit):
     def execute(self, op: Alu, state: State) -> None:
         a = _first(op).read(state)
         b: Any = op.b if op.b_in == Storage.NUMBER else _second(op).read(state)
-        multiplier = b if op.op == AluOp.MULTIPLY else op.multiplier
+        multiplier = {AluOp.MULTIPLY: b, AluOp.SQUARE: a}.get(op.op, op.multiplier)
         shift = b & MAX_SHIFT if op.op == AluOp.SHIFT else op.shift
         value = _combined(op, a, b).astype(np.int32).astype(np.int64)
         results = _rescaled(value, multiplier, shift, op.rounding)
@@ -142,8 +142,8 @@ def _check(op: Alu) -> None:
         raise IllegalInstruction("a fold by lanes has one channel, and its a does not repeat")
     if op.op == AluOp.GATHER and (op.a_in != Storage.ROWS or op.b_in not in ITEM_BYTES):
         raise IllegalInstruction("gather takes a from rows, and b from the activation scratchpad")
-    if op.op == AluOp.LEADING_ZEROS and op.b_in != Storage.NUMBER:
-        raise IllegalInstruction("leading_zeros takes no b")
+    if op.op in (AluOp.LEADING_ZEROS, AluOp.SQUARE) and op.b_in != Storage.NUMBER:
+        raise IllegalInstruction(f"{op.op.name.lower()} takes no b")
 
 
 def _first(op: Alu) -> _Operand:

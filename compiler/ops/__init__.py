@@ -15,4 +15,5 @@ from tilewright.compiler.ops import (  # noqa: F401
     tflite_int16,
     tflite_int16_products,
     tflite_kernels,
+    tflite_softmax,
 )

@@ -61,12 +61,13 @@ def high_word(a: Expr, b: Expr, shift: int) -> Expr:
 class FixedPointLinear(Operator):
     """A weighted sum. The inputs are each term's values and its multipliers, and then an optional
     offset; all broadcast. Each product is shifted right by its entry of `shifts`, which leaves it,
-    like the offset, with `fraction_bits`."""
+    like the offset, with `fraction_bits` once the sum is multiplied by `multiplier`."""
 
     zeros: tuple[int, ...]
     shifts: tuple[int, ...]
     fraction_bits: int
     output: Saturation = Saturation()
+    multiplier: int = 1
 
     def compute(self, *inputs: Tensor) -> Tensor:
         count = len(self.zeros)
@@ -77,12 +78,14 @@ class FixedPointLinear(Operator):
         def element(*at: Var) -> Expr:
             values = [word(inputs[2 * n], at, self.zeros[n]) for n in range(count)]
             multipliers = [word(inputs[2 * n + 1], at) for n in range(count)]
-            if len(inputs) == 2:
+            if len(inputs) == 2 and self.multiplier == 1:
                 shift = self.shifts[0] + self.fraction_bits
                 return self.output.apply(values[0], multipliers[0], shift)
             terms = [*map(high_word, values, multipliers, self.shifts)]
             terms += [word(offset, at) for offset in inputs[2 * count :]]
-            return self.output.apply(reduce(Expr.__add__, terms), 1, self.fraction_bits)
+            return self.output.apply(
+                reduce(Expr.__add__, terms), self.multiplier, self.fraction_bits
+            )
 
         return te.compute(broadcast_shape(*(t.shape for t in inputs)), element, "linear")
 

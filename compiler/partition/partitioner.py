@@ -19,6 +19,7 @@ from tilewright.compiler.partition.placement import (
     in_fewest_launches,
 )
 from tilewright.compiler.partition.regions import Partition, Region
+from tilewright.compiler.partition.slices import runs_with_products
 from tilewright.compiler.partition.splitting import Splitter, is_all_on_host, on_host
 
 
@@ -32,7 +33,11 @@ class Partitioner:
         left_to_host = better_on_host(graph, self._splitter.of_node, self.templates)
         stored_as: dict[Value, Value] = {}
         regions: list[Region] = []
+        sliced = self._sliced_together(graph, left_to_host)
         for node in graph.nodes:
+            if node in sliced:
+                regions += (region.reading(stored_as) for region in sliced[node])
+                continue
             if node.op.kind is OpKind.VIEW:
                 stored_as[node.output] = stored_as.get(node.inputs[0], node.inputs[0])
                 continue
@@ -48,6 +53,14 @@ class Partitioner:
             regions += (region.reading(stored_as) for region in found)
         outputs = tuple((port, stored_as.get(port.value, port.value)) for port in graph.outputs)
         return self._finished(in_fewest_launches(regions), graph.inputs, outputs)
+
+    def _sliced_together(self, graph: Graph, left_to_host: set[Node]) -> dict[Node, list[Region]]:
+        """The last node of each run has all of its regions."""
+        found: dict[Node, list[Region]] = {}
+        for run in runs_with_products(graph, self.templates.accelerator.config):
+            if left_to_host.isdisjoint(run) and (regions := self._splitter.of_run(run)):
+                found |= {node: regions if node is run[-1] else [] for node in run}
+        return found
 
     def partition_kernel(self, kernel: Kernel) -> Partition:
         """Its ports are named by their positions."""

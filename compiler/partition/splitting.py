@@ -34,6 +34,7 @@ from tilewright.compiler.partition.prices import costs_more_than, price, stages_
 from tilewright.compiler.partition.regions import Region
 from tilewright.compiler.partition.rewrites import fastest_stages
 from tilewright.compiler.partition.scheduled import scheduled_regions
+from tilewright.compiler.partition.slices import Run, in_slices
 from tilewright.compiler.schedule.arguments import with_unique_names
 from tilewright.compiler.schedule.tree import ScheduleError, is_scheduled
 from tilewright.compiler.tensorize.values import computes_the_same
@@ -53,12 +54,20 @@ class Splitter:
     def of_node(self, node: Node) -> list[Region]:
         """Fusion asks before lowering does, so the answer is kept."""
         if node not in self._regions:
+            if sliced := self.of_run((node,)):
+                return self._regions.setdefault(node, sliced)
             whole = on_host(node)
             regions = self._in_other_steps(node, whole) or self.split(whole)
             if isinstance(node.op, Fused) and self._was_left_by_choice(node, regions):
                 regions = [replace(whole, reason=SOONER_ON_HOST)]  # That is why it was fused.
             self._regions[node] = regions
         return self._regions[node]
+
+    def of_run(self, run: Run) -> list[Region]:
+        """None unless its nodes run in slices."""
+        if not self.accelerator.families:
+            return []
+        return in_slices(run, self.of_node, self.accelerator.config)
 
     def _was_left_by_choice(self, fused: Node, regions: Sequence[Region]) -> bool:
         """Once fused, its members no longer have their forms for the accelerator."""

@@ -3,9 +3,10 @@
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tilewright.compiler.graph.ir import Graph, Node, Port, Value
 from tilewright.compiler.graph.rewriter import Rewriter
@@ -19,8 +20,9 @@ from tilewright.compiler.ops.elementwise import (
 )
 from tilewright.compiler.ops.movement import Concatenate, Pad
 from tilewright.compiler.ops.nn import AveragePool, Softmax
+from tilewright.compiler.quantize.branches import channel_steps
 from tilewright.compiler.quantize.calibration import Spread
-from tilewright.compiler.quantize.equalize import is_equalizer
+from tilewright.compiler.quantize.equalize import is_equalizer, is_restorer
 from tilewright.compiler.quantize.grids import NEGLIGIBLE_SCALE, Grid, carried_inputs
 from tilewright.compiler.quantize.layers import channel_axis
 from tilewright.compiler.quantize.overrides import Overrides
@@ -72,6 +74,8 @@ class _Annotator:
         self._uses = Counter(value for node in graph.nodes for value in node.inputs)
         self._uses.update(port.value for port in graph.outputs)
         self._rounded: dict[tuple[Value, str], tuple[Value, Grid]] = {}
+        self._unrounded: dict[Value, Value] = {}
+        """Terms of sums that are int8 times a factor for each channel, and need no grid."""
         self._masks: dict[Value, Value] = {}
         self._half_resized: set[Value] = set()
         self._pending: dict[Value, list[Node]] = {}
@@ -81,6 +85,8 @@ class _Annotator:
         result, sources = node.output, self._precisions.sources
         if is_layer(node) and node in self._precisions.anchors:
             self._layer(node)
+        elif is_restorer(node):
+            self._restore(node)
         elif result not in self._precisions.integers:
             self.rewriter.keep(node)
             if (
@@ -99,6 +105,9 @@ class _Annotator:
             self._arithmetic(node)
 
     def _layer(self, node: Node) -> None:
+        if (steps := self._channel_steps(node)) is not None:
+            self._branch(node, steps)
+            return
         image, weights, *bias = node.inputs
         operands = self._read(node, image), self._read(node, weights, channel_axis(node))
         self.rewriter.keep(replace(node, inputs=(*operands, *bias)))
@@ -106,6 +115,37 @@ class _Annotator:
             self._defer(node.output, [node])
         else:
             self.probes.append(Probe(node, node.output, node.output, "int32", "int8"))
+
+    def _channel_steps(self, layer: Node) -> NDArray[Any] | None:
+        result, readers = layer.output, self._readers[layer.output]
+        if self._widths.stored.get(result) != "int16" or self._uses[result] > 1:
+            return None
+        if any(node.name in self._overrides for node in (layer, *readers)):
+            return None
+        return channel_steps(layer, readers, self._spreads)
+
+    def _branch(self, layer: Node, steps: NDArray[Any]) -> None:
+        """The layer counts each channel in its own steps, in place of an int16 grid."""
+        (image, weights, *bias), result = layer.inputs, layer.output
+        weights = Value.constant(weights.name, np.asarray(weights.data) / steps[:, None])
+        bias = [Value.constant(each.name, np.asarray(each.data) / steps) for each in bias]
+        operands = self._read(layer, image), self._read(layer, weights, channel_axis(layer))
+        self.rewriter.keep(replace(layer, inputs=(*operands, *bias)))
+        counts = self._on_grid(result, Grid(1.0, 0), result.name)
+        scales = Value.constant(f"{layer.name}/steps", steps)
+        real = self.rewriter.apply(Binary("multiply"), counts, scales, name=f"{layer.name}/scaled")
+        self._unrounded[result] = real
+        self.probes.append(Probe(layer, result, real, "int8", self._precision_of(layer)))
+
+    def _restore(self, node: Node) -> None:
+        """The probe of the norm before it moves here, to a value that the float model has."""
+        self.rewriter.keep(node)
+        even, result = node.inputs[0], node.output
+        self.probes = [
+            probe._replace(exact=result, approximate=result) if probe.exact is even else probe
+            for probe in self.probes
+        ]
+        self._unrounded[result] = result
 
     def _end_table(self, node: Node) -> None:
         """A table whose precision was set gets a row in the list of errors, once it is complete."""
@@ -169,6 +209,8 @@ class _Annotator:
             is_weights = is_layer(node) or not carried_inputs(node)
             is_int8 = is_weights or self._widths.stored[node.output] == "int8"
             return self._round_constant(value, axis) if is_int8 else value
+        if value in self._unrounded:
+            return self._unrounded[value]
         dtype = self._widths.read[node, value]
         stored = self._widths.stored.get(value, dtype)
         is_wide_sum = self._widths.stored.get(node.output) == "int16" and not is_layer(node)

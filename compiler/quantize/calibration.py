@@ -12,6 +12,7 @@ from tilewright.compiler.graph.operator import OpKind
 from tilewright.compiler.host.execution import jit
 from tilewright.compiler.host.schedules import schedule_for_host
 from tilewright.compiler.loops.intrinsic import Intrinsic
+from tilewright.compiler.ops.elementwise import Binary
 from tilewright.compiler.ops.nn import LayerNorm, MatMul, Softmax
 
 Sample = Mapping[str, NDArray[Any]]
@@ -58,7 +59,7 @@ class Spread(NamedTuple):
     low: float = 0.0
     high: float = 0.0
     typical: float = 0.0  # the mean magnitude, which a few outliers do not move
-    channels: NDArray[Any] | None = None  # two rows of bounds, after a norm or before a matmul
+    channels: NDArray[Any] | None = None  # two rows of bounds, after a norm or around a matmul
 
 
 def observe_spreads(
@@ -71,7 +72,9 @@ def observe_spreads(
         for value, readers in graph.consumers().items()
         if value in spreads and len(readers) == 1 and _takes_logits(readers[0], value)
     }
-    by_channel = {node.inputs[0] for node in graph.nodes if is_dense(node)}
+    dense = list(filter(is_dense, graph.nodes))
+    added = {value for node in graph.nodes if node.op == Binary("add") for value in node.inputs}
+    by_channel = {node.inputs[0] for node in dense} | (added & {node.output for node in dense})
     by_channel |= {node.output for node in graph.nodes if isinstance(node.op, LayerNorm)}
     for count, sample in enumerate(samples):
         observer.run(sample)

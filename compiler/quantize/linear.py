@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from tilewright.accel.fixed_point import to_fixed_point
 from tilewright.compiler.graph.ir import Value
 from tilewright.compiler.graph.rewriter import Rewriter
 from tilewright.compiler.ops.fixed_point import FixedPointLinear
@@ -19,6 +20,8 @@ _MOST_TERMS = 4
 _LANE_BITS = 30
 _FRACTION_BITS = range(4, 17)
 """With fewer, what the terms lose could add up to a step. More would change nothing."""
+_COARSEST_BASE = 4
+"""In steps of the result. What terms lose to a base that is no coarser is nothing beside int8."""
 
 
 class Term(NamedTuple):
@@ -92,6 +95,30 @@ def rounded_sum(rewriter: Rewriter, linear: Linear, grid: Grid, name: str) -> Va
         inputs.append(Value.constant(f"{name}/offset", whole(offset * 2.0**bits)))
     zeros = tuple(term.zero for term in steps.terms)
     op = FixedPointLinear(zeros, tuple(shifts), bits, grid.saturation)
+    return rewriter.apply(op, *inputs, name=name)
+
+
+def sum_onto_a_term(rewriter: Rewriter, linear: Linear, grid: Grid, name: str) -> Value | None:
+    """A sum that is taken in the steps of one of its int16 terms, which then needs no product.
+    Each other term loses up to one of those steps."""
+    bases = [t for t in linear.terms if t.value.dtype == "int16" and np.ndim(t.factors) == 0]
+    if not bases or len(linear.terms) < 2 or np.any(linear.offset):
+        return None
+    base = min(bases, key=lambda term: abs(term.factors))
+    scale = base.factors / grid.scale
+    if not 0 < scale <= _COARSEST_BASE:
+        return None
+    terms = linear.times(1 / base.factors).terms
+    if not sum(term.reach for term in terms) < 1 << _LANE_BITS:
+        return None
+    inputs, shifts = [], []
+    for given, term in zip(linear.terms, terms, strict=True):
+        multipliers, shift = (whole(1), 0) if given is base else with_one_shift(term.factors)
+        inputs += [term.value, Value.constant(f"{name}/multipliers", multipliers)]
+        shifts.append(shift)
+    multiplier, bits = to_fixed_point(scale)
+    zeros = tuple(term.zero for term in terms)
+    op = FixedPointLinear(zeros, tuple(shifts), bits, grid.saturation, multiplier)
     return rewriter.apply(op, *inputs, name=name)
 
 

@@ -4,7 +4,7 @@ This is the one road to integers for QDQ models and for the quantiser. Each floa
 graph, and is dropped if its integer form leaves nothing that reads it.
 """
 
-from collections.abc import Container, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -35,18 +35,22 @@ from tilewright.compiler.passes.fold_padding import fold_padding
 from tilewright.compiler.quantize import layers, resizing, rows, vector_layers
 from tilewright.compiler.quantize.grids import ZERO_SHIFTS, Grid, carried_inputs, wanted_grids
 from tilewright.compiler.quantize.layers import Operand
-from tilewright.compiler.quantize.linear import Linear, Term, combined, rounded_sum
+from tilewright.compiler.quantize.linear import Linear, Term, combined, rounded_sum, sum_onto_a_term
 from tilewright.compiler.quantize.tables import Mapped
 from tilewright.compiler.quantize.weights import Weights
 
 
 def lower_to_integers(
-    graph: Graph, within_a_step: bool = True, in_float: Container[str] = ()
+    graph: Graph,
+    within_a_step: bool = True,
+    in_float: Container[str] = (),
+    typical_inputs: Mapping[str, float] | None = None,
 ) -> Graph:
     """With `within_a_step`, a node stays in float unless its integer form is sure to be that near
     to it. The quantiser promises no such thing, and takes cheaper forms. The nodes named
-    `in_float` are left as they are."""
-    lowering = _Lowering(graph, within_a_step)
+    `in_float` are left as they are. `typical_inputs` has the mean magnitude of what each norm
+    reads, by the norm's name, where that is known."""
+    lowering = _Lowering(graph, within_a_step, typical_inputs or {})
     for node in graph.nodes:
         if node.name in in_float:
             lowering.rewriter.keep(node)
@@ -56,8 +60,10 @@ def lower_to_integers(
 
 
 class _Lowering:
-    def __init__(self, graph: Graph, within_a_step: bool) -> None:
-        self.rewriter = Rewriter(graph)
+    def __init__(
+        self, graph: Graph, within_a_step: bool, typical_inputs: Mapping[str, float]
+    ) -> None:
+        self.rewriter, self._typical_inputs = Rewriter(graph), typical_inputs
         self._within_a_step, self._wanted = within_a_step, wanted_grids(graph)
         self._rounded: dict[Value, Value] = {}  # computed straight onto the wanted grid
         self._mapped: dict[Value, Mapped] = {}
@@ -282,14 +288,19 @@ class _Lowering:
         ):
             return result
         if node.output in self._linear:
-            return rounded_sum(self.rewriter, self._linear[node.output], grid, node.name)
+            arguments = self.rewriter, self._linear[node.output], grid, node.name
+            is_loose = grid.dtype == "int16" and not self._within_a_step
+            return (sum_onto_a_term(*arguments) if is_loose else None) or rounded_sum(*arguments)
         if isinstance(node.op, Clip) and (linear := self._sum_for(node.inputs[0])) and linear.terms:
             return rounded_sum(self.rewriter, linear, grid.clipped(node.op), node.name)
         source, constants = self._operand(node.inputs[0]), [*map(self._constant, node.inputs[1:])]
         if source is None or any(constant is None for constant in constants):
             return None
         if isinstance(node.op, LayerNorm):
-            return rows.norm(self.rewriter, node, source, constants, grid, self._within_a_step)
+            typical = self._typical_inputs.get(node.name, 0.0)
+            return rows.norm(
+                self.rewriter, node, source, constants, grid, self._within_a_step, typical
+            )
         if node.op == Binary("prelu"):
             return vector_layers.prelu(self.rewriter, node, source, constants[0], grid)
         return None

@@ -12,6 +12,7 @@ from tilewright.accel.errors import TilewrightError
 from tilewright.compiler.graph.folding import drop_dead_nodes
 from tilewright.compiler.graph.ir import Graph
 from tilewright.compiler.loops.intrinsic import Intrinsic
+from tilewright.compiler.ops.nn import LayerNorm
 from tilewright.compiler.passes.cancel_transposes import cancel_transposes
 from tilewright.compiler.passes.fold_constants import fold_constants
 from tilewright.compiler.passes.simplify import simplify
@@ -21,6 +22,7 @@ from tilewright.compiler.quantize.channel_gains import gains_to_convolutions
 from tilewright.compiler.quantize.equalize import equalize
 from tilewright.compiler.quantize.lower import lower_to_integers
 from tilewright.compiler.quantize.masks import gather_masks
+from tilewright.compiler.quantize.norm_biases import move_norm_biases
 from tilewright.compiler.quantize.norms import recognize_norms
 from tilewright.compiler.quantize.outliers import split_outliers
 from tilewright.compiler.quantize.overrides import resolve
@@ -86,7 +88,7 @@ def quantize(
             yield sample
 
     given, graph = graph, simplify(recognize_norms(fold_constants(graph)))
-    graph = gains_to_convolutions(gather_masks(graph))
+    graph = move_norm_biases(gains_to_convolutions(gather_masks(graph)))
     overrides = resolve(precision or {}, given, graph)
     _check_weights(graph)
     exact = Observer(graph, intrinsics, threads)
@@ -96,7 +98,11 @@ def quantize(
         spreads = observe_spreads(graph, exact, each("Calibrating again", samples))
     annotated, probes = annotate(*equalize(graph, spreads, overrides), overrides)
     in_float = {name for name, wish in overrides.items() if wish == "float"}
-    probed = lower_to_integers(annotated, within_a_step=False, in_float=in_float)
+    norms = (n for n in graph.nodes if isinstance(n.op, LayerNorm) and n.inputs[0] in spreads)
+    typical = {norm.name: spreads[norm.inputs[0]].typical for norm in norms}
+    probed = lower_to_integers(
+        annotated, within_a_step=False, in_float=in_float, typical_inputs=typical
+    )
     own, seen = probed.outputs[: len(graph.outputs)], probed.outputs[len(graph.outputs) :]
 
     approximate, energies = Observer(probed, intrinsics, threads), np.zeros((len(probes), 2))

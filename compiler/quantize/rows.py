@@ -1,6 +1,7 @@
 """The integer form of softmax and of the norms: their operators, and the constants for those."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,8 @@ _LONGEST_DISTANCE = 255
 _UNITS_PER_TERM = 320
 """Each power is off by up to half a unit. With this many units in the largest for each term, the
 sum of those errors moves a result of 255 steps by less than 0.4 of one."""
+_ROUNDED_SQUARES_MARGIN = 2
+"""A row that is this many times quieter than the typical one is still scaled to within about 1%."""
 
 
 def softmax(
@@ -64,8 +67,10 @@ def norm(
     constants: list[Any],
     grid: Grid,
     within_a_step: bool,
+    typical: float,
 ) -> Value | None:
-    """Unless it must be `within_a_step`, the gains are int16, which is quicker to read."""
+    """Unless it must be `within_a_step`, the gains are int16, which is quicker to read. If the
+    `typical` magnitude of an input is enough steps, one sum of rounded squares will do."""
     op, count = node.op, terms_of_norm(node)
     assert isinstance(op, LayerNorm)
     gain, bias = (
@@ -78,11 +83,13 @@ def norm(
     if within_a_step and grid.dtype != "int8":
         return None
     unit = 2.0 ** (bits - FixedPointNorm.NORMAL_BITS)
-    gains, shift = with_one_shift(gain * unit, 30 if within_a_step else 15)
+    gains, shift = with_one_shift(gain * unit, 30 if within_a_step else 15, 62 - bits)
+    fixed = FixedPointNorm(op.axes, op.centred, source.zero, epsilon, shift, bits, grid.saturation)
+    least_steps = _ROUNDED_SQUARES_MARGIN * fixed.unit_of_rounded_squares(source.value.dtype, count)
     return rewriter.apply(
-        FixedPointNorm(op.axes, op.centred, source.zero, epsilon, shift, bits, grid.saturation),
+        replace(fixed, rounds_squares=typical >= least_steps * source.scale),
         source.value,
         Value.constant(f"{node.name}/gain", gains if within_a_step else gains.astype(np.int16)),
-        Value.constant(f"{node.name}/bias", whole(bias * 2.0**bits)),
+        *([Value.constant(f"{node.name}/bias", whole(bias * 2.0**bits))] if bias.any() else []),
         name=node.name,
     )

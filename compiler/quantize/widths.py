@@ -13,7 +13,7 @@ from tilewright.compiler.graph.ir import Graph, Node, Value
 from tilewright.compiler.ops.elementwise import Clip
 from tilewright.compiler.ops.nn import AveragePool, LayerNorm, Softmax
 from tilewright.compiler.quantize.calibration import Spread
-from tilewright.compiler.quantize.equalize import is_equalizer
+from tilewright.compiler.quantize.equalize import is_equalizer, is_restorer
 from tilewright.compiler.quantize.grids import Grid, carried_inputs
 from tilewright.compiler.quantize.overrides import Overrides
 from tilewright.compiler.quantize.precision import Precisions, is_layer, rounded_inputs
@@ -41,6 +41,9 @@ def choose_widths(
     table_wishes: dict[Value, str] = {}  # by the source; one node's holds for all of its table
     for node in reversed(graph.nodes):
         result, wish = node.output, overrides.get(node.name)
+        if is_restorer(node):
+            widths.read[node, node.inputs[0]] = "int8"
+            continue
         if result not in precisions.integers and node not in precisions.anchors:
             read_as_floats.update(node.inputs)
             continue

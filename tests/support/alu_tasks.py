@@ -71,7 +71,8 @@ def _finish(task, op, bits):
     """Rescales values of about `bits`, and stores the results."""
     if task.chance(0.7):
         multiplier = task.pick(1, _number(task), _number(task))
-        length = 2 * bits if op.op == AluOp.MULTIPLY else bits + multiplier.bit_length()
+        is_product = op.op in (AluOp.MULTIPLY, AluOp.SQUARE)
+        length = 2 * bits if is_product else bits + multiplier.bit_length()
         shift = task.pick(task.between(0, 63), *[max(length - task.between(4, 20), 0)] * 3)
         op = replace(op, multiplier=multiplier, shift=min(shift, 63), zero=_number(task, 17))
     bounds = task.pick((-(1 << 16), (1 << 16) - 1), sorted(_number(task, 17) for _ in range(2)))
@@ -106,7 +107,7 @@ def binary(task):
     # Fields that the operation has no use for must not matter.
     unused = {"depth": task.between(1, 40), "k_stride": task.gap()}
     op = Alu(**_shape(task), **unused, op=function, b=_number(task, bits))
-    takes_number = function == AluOp.LEADING_ZEROS or task.chance(0.2)
+    takes_number = function in (AluOp.LEADING_ZEROS, AluOp.SQUARE) or task.chance(0.2)
     for name in "a" if takes_number else "ab":
         storage, repeats = task.pick(*PLACES), int(task.chance(0.25))
         run = _run(task, storage, 1 if repeats else op.channels)

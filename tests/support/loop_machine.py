@@ -24,6 +24,7 @@ ALU_FUNCTIONS = {
     AluOp.LESS: operator.lt,
     AluOp.LEADING_ZEROS: lambda a, _: 32 - (a % (1 << 32)).bit_length(),
     AluOp.MULTIPLY: lambda a, _: a,
+    AluOp.SQUARE: lambda a, _: a,
     AluOp.SHIFT: lambda a, _: a,
 }
 
@@ -136,6 +137,7 @@ class LoopMachine:
                 b = self._element(op.b_in, b_at, c, op.b_repeats)
             value = ALU_FUNCTIONS[op.op](terms[0], b)
         multiplier = b if op.op == AluOp.MULTIPLY else op.multiplier
+        multiplier = value if op.op == AluOp.SQUARE else multiplier
         shift = b % 64 if op.op == AluOp.SHIFT else op.shift
         value = exact_rescale(_wrapped(value), multiplier, shift, op.rounding) + op.zero
         value = min(max(value, op.low), op.high) if op.clamps else value

@@ -12,6 +12,7 @@ from tilewright.accel.memories import Memory, row_bytes
 from tilewright.accel.timing import ceil_div
 from tilewright.compiler.accelerator.codegen.allocation import Ring, place_tiles
 from tilewright.compiler.accelerator.codegen.calls import Bound, Instructions, Placed, PlacedCall
+from tilewright.compiler.accelerator.codegen.prefetch import with_loads_ahead
 from tilewright.compiler.loops.expr import GLOBAL, Buffer
 from tilewright.compiler.loops.index import Var
 from tilewright.compiler.loops.intrinsic import BoundOperand, IntrinsicCall
@@ -40,7 +41,7 @@ class InstructionEmitter:
         self._slots = {buffer: itertools.cycle(slots) for buffer, slots in places.items()}
         self._addresses, self._emitted = dict(addresses), []
         self._run(kernel.body, {})
-        return self._emitted
+        return with_loads_ahead(self._emitted, self._config)
 
     def _run(self, body: Sequence[Stmt], values: dict[Var, int]) -> None:
         held: list[Buffer] = []

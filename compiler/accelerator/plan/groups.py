@@ -15,7 +15,7 @@ from tilewright.compiler.graph.ir import Value
 from tilewright.compiler.loops.expr import Buffer
 from tilewright.compiler.loops.kernel import Kernel
 
-_BANKS_TO_PACK = 2
+BANKS_TO_PACK = 2
 """Packing comes just before its stage, and has the same banks: one to load, and one to store."""
 
 
@@ -41,6 +41,8 @@ class Stage:
     template: Template = field(repr=False)
     offsets: tuple[int, ...] = field(repr=False)
     """For each argument, the byte of its value at which the kernel's buffer starts."""
+    is_slice: bool = False
+    """Whether it is one of many that take turns, and that share one row of the report."""
 
     @classmethod
     def of_whole_values(
@@ -120,7 +122,7 @@ class Group:
 
     @property
     def name(self) -> str:
-        return " + ".join(stage.name for stage in self.stages)
+        return " + ".join(dict.fromkeys(stage.name for stage in self.stages))
 
     def __str__(self) -> str:
         lines = [f"accel {self.name!r}: {self.tiling}"]
@@ -155,7 +157,7 @@ def tilings_for(
     count: int = 1,
 ) -> Sequence[Tiling]:
     """The cheapest ways to run a chain in so many banks, best first; none if it does not fit."""
-    if banks < _BANKS_TO_PACK and chain[0].packs_activations:
+    if banks < BANKS_TO_PACK and chain[0].packs_activations:
         return []
     names = [stage.names_of(resident) for stage in chain]
     if len(chain) > 1:

@@ -21,6 +21,8 @@ from tilewright.compiler.graph.ir import Value
 
 _AMPLE_SHARE = 1 / 2
 """With this share of the banks, a single stage tiles about as well as with all of them."""
+_SHARE_FOR_SLICES = 5 / 8
+"""Of the banks. Other tensors leave these to a slice's own results and tiles."""
 
 
 class Room:
@@ -104,6 +106,8 @@ def _claim(
     losers = itertools.takewhile(lambda n: not rooms[n].free_banks.isdisjoint(taken), backwards)
     affected = [rooms[number] for number in sorted({*users, *losers})]
 
+    if _crowds_slices(first.chain, affected, taken, search):
+        return None
     saved_cycles = 0.0
     for room in affected:
         saved_cycles += room.cycles_saved(value, taken)
@@ -116,6 +120,16 @@ def _claim(
     for number in users:
         rooms[number].resident[value] = span.start
     return span
+
+
+def _crowds_slices(
+    producer: Chain, rooms: Sequence[Room], taken: frozenset[int], search: TilingSearch
+) -> bool:
+    """A slice's own results come later in program order, and gain more from staying."""
+    if producer[-1].is_slice and not producer[-1].is_in_part(-1):
+        return False
+    least = _SHARE_FOR_SLICES * search.config.sram.activation_banks
+    return any(r.chain[0].is_slice and len(r.tile_banks_without(taken)) < least for r in rooms)
 
 
 def _spans_in_gaps(size_bytes: int, taken: list[range], search: TilingSearch) -> list[range]:

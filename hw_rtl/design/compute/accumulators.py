@@ -108,6 +108,8 @@ class Accumulators(wiring.Component):
         m.submodules.alu = alu = Lanes(self._config)
         own, shift_bits = self.op.arithmetic, SHIFT.bits(self._config)
         shifts_by_term = named(m, own.swapped & (own.function == AluOp.SHIFT), "shifts_by_term")
+        squares = named(m, own.function == AluOp.SQUARE, "squares")
+        scales_by_term = named(m, shifts_by_term | squares, "scales_by_term")
         m.d.comb += [alu.op.eq(self.op), alu.step.eq(self.step.alu)]
         for lane, scale in enumerate(self.scales):
             term = self.terms[lane]
@@ -115,7 +117,8 @@ class Accumulators(wiring.Component):
                 if lane < 1 << level:
                     term = Mux(halves, running[lane + (1 << level)], term)
             m.d.comb += [alu.before[lane].eq(before[lane]), alu.terms[lane].eq(term)]
-            shift = Mux(shifts_by_term, self.terms[lane], before[lane])[:shift_bits]
+            shift = Mux(scales_by_term, self.terms[lane], before[lane])[:shift_bits]
+            rest = Mux(squares, self.terms[lane], before[lane])[shift_bits:]
             with m.If(self.step.closes):
-                m.d.sync += scale.eq(Cat(shift, before[lane][shift_bits:]))
+                m.d.sync += scale.eq(Cat(shift, rest))
         return list(alu.after)

@@ -169,7 +169,7 @@ class Requantizer(wiring.Component):
         with m.If(per_channel):
             m.d.comb += [multiplier.eq(record.multiplier), shift.eq(record.shift)]
         if self._config.units.alu:
-            with m.If(function == AluOp.MULTIPLY):
+            with m.If(function.matches(AluOp.MULTIPLY, AluOp.SQUARE)):
                 m.d.comb += multiplier.eq(self.scales[lane])
             with m.If(function == AluOp.SHIFT):
                 m.d.comb += shift.eq(self.scales[lane])

@@ -1,8 +1,8 @@
 """Any integer block on the ALU, as an intrinsic that is derived from the block itself.
 
 `describe` makes the intrinsic. `primitives` and `fusing` turn its expression into `steps`, each of
-which is one instruction. `routine` gives their results rows, `emit` runs them over a call, a chunk
-at a time, and `cycles` estimates what that takes.
+which is one instruction. `routine` gives their results rows, `hoisting` moves reused operands there
+too, `emit` runs them over a call, a chunk at a time, and `cycles` estimates what that takes.
 """
 
 from collections.abc import Sequence

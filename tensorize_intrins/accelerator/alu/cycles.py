@@ -49,10 +49,12 @@ def routine_cost(routine: Routine, tile: Extents, strides: Strides) -> Cost:
             each = pieces * _fold_steps(routine, step, piece) + 2 * (pieces - 1)
             steps, instructions = routine.blocks(own, sizes) * each, (2 * pieces - 1) * runs(own)
         else:
-            alike[own].append(_block_steps(routine, step))
+            alike[own].append(steps_per_block(routine, step))
     for own, block_steps in alike.items():
         steps = steps + routine.blocks(own, sizes) * sum(block_steps)
         instructions = instructions + len(block_steps) * runs(own)
+    if routine.steps[-1].table:
+        steps = steps + timing.TABLE_FILL_STEPS * runs(routine.step_axes[-1])
     return Cost(steps, instructions)
 
 
@@ -90,10 +92,10 @@ def _outer_iterations(extents: list[Count]) -> Count:
     return np.sort(np.broadcast_arrays(*extents), axis=0)[:-2].prod(axis=0)
 
 
-def _read_steps(routine: Routine, step: Step) -> int:
+def _read_steps(routine: Routine, step: Step, in_rows: Input | None = None) -> int:
     operands = (
         (
-            s.storage if isinstance(s, Input) else Storage.ROWS,
+            s.storage if isinstance(s, Input) and s != in_rows else Storage.ROWS,
             routine.axes.lanes not in routine.axes_of(s),
         )
         for s in step.sources
@@ -101,11 +103,12 @@ def _read_steps(routine: Routine, step: Step) -> int:
     return max(timing.alu_term_steps(*operands), 1)
 
 
-def _block_steps(routine: Routine, step: Step) -> int:
+def steps_per_block(routine: Routine, step: Step, in_rows: Input | None = None) -> int:
+    """Of a step that does not fold, as if the input `in_rows` had been copied there."""
     if step.op == AluOp.GATHER:
         return routine.config.lanes
     turns = timing.alu_turns(step.store.storage if step.store else Storage.ROWS, Fold.NONE)
-    return max(_read_steps(routine, step), turns)
+    return max(_read_steps(routine, step, in_rows), turns)
 
 
 def _fold_steps(routine: Routine, step: Step, piece: Extents) -> Count:

@@ -42,6 +42,7 @@ from tilewright.compiler.tensorize.values import match_values
 from tilewright.tensorize_intrins.accelerator.alu.cycles import Cost, routine_cost
 from tilewright.tensorize_intrins.accelerator.alu.emit import emit_clearing, emit_routine
 from tilewright.tensorize_intrins.accelerator.alu.fusing import steps_of
+from tilewright.tensorize_intrins.accelerator.alu.hoisting import hoisted, worth_hoisting
 from tilewright.tensorize_intrins.accelerator.alu.routine import Axes, Routine, addressable_rows
 from tilewright.tensorize_intrins.accelerator.alu.steps import STORAGE, refusal
 
@@ -210,8 +211,10 @@ class _Way:
             of_inputs={t.name: frozenset(self._strides[t.name]) for t in self._ranges},
             tables={t.name: t.shape[0] for t in self._ranges if t.name.startswith("table")},
         )
-        self._routines: dict[frozenset[tuple[str, Any]], Routine] = {}
-        self._first_numbers, self._first = described.numbers, self._routine(described.numbers)
+        plain = self._compiled(described.numbers, self._ranges)
+        self._hoisted = worth_hoisting(plain, [*self._strides.values()])
+        self._first_numbers, self._first = described.numbers, self._with_hoisting(plain)
+        self._routines = {frozenset(described.numbers.items()): self._first}
         operands = {}
         for tensor in (*self._ranges, self._output):
             strides = tuple(1 if axis == lanes else None for axis in self._strides[tensor.name])
@@ -234,7 +237,9 @@ class _Way:
             own = {p.pattern.buffer: ranges[p.found] for p in reads}
             routine = self._routine(values.scalars)
             if not all(own[tensor].within(*assumed) for tensor, assumed in self._ranges.items()):
-                return routine.steps == self._compiled(values.scalars, own).steps
+                return (
+                    routine.steps == self._with_hoisting(self._compiled(values.scalars, own)).steps
+                )
         except Mismatch:
             return False
         return True
@@ -242,8 +247,8 @@ class _Way:
     def _routine(self, numbers: _Numbers) -> Routine:
         key = frozenset(numbers.items())
         if key not in self._routines:
-            routine = self._compiled(numbers, self._ranges)
-            if self._routines and self._can_split(self._first) and not self._can_split(routine):
+            routine = self._with_hoisting(self._compiled(numbers, self._ranges))
+            if self._can_split(self._first) and not self._can_split(routine):
                 raise refusal("it needs more accumulator rows than its split sums leave")
             self._routines[key] = routine
         return self._routines[key]
@@ -253,7 +258,9 @@ class _Way:
             return Const(int(numbers[node.name]), node.dtype) if isinstance(node, Scalar) else node
 
         assert self._output.body is not None
-        steps = steps_of(rewrite(self._output.body, filled_in), Ranges(given=ranges))
+        steps = steps_of(
+            rewrite(self._output.body, filled_in), Ranges(given=ranges), self._config.units.lookup
+        )
         routine, rows = Routine(steps, self._axes, self._config), addressable_rows(self._config)
         if routine.least_rows > rows:
             raise refusal(
@@ -261,6 +268,11 @@ class _Way:
                 "sram.accumulator_kib"
             )
         return routine
+
+    def _with_hoisting(self, plain: Routine) -> Routine:
+        routine = hoisted(plain, self._hoisted)
+        fits = routine.least_rows <= addressable_rows(self._config)
+        return routine if fits and self._can_split(routine) == self._can_split(plain) else plain
 
     def _can_split(self, routine: Routine) -> bool:
         rows = row_count(Memory.ACCUMULATOR, self._config)

@@ -283,6 +283,8 @@ class _Call:
         if step.op == AluOp.GATHER:
             assert isinstance(step.b, Input)
             fields["depth"] = self._axes.tables[step.b.name]
+        if step.table:
+            fields |= {"looks_up": 1, "table": self._call.operands[step.table.name].address}
         if step.clamp:
             fields |= {"clamps": 1, "low": step.clamp[0], "high": step.clamp[1]}
         return fields

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from tilewright.accel.fixed_point import MAX_SHIFT
 from tilewright.accel.isa import AluOp, AluRounding, Storage
+from tilewright.accel.timing import TABLE_ENTRIES
 from tilewright.compiler.loops.expr import Call, Cast, Expr, Gather, Guarded, Load, Reduce, walk
 from tilewright.compiler.loops.ranges import Range, Ranges
 from tilewright.tensorize_intrins.accelerator.alu.primitives import in_primitives, number_of
@@ -49,17 +50,45 @@ class _Value(NamedTuple):
     """Whether its result, before that is cut to 32 bits, is the value. If not, its low bits are."""
 
 
-def steps_of(expr: Expr, ranges: Ranges) -> tuple[Step, ...]:
-    """The last ones store the result. A fold comes right after the steps that it needs."""
+def steps_of(expr: Expr, ranges: Ranges, has_tables: bool) -> tuple[Step, ...]:
+    """The last ones store the result. A fold comes right after the steps that it needs. If the
+    design `has_tables` in its lanes, a last lookup of a byte by a byte takes no step."""
     expr = in_primitives(expr, ranges)
+    if has_tables and isinstance(expr, Gather) and (key := _byte_key(expr, ranges)):
+        *earlier, last = _Fuser(key, ranges).finish(is_long=False)
+        return (*earlier, last._replace(table=_input(expr)))
     is_long = expr.dtype == "int64"
     if is_long and isinstance(expr, Cast):
         expr = expr.value
     return _Fuser(expr, ranges).finish(is_long)
 
 
+def _byte_key(lookup: Gather, ranges: Ranges) -> Expr | None:
+    if lookup.buffer.shape != (TABLE_ENTRIES,) or lookup.dtype not in ("int8", "uint8"):
+        return None
+    match lookup.children:
+        case (Call("add", (Cast(key), offset)),) if key.dtype == "int8":
+            is_wide = offset.dtype not in _NARROW_BITS
+            return key if is_wide and number_of(offset, ranges) == TABLE_ENTRIES // 2 else None
+    return None
+
+
 def _input(read: Load | Gather) -> Input:
     return Input(read.buffer.name, STORAGE[read.dtype])
+
+
+def _reread(expr: Expr) -> Input | None:
+    """A cast of a stored byte to the other type of byte is only another way to read it."""
+    match expr:
+        case Cast(Load() as load) if {expr.dtype, load.dtype} == {"int8", "uint8"}:
+            return Input(load.buffer.name, STORAGE[expr.dtype])
+    return None
+
+
+def _as_square(step: Step) -> Step:
+    """A product of an operand with itself reads it once."""
+    is_square = step.op == AluOp.MULTIPLY and step.a == step.b
+    return step._replace(op=AluOp.SQUARE, b=0) if is_square else step
 
 
 def _low_bits(number: int) -> int:
@@ -140,6 +169,8 @@ class _Fuser:
         return _Value(Step(self._operand(expr)), self._fits(expr))
 
     def _value(self, expr: Expr) -> _Value:
+        if reread := _reread(expr):
+            return _Value(Step(reread), True)
         if expr not in self._values:
             step, is_exact = self._unwrapped(expr)
             if self._ranges.may_wrap(expr) and self._number(expr) is None:
@@ -230,7 +261,7 @@ class _Fuser:
         if function in ("minimum", "maximum", "less") and not both_fit:
             raise _too_wide(function)
         step = Step(self._operand(a), _OPS[function], self._second_operand(b))
-        return _Value(step, function == "multiply" and both_fit)
+        return _Value(_as_square(step), function == "multiply" and both_fit)
 
     def _plus(self, expr: Expr, number: int, sum_fits: bool) -> _Value:
         step, is_exact = value = self._value(expr)
@@ -253,7 +284,7 @@ class _Fuser:
         """The step that it gives ends at its product."""
         step, is_exact = self._value(expr)
         product = step.multiplier * number
-        joins = step.ends_at_product and step.op != AluOp.MULTIPLY and product == _low_bits(product)
+        joins = step.ends_at_product and step.has_multiplier and product == _low_bits(product)
         if not joins or (self._fits(expr) and not is_exact):
             (step, is_exact), product = self._copy_of(expr), number
         factor = _low_bits(product)
@@ -307,7 +338,7 @@ class _Fuser:
         if not step.ends_at_op or factor is None or self._number(bits) is None:
             step = Step(self._operand(value))
         if factor is None:
-            step = step._replace(op=AluOp.MULTIPLY, b=self._operand(multiplier))
+            step = _as_square(step._replace(op=AluOp.MULTIPLY, b=self._operand(multiplier)))
         else:
             step = step._replace(multiplier=factor)
         rounding = AluRounding[expr.function.removeprefix("rescale_").upper()]

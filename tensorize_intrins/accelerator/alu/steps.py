@@ -56,6 +56,8 @@ class Step(NamedTuple):
     fill: int | None = None
     """For the copy of a padded input: what lies outside it."""
     store: Store | None = None
+    table: Input | None = None
+    """For a store of bytes: the 256 entries that replace them, from -128 up."""
 
     @property
     def sources(self) -> list[Source]:
@@ -66,9 +68,14 @@ class Step(NamedTuple):
         return self == Step(self.a)
 
     @property
+    def has_multiplier(self) -> bool:
+        """Whether `multiplier` applies, and no operand takes its place."""
+        return self.op not in (AluOp.MULTIPLY, AluOp.SQUARE)
+
+    @property
     def ends_at_op(self) -> bool:
         """Whether its result is that of `op` in 32 bits, so that all of the rescale is free."""
-        return self.ends_at_product and self.multiplier == 1 and self.op != AluOp.MULTIPLY
+        return self.ends_at_product and self.multiplier == 1 and self.has_multiplier
 
     @property
     def ends_at_product(self) -> bool:

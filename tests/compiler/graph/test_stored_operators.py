@@ -34,8 +34,9 @@ dequantize: scale zero_point=0
 dequantize_channels:
 expand: shape
 fixed_point_interpolation: function="lookup"
-fixed_point_linear: zeros shifts fraction_bits output={}
+fixed_point_linear: zeros shifts fraction_bits output={} multiplier=1
 fixed_point_norm: axes centred input_zero epsilon gain_shift fraction_bits output={}
+    rounds_squares=false
 fixed_point_product: zeros multiplier shift output={}
 fixed_point_softmax: axis steps_in_one distance_scale=[1,0] mask_scale=[1,0] output={}
 fixed_point_total: axes keep_dims input_zero multiplier shift output={}

@@ -16,10 +16,8 @@ from tilewright.compiler.loops.expr import Load, rewrite
 from tilewright.compiler.ops.elementwise import Binary, Cast, Where
 from tilewright.compiler.ops.quantized import QuantizedSumPool
 from tilewright.compiler.ops.reductions import ArgMax, Reduce
-from tilewright.compiler.ops.tflite_kernels import (
-    QuantizedSoftmax,
-    QuantizedSquaredDifference,
-)
+from tilewright.compiler.ops.tflite_kernels import QuantizedSquaredDifference
+from tilewright.compiler.ops.tflite_softmax import QuantizedSoftmax
 
 RNG = np.random.default_rng(0)
 

@@ -12,7 +12,7 @@ from tilewright.compiler.ops.elementwise import Binary, Clip, Unary
 from tilewright.compiler.ops.nn import Softmax
 from tilewright.compiler.ops.quantized import QuantizedSumPool
 from tilewright.compiler.ops.reductions import ArgMax, CumulativeSum, Reduce
-from tilewright.compiler.ops.tflite_kernels import QuantizedSoftmax
+from tilewright.compiler.ops.tflite_softmax import QuantizedSoftmax
 
 _REDUCTIONS = {
     "MEAN": "mean",

@@ -86,6 +86,7 @@ class Lanes(wiring.Component):
             AluOp.LESS: _Outcome.COUNT,
             AluOp.LEADING_ZEROS: _Outcome.COUNT,
             AluOp.MULTIPLY: _Outcome.TERM,
+            AluOp.SQUARE: _Outcome.TERM,
             AluOp.SHIFT: Mux(swapped, _Outcome.BEFORE, _Outcome.TERM),
         }.items():
             outcomes[function] = outcome, outcome
