@@ -8,29 +8,39 @@ from support.networks import Network, same
 from support.shared import model_file
 from tilewright.compiler.frontends import load_graph
 
+# On `default`, with the host's layers in the accelerator's cycles and without the launch.
 TARGETS = {
-    "file:resnet8": 58_000,
-    "file:kws": 23_000,
-    "file:vww": 72_000,
-    "file:ad01": 37_000,
-    "mobilenet_v2": 2_200_000,
-    "resnet18": 7_900_000,
+    "file:resnet8": 52_000,
+    "file:kws": 17_500,
+    "file:vww": 46_000,
+    "file:ad01": 27_000,
+    "file:mobilenet_v1_uint8": 110_000,
+    "file:mobilenet_v2": 1_650_000,
+    "file:ssd_mobilenet_v3": 1_200_000,
+    "file:yolov8n": 2_400_000,
+    "file:fastestdet": 320_000,
+    "file:palm_detection": 2_200_000,
+    "file:deeplab": 8_500_000,
+    "resnet18": 7_550_000,
     "matmul:1024x512x64": 145_000,
 }
 INNER_CONVOLUTIONS_TARGET = 7_200_000
-# Arm Vela 5.2.0's estimates for a 256-MAC Ethos-U65; see docs/benchmarks.md.
-VELA = {"mobilenet_v2": 4_144_733, "mobilenet_v1_uint8": 343_832, "ssd_mobilenet_v3": 3_887_474}
 
 
 def source(name):
     return model_file(name.removeprefix("file:")) if name.startswith("file:") else name
 
 
+def cycles_with_host(report):
+    return report.total_cycles + report.host_seconds_estimate * tw.Config().clock_mhz * 1e6
+
+
 def check_target(name, report):
-    assert report.total_cycles <= TARGETS[name]
+    assert report.launches == 1 and cycles_with_host(report) <= TARGETS[name]
+    assert sum(report.breakdown.values()) == report.total_cycles
     if name == "resnet18":
-        products = [layer for layer in report.layers if layer.macs]
-        inner = [layer for layer in products[1:] if "quantized_conv2d" in layer.ops]
+        convolutions = [layer for layer in report.layers if "quantized_conv2d" in layer.ops]
+        inner = convolutions[1:]
         assert sum(layer.ops.count("quantized_conv2d") for layer in inner) == 19
         assert sum(layer.cycles for layer in inner) <= INNER_CONVOLUTIONS_TARGET
 
@@ -46,7 +56,7 @@ def test_the_rtl_meets_the_targets_with_the_simulator_s_bits(name):
     module = tw.compile(source(name))
     measured, simulated = module.run(device="rtl"), module.run()
     check_target(name, measured.report)
-    assert simulated.report.total_cycles == pytest.approx(measured.report.total_cycles, rel=0.02)
+    assert simulated.report.total_cycles == measured.report.total_cycles
     np.testing.assert_equal(measured.outputs, simulated.outputs)
 
 
@@ -56,11 +66,6 @@ def test_built_in_workloads_give_the_host_s_values(name):
     (simulated,) = tw.compile(name).run().outputs.values()
     np.testing.assert_array_equal(simulated, on_host)
     assert len(np.unique(simulated)) > min(simulated.size, 128) / 2
-
-
-@pytest.mark.parametrize("name", VELA)
-def test_other_models_take_fewer_cycles_than_vela_estimates(name):
-    assert tw.compile(model_file(name)).report().total_cycles < VELA[name]
 
 
 DOUBLINGS = [
@@ -80,10 +85,10 @@ DOUBLINGS = [
 )
 def test_more_hardware_is_never_much_slower(name):
     graph, base = load_graph(source(name)), tw.Config()
-    limit = 1.05 * tw.compile(graph, base).report().total_cycles
+    limit = 1.05 * cycles_with_host(tw.compile(graph, base).report())
     for keys in DOUBLINGS:
         doubled = base.override({key: 2 * base.to_dict()[key] for key in keys})
-        assert tw.compile(graph, doubled).report().total_cycles <= limit, keys
+        assert cycles_with_host(tw.compile(graph, doubled).report()) <= limit, keys
 
 
 def test_the_large_array_stays_busy_on_resnet18():
