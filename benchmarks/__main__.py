@@ -18,7 +18,6 @@ def sections(models: Path, peers: Peers) -> dict[str, Callable[[], str]]:
         "cycles": lambda: cycles.table(models, peers),
         "agreement": lambda: agreement.table(models),
         "units": lambda: units.table(models),
-        "whole": lambda: cycles.whole_models_table(models),
         "engines": agreement.engines_table,
         "start-up": lambda: speed.start_up_table(models, peers),
         "compile-time": lambda: compile_time.release_table(models),
@@ -54,4 +53,5 @@ def main() -> None:
     write_section("machine", machine())
 
 
-main()
+if __name__ == "__main__":
+    main()

@@ -1,4 +1,4 @@
-"""Cycles on the RTL, beside Vela's estimates and VTA's published figure."""
+"""Cycles on the RTL with the host's layers, beside the Ethos-U85's and VTA's."""
 
 from pathlib import Path
 from typing import NamedTuple
@@ -10,33 +10,48 @@ from benchmarks.tables import ROOT, markdown
 MLPERF_TINY = ("resnet8", "kws", "vww", "ad01")
 OTHER_FILES = ("mobilenet_v1_uint8", "mobilenet_v2", "ssd_mobilenet_v3")
 WHOLE_MODELS = ("yolov8n", "fastestdet", "palm_detection", "deeplab", "ds_cnn_int16")
-BUILT_IN = ("mobilenet_v2", "resnet18", "matmul:1024x512x64")
+BUILT_IN = ("resnet18", "matmul:1024x512x64")
 VTA_INNER_CONVOLUTIONS = 7_729_601
+_ROOM_FOR_A_LABEL = 0.18
+_HEADINGS = (
+    *("Model", "MACs", "Launches", "RTL cycles", "Utilisation", "End to end"),
+    *("Peer", "Its cycles", "Ours ÷ its"),
+)
 
 
 class Row(NamedTuple):
     name: str
     macs: int
+    launches: int
     cycles: int
+    host_cycles: int = 0
     peer: str = ""
     peer_cycles: int = 0
+
+    @property
+    def end_to_end(self) -> int:
+        return self.cycles + self.host_cycles
+
+
+def _row(name: str, report: tw.Report) -> Row:
+    host_cycles = round(report.host_seconds_estimate * tw.Config().clock_mhz * 1e6)
+    return Row(name, report.macs, report.launches, report.total_cycles, host_cycles)
 
 
 def measure(models: Path, peers: Peers) -> list[Row]:
     rows = []
-    for name in (*MLPERF_TINY, *OTHER_FILES):
+    for name in (*MLPERF_TINY, *OTHER_FILES, *WHOLE_MODELS):
         if (path := models / name / "model.tflite").exists():
-            report = tw.compile(path).run(device="rtl").report
-            rows.append(Row(name, report.macs, report.total_cycles, "Vela", peers.vela(path)[0]))
+            row = _row(name, tw.compile(path).run(device="rtl").report)
+            rows.append(row._replace(peer="Ethos-U85", peer_cycles=peers.vela(path, "u85")[0]))
     for name in BUILT_IN:
         report = tw.compile(name).run(device="rtl").report
-        rows.append(Row(f"{name} (built-in)", report.macs, report.total_cycles))
+        rows.append(_row(f"{name} (built-in)", report))
         if name == "resnet18":
-            inner = [layer for layer in report.layers[1:] if "quantized_conv2d" in layer.ops]
+            _, *inner = (x for x in report.layers if x.macs and "quantized_conv2d" in x.ops)
             macs, cycles = sum(x.macs for x in inner), sum(x.cycles for x in inner)
-            rows.append(
-                Row("resnet18, 19 inner convs", macs, cycles, "VTA", VTA_INNER_CONVOLUTIONS)
-            )
+            row = Row("resnet18, 19 inner convs", macs, report.launches, cycles)
+            rows.append(row._replace(peer="VTA", peer_cycles=VTA_INNER_CONVOLUTIONS))
     return rows
 
 
@@ -44,26 +59,14 @@ def table(models: Path, peers: Peers) -> str:
     rows, multipliers = measure(models, peers), tw.Config().multipliers
     draw([row for row in rows if row.peer], ROOT / "docs" / "images" / "cycles.svg")
     lines = []
-    for name, macs, cycles, peer, theirs in rows:
-        beside = (peer, theirs, f"{cycles / theirs:.2f}") if peer else ("", "", "")
-        lines.append((name, macs, cycles, f"{macs / multipliers / cycles:.0%}", *beside))
-    return markdown(
-        ("Model", "MACs", "RTL cycles", "Utilisation", "Peer", "Its cycles", "Ours ÷ its"), lines
-    )
-
-
-def whole_models_table(models: Path) -> str:
-    """Where the time goes when nothing is left out of the count."""
-    rows = []
-    for name in WHOLE_MODELS:
-        if (path := models / name / "model.tflite").exists():
-            report = tw.compile(path).run(device="rtl").report
-            seconds = report.end_to_end_seconds
-            on_host = f"{report.host_seconds_estimate / seconds:.1%}"
-            rows.append(
-                (name, report.total_cycles, report.launches, on_host, f"{seconds * 1e3:.2f} ms")
-            )
-    return markdown(("Model", "RTL cycles", "Launches", "In host layers", "End to end"), rows)
+    for row in rows:
+        utilization = f"{row.macs / multipliers / row.cycles:.0%}"
+        beside: tuple[object, ...] = ("", "", "")
+        if row.peer:
+            beside = (row.peer, row.peer_cycles, f"{row.end_to_end / row.peer_cycles:.2f}")
+        own = (row.name, row.macs, row.launches, row.cycles, utilization, row.end_to_end)
+        lines.append((*own, *beside))
+    return markdown(_HEADINGS, lines)
 
 
 def draw(rows: list[Row], path: Path) -> None:
@@ -72,13 +75,16 @@ def draw(rows: list[Row], path: Path) -> None:
 
     figure = Figure(figsize=(7.5, 0.36 * len(rows) + 1.1), layout="constrained")
     axes = figure.subplots()
-    names, shares = [row.name for row in rows], [row.cycles / row.peer_cycles for row in rows]
-    axes.barh(names, 1, color="#dde2e8", label="Peer (Vela's are compiler estimates)")
-    axes.barh(names, shares, color="#2563a8", label="Tilewright, measured on its RTL")
+    names = [row.name for row in rows]
+    shares = [row.end_to_end / row.peer_cycles for row in rows]
+    axes.barh(names, 1, color="#dde2e8", label="Peer (the U85's are its compiler's estimates)")
+    axes.barh(names, shares, color="#2563a8", label="Tilewright: its RTL, plus host layers")
     for place, row in enumerate(rows):
-        axes.text(0.01, place, f"{row.cycles:,}", color="white", va="center", fontsize=9)
+        is_inside = shares[place] > _ROOM_FOR_A_LABEL
+        start, color = (0, "white") if is_inside else (shares[place], "black")
+        axes.text(start + 0.01, place, f"{row.end_to_end:,}", color=color, va="center", fontsize=9)
         axes.text(1.01, place, f"{row.peer} {row.peer_cycles:,}", va="center", fontsize=9)
-    axes.set(xlim=(0, 1.25), xticks=[0, 0.25, 0.5, 0.75, 1], ylim=(len(rows) - 0.5, -0.5))
+    axes.set(xlim=(0, 1.36), xticks=[0, 0.25, 0.5, 0.75, 1], ylim=(len(rows) - 0.5, -0.5))
     axes.set_xlabel("Cycles at 256 MACs per cycle, as a share of the peer's (lower is better)")
     axes.spines[["top", "right", "left"]].set_visible(False)
     axes.tick_params(left=False)

@@ -32,8 +32,8 @@ class Peers:
         subprocess.run([python, "-m", "pip", "install", "-q", *REQUIREMENTS], check=True)
         return python
 
-    def vela(self, model: Path) -> tuple[int, Usage]:
-        """Its estimate of the cycles on a 256-MAC Ethos-U65, and what compiling took."""
+    def vela(self, model: Path, npu: str) -> tuple[int, Usage]:
+        """Its estimate of the cycles on a 256-MAC Ethos-U, and what compiling took."""
         dram, bus = _DEFAULT.dram, _DEFAULT.dram.bytes_per_cycle
         system = {"core_clock": "500e6", "axi0_port": "Sram", "axi1_port": "Dram"}
         for memory, speed, burst, reads, writes in (
@@ -44,6 +44,7 @@ class Peers:
             facts |= {"max_writes": writes, "read_latency": dram.latency}
             facts |= {"write_latency": dram.latency}
             system |= {f"{memory}_{key}": str(value) for key, value in facts.items()}
+        system["Dram_ports_used"] = "1"
         mode = {"const_mem_area": "Axi1", "arena_mem_area": "Axi1", "cache_mem_area": "Axi0"}
         mode["arena_cache_size"] = str(416 * 1024)
         with tempfile.TemporaryDirectory() as folder:
@@ -51,7 +52,7 @@ class Peers:
             _write_ini(settings, {"System_Config.Near": system, "Memory_Mode.Near": mode})
             usage = measure(
                 *(self.python.with_name("vela"), model, "--output-dir", folder),
-                *("--accelerator-config", "ethos-u65-256", "--config", settings),
+                *("--accelerator-config", f"ethos-{npu}-256", "--config", settings),
                 *("--system-config", "Near", "--memory-mode", "Near"),
             )
             with next(Path(folder).glob("*summary*.csv")).open() as summary:

@@ -32,7 +32,7 @@ def start_up_table(models: Path, peers: Peers) -> str:
     rows = []
     for name in MLPERF_TINY:
         path = models / name / "model.tflite"
-        rounds = [(run(path).seconds, peers.vela(path)[1].seconds) for _ in range(ROUNDS)]
+        rounds = [(run(path).seconds, peers.vela(path, "u65")[1].seconds) for _ in range(ROUNDS)]
         ours, theirs = map(min, zip(*rounds, strict=True))
         rows.append((name, f"{ours:.2f} s", f"{theirs:.2f} s", f"{ours / theirs:.1f}"))
     return markdown(("Model", "`tilewright run`", "Vela, compiling only", "Ours ÷ Vela's"), rows)

@@ -1,40 +1,34 @@
-"""What each optional unit costs in area and gains in time, from a sweep of examples/units.toml."""
+"""What each optional unit costs in area and gains in time, from `explore`."""
 
-import json
-import sys
 import tempfile
+import tomllib
 from pathlib import Path
-from typing import Any
 
-from benchmarks.exploration import printed_by
 from benchmarks.tables import ROOT, markdown
+from tilewright import Config
+from tilewright.explore import Point, explore
 
-MODELS = ("kws", "fastestdet", "yolov8n", "palm_detection")
+MODELS = ("kws", "ad01", "fastestdet", "yolov8n", "palm_detection")
 
 
-def sweep(files: list[Path]) -> list[dict[str, Any]]:
-    with tempfile.TemporaryDirectory() as folder:
-        results = Path(folder, "points.json")
-        options = ("--space", ROOT / "examples/units.toml", "--study", "study", "--json", results)
-        printed_by(sys.executable, "-m", "tilewright", "explore", *files, *options)
-        points: list[dict[str, Any]] = json.loads(results.read_text())["points"]
-    return points
+def _point_without(keys: list[str], files: list[Path]) -> Point:
+    """One design of examples/units.toml, whose whole grid would take hours."""
+    config = Config().override(dict.fromkeys(keys, False))
+    space = {"space": {"clock_mhz": [config.clock_mhz]}}
+    with tempfile.TemporaryDirectory() as study:
+        return explore(files, space, study, config=config, workers=1).front[0]
 
 
 def table(models: Path) -> str:
     names = [name for name in MODELS if (models / name / "model.tflite").exists()]
-    points = {
-        tuple(key for key, is_built in point["overrides"].items() if not is_built): point
-        for point in sweep([models / name / "model.tflite" for name in names])
-    }
-    whole, rows = points[()], []
-    for absent, point in sorted(points.items(), key=lambda item: (len(item[0]), item[0])):
-        if 1 < len(absent) < len(whole["overrides"]):
-            continue
-        label = {0: "Nothing", 1: f"`{''.join(absent)}`"}.get(len(absent), "All of them")
-        resources = (point["resources"][kind] for kind in ("luts", "dsps", "brams"))
-        times = (
-            f"{model['end_to_end_seconds'] * 1e3:.2f} ms" for model in point["models"].values()
-        )
-        rows.append((label, *resources, f"{point['area'] / whole['area'] - 1:+.1%}", *times))
+    files = [models / name / "model.tflite" for name in names]
+    keys = list(tomllib.loads((ROOT / "examples/units.toml").read_text())["space"])
+    choices = {"Nothing": [], **{f"`{key}`": [key] for key in keys}, "All of them": keys}
+    points = {label: _point_without(absent, files) for label, absent in choices.items()}
+    rows = []
+    for label, point in points.items():
+        resources = (point.resources[kind] for kind in ("luts", "dsps", "brams"))
+        area = f"{point.area / points['Nothing'].area - 1:+.1%}"
+        times = (f"{model.end_to_end_seconds * 1e3:.2f} ms" for model in point.models.values())
+        rows.append((label, *resources, area, *times))
     return markdown(("Left out", "LUTs", "DSPs", "Block RAMs", "Area", *names), rows)

@@ -18,7 +18,7 @@ DEFAULT = tw.Config.load("default")
 SMALLEST = tw.Config.load("tiny").override(
     {"vector.lanes": 4, "sram.accumulator_kib": 1, "sram.activation_kib": 16}
 )
-REASONS = ("alu does not fit: ", "no intrinsic computes", "does not fit the scratchpads")
+REASONS = ("alu does not fit: ", "does not fit the scratchpads")
 
 
 def check(kernel, config=DEFAULT, device="sim", seed=0):
@@ -34,7 +34,8 @@ def runs_or_says_why_not(kernel, config, device, seed):
     try:
         check(kernel, config, device, seed)
     except tw.TilewrightError as error:
-        assert any(reason in str(error) for reason in REASONS), error
+        none_came_close = str(error) == f"no accelerator intrinsic computes '{kernel.name}'"
+        assert none_came_close or any(reason in str(error) for reason in REASONS), error
         return False
     return True
 
@@ -121,6 +122,15 @@ def test_what_does_not_vary_along_an_axis_is_computed_once():
     )
     counting = [i for i in instructions(check(te.kernel([x, gains], result))) if "leading" in i]
     assert counting and not any("width=" in line or "height=" in line for line in counting)
+
+
+def test_wide_gains_are_read_once_and_not_for_each_row():
+    x, gains = te.placeholder((300, 64), "int8"), te.placeholder((64,), "int32", "gains")
+    result = te.compute(x.shape, lambda i, c: (x[i, c].astype("int32") ^ gains[c]).astype("int8"))
+    function = check(te.kernel([x, gains], result))
+    assert any("=rows" in line for line in instructions(function))
+    each_row_reading_them = (1 + 4) * 300 * 64 // DEFAULT.lanes
+    assert function.report.total_cycles < each_row_reading_them
 
 
 @pytest.mark.parametrize("reducer", ["add", "minimum"])

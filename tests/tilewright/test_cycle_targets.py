@@ -37,7 +37,7 @@ def cycles_with_host(report):
 
 def check_target(name, report):
     assert report.launches == 1 and cycles_with_host(report) <= TARGETS[name]
-    assert sum(report.breakdown.values()) == report.total_cycles
+    assert sum(report.breakdown.model_dump().values()) == report.total_cycles
     if name == "resnet18":
         convolutions = [layer for layer in report.layers if "quantized_conv2d" in layer.ops]
         inner = convolutions[1:]
