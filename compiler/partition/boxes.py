@@ -79,6 +79,13 @@ class Box:
         ]
         return self.with_accesses([extent for extent, _ in loops], accesses)
 
+    def followed_by(self, other: Box) -> Box | None:
+        """One copy for both, if the other takes up each of its runs where it ends."""
+        ends = (a._replace(offset=a.offset + self.shape[-1] * a.strides[-1]) for a in self.accesses)
+        if self.shape[:-1] != other.shape[:-1] or tuple(ends) != other.accesses:
+            return None
+        return replace(self, shape=(*self.shape[:-1], self.shape[-1] + other.shape[-1]))
+
 
 def box_kernel(box: Box, name: str) -> BoundKernel:
     """One block. A copy is of bytes, whatever the type of its elements."""

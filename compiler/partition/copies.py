@@ -37,7 +37,7 @@ def with_fewest_copies(
         return list(regions)
     steps = {region: [_Step(work) for work in region.stages or region.copies] for region in regions}
     fixed = {*outputs, *(v for region in regions if not steps[region] for v in region.arguments)}
-    _Remover([step for own in steps.values() for step in own], fixed, templates).remove_copies()
+    _Remover(list(steps.values()), fixed, templates).remove_copies()
 
     found = []
     for region, own in steps.items():
@@ -95,20 +95,23 @@ class _Relocation(NamedTuple):
 
 
 class _Remover:
-    def __init__(self, steps: list[_Step], fixed: set[Value], templates: Templates) -> None:
+    def __init__(self, regions: list[list[_Step]], fixed: set[Value], templates: Templates) -> None:
         """`fixed` values have to be stored as they are, for the host or the user."""
-        self._steps, self._fixed, self._templates = steps, fixed, templates
+        self._regions, self._fixed, self._templates = regions, fixed, templates
         self._users: defaultdict[Value, dict[_Step, None]] = defaultdict(dict)
-        for step in steps:
+        for step in itertools.chain(*regions):
             self._note_uses(step)
 
     def remove_copies(self) -> None:
-        for step in self._steps:
+        """Doing without one part of a concatenation can rule out another, so large ones go first."""
+        for step in itertools.chain(*self._regions):
             if isinstance(copy := step.work, Box):
                 self._try_without(step, copy.shape, copy.target, copy.sources[0])
-        for step in reversed(self._steps):
-            if isinstance(copy := step.work, Box) and self._is_computed(copy.sources[0].value):
-                self._try_without(step, copy.shape, copy.sources[0], copy.target)
+        for steps in reversed(self._regions):
+            _join_neighbours(steps)
+            for step in reversed(sorted(steps, key=_copied_elements)):
+                if isinstance(copy := step.work, Box) and self._is_computed(copy.sources[0].value):
+                    self._try_without(step, copy.shape, copy.sources[0], copy.target)
 
     def _is_computed(self, value: Value) -> bool:
         return any(step.work and _values(step.work)[-1] is value for step in self._users[value])
@@ -137,6 +140,19 @@ class _Remover:
     def _note_uses(self, step: _Step) -> None:
         for value in _values(step.work) if step.work else ():
             self._users[value][step] = None
+
+
+def _join_neighbours(steps: Sequence[_Step]) -> None:
+    """A concatenation of the parts of a split then copies the whole tensor."""
+    for first, second in itertools.pairwise(steps):
+        if not (isinstance(first.work, Box) and isinstance(second.work, Box)):
+            continue
+        if both := first.work.followed_by(second.work):
+            first.work, second.work = None, both.simplified()
+
+
+def _copied_elements(step: _Step) -> int:
+    return math.prod(step.work.shape) if isinstance(step.work, Box) else 0
 
 
 def _values(work: Stage | Box) -> Sequence[Value]:
