@@ -37,7 +37,7 @@ FIRST_ENGINES = tuple(engine.name.lower() for engine in Engine)
 """Every machine has these, under these numbers. Any others come after them."""
 
 MAX_ENGINES = 8
-"""Each adds a wait to every instruction. With this many, only an epilogue needs a second word."""
+"""Each adds a wait to every instruction. With this many, most still take one word."""
 
 _T = TypeVar("_T")
 

@@ -153,16 +153,24 @@ def _lineage(cls: type[Instruction]) -> list[type[Instruction]]:
     return list(reversed(cls.__mro__[: cls.__mro__.index(Instruction)]))
 
 
+def _listed_fields(group: type[Instruction], config: Config) -> tuple[BitField, ...]:
+    """There are none if instructions have them in different places. Each then lists them itself."""
+    fields = bit_fields(group, config)
+    users = (cls for cls in INSTRUCTIONS.values() if issubclass(cls, group))
+    return fields if all(bit_fields(cls, config)[: len(fields)] == fields for cls in users) else ()
+
+
 def _family(cls: type[Instruction], config: Config) -> str:
     concrete = cls in INSTRUCTIONS.values()
     parts = [f"## `{cls.mnemonic}`" if concrete else f"## {cls.__name__} fields"]
     parts.append(inspect.getdoc(cls) or "")
     groups = [f"[{b.__name__}](#{b.__name__.lower()}-fields)" for b in _lineage(cls)[:-1]]
     if groups:
-        parts.append(f"First come the fields of {', '.join(groups)}.")
+        parts.append(f"It has the fields of {', '.join(groups)}.")
     defaults = {field.name: field.default for field in dataclasses.fields(cls)}
-    own = inspect.get_annotations(cls)
-    rows = [_row(f, defaults[f.name]) for f in bit_fields(cls, config) if f.name in own]
+    listed_before = {f.name for base in _lineage(cls)[:-1] for f in _listed_fields(base, config)}
+    fields = bit_fields(cls, config) if concrete else _listed_fields(cls, config)
+    rows = [_row(f, defaults[f.name]) for f in fields if f.name not in listed_before]
     if rows:
         parts.append(_table(["Field", "Bits", "Values", "Default", "Meaning"], rows))
     return "\n\n".join(parts)

@@ -56,6 +56,8 @@ FITTED = [
     (design(4, 4, 4, 4, 16, 4, 16, 4, 6, without=("alu",)), ("requantizer", "sequencer")),
     (design(4, 16, 8, 16, 64, 4, 256, 2, 96, without=("alu", "move")), ("sequencer",)),
     (design(4, 4, 4, 4, 16, 4, 16, 4, 6, without=("pool",)), ("vector", "sequencer")),
+    (design(4, 4, 4, 4, 16, 4, 16, 4, 6, without=("lookup", "line_buffers")), ("vector", "array")),
+    (design(4, 4, 4, 4, 16, 4, 16, 4, 6, without=("elementwise",)), LANES),
     (design(4, 32, 32, 8, 64, 4, 64, 32, 12, without=("alu", "elementwise")), ("move",)),
 ]
 HELD_OUT = {

@@ -13,12 +13,18 @@ from tilewright.hw_rtl.cache import cached_file, fingerprint
 from tilewright.hw_rtl.names import TOP_MODULE
 from tilewright.hw_rtl.tools import AMARANTH_YOSYS, run_tool
 
-_CONTRACT = ("codec", "config", "isa", "machine", "memories", "timing", "trace")
+_CONTRACT = (
+    *("codec", "config", "isa", "machine", "memories", "timing", "trace"),
+    *("packed_weights", "units/unpacker"),
+)
 _EMPTY_MEMORY_INIT = re.compile(
     r"^ *cell \$meminit_v2 .*\n(?: *(?:parameter|connect) .*\n)*? *connect \\DATA (?:0'0?|\{ *\})\n"
     r"(?: *connect .*\n)* *end\n",
     re.M,
 )
+# Yosys runs each `always @*` once by giving it a register that gets an initial value. SystemVerilog
+# sets those before anything listens, so the value is set in an `initial` block instead.
+_FIRST_EVENT = re.compile(r"^( *)reg (\\\$auto\$verilog_backend\S+ ) = 0;$", re.M)
 _HERE = Path(__file__)
 # Hashed on import: a process keeps the code that it loaded, even if the files are edited later.
 _SOURCES_KEY = fingerprint(
@@ -27,7 +33,7 @@ _SOURCES_KEY = fingerprint(
         _HERE.with_name("names.py"),
         _HERE.with_name("registers.py"),
         *_HERE.with_name("design").rglob("*.py"),
-        *(Path(accel.__file__).with_name(f"{name}.py") for name in _CONTRACT),
+        *(Path(accel.__file__).parent / f"{name}.py" for name in _CONTRACT),
     ],
     importlib.metadata.version("amaranth"),
 )
@@ -71,6 +77,7 @@ def verilog_file(config: Config) -> Path:
             "proc -nomux -norom\nmemory_collect\nwrite_verilog -norename -noattr\n"
         )
         text = run_tool("Yosys", [*AMARANTH_YOSYS, "-q", "-"], folder, stdin=script)
+        text = _FIRST_EVENT.sub(r"\1reg \2;\n\1initial \2 = 0;", text)
         (folder / "design.v").write_text(text, encoding="utf-8")
         return folder / "design.v"
 

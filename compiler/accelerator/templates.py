@@ -15,7 +15,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from tilewright.compiler.accelerator.codegen.calls import Instructions
+from tilewright.compiler.accelerator.codegen.calls import GroupInstructions
 from tilewright.compiler.accelerator.intrinsics import Accelerator, Derived, Family
 from tilewright.compiler.accelerator.tiling.options import Option
 from tilewright.compiler.accelerator.tiling.search import TilingSearch
@@ -203,8 +203,7 @@ def _is_integer_arithmetic(block: Block) -> bool:
 
 
 def _is_only_for_groups(intrinsic: Intrinsic) -> bool:
-    how = intrinsic.implementation
-    return isinstance(how, Instructions) and how.only_for_groups
+    return isinstance(intrinsic.implementation, GroupInstructions)
 
 
 def _most_calls(options: Sequence[Option]) -> float:

@@ -10,7 +10,13 @@ from dataclasses import replace
 from tilewright.accel.config import Config
 from tilewright.accel.isa import Instruction
 from tilewright.accel.timing import Count, ceil_div
-from tilewright.compiler.accelerator.codegen.calls import Extents, Instructions, Placed, PlacedCall
+from tilewright.compiler.accelerator.codegen.calls import (
+    Extents,
+    GroupInstructions,
+    Instructions,
+    Placed,
+    PlacedCall,
+)
 from tilewright.compiler.loops import te
 from tilewright.compiler.loops.expr import Expr, Load, Tensor, rewrite
 from tilewright.compiler.loops.index import Var, as_index
@@ -75,4 +81,4 @@ def _implementation(single: Intrinsic) -> Instructions:
         assert how.cycles is not None
         return tile["g"] * how.cycles(tile, operands) + (tile["g"] - 1) * how.latency_cycles
 
-    return Instructions(emit, cycles, only_for_groups=True)
+    return GroupInstructions(emit, cycles)

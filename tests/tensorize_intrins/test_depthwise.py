@@ -54,3 +54,25 @@ def test_dilation_along_a_long_signal_costs_little(dilation, preset):
     windows = (same((1, 2), dilation=(1, d)) for d in (1, dilation))
     plain, dilated = (depthwise((1, 1, 4000, 12), (1, 2), w, preset).report() for w in windows)
     assert dilated.total_cycles <= 1.5 * plain.total_cycles
+    assert dilated.macs == plain.macs
+
+
+@pytest.mark.parametrize(
+    "seed", [*range(8), *(pytest.param(n, marks=pytest.mark.full) for n in range(8, 200))]
+)
+def test_any_long_dilated_signal_gives_the_right_bits(seed):
+    random = np.random.default_rng(seed)
+    taps, dilation = int(random.integers(2, 5)), int(random.integers(100, 600))
+    reach = (taps - 1) * dilation
+    before, after = (int(random.choice([0, reach // 2, reach, 7])) for _ in range(2))
+    length, channels = reach + int(random.integers(1, 4000)), int(random.choice([5, 12, 40]))
+    shape, kernel = (1 + seed % 3 // 2, 1, length, channels), (1, taps)
+    window = Window(dilation=(1, dilation), padding=(0, before, 0, after))
+    if seed % 2:
+        shape, kernel = (shape[0], length, 1, channels), (taps, 1)
+        window = Window(dilation=(dilation, 1), padding=(before, 0, after, 0))
+    net = Network(shape)
+    x = net.conv(net.input, channels, kernel, window, groups=channels if seed % 4 else 1)
+    graph = net.build(net.lookup(x) if seed % 5 == 0 else x)
+    module = assert_right_bits(graph, net.sample(), cramped_config(random) if seed % 7 else "tiny")
+    assert module.report().macs == sum(node.macs for node in graph.nodes)

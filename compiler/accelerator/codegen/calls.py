@@ -89,8 +89,7 @@ class Instructions(Implementation):
     takes on top of `cycles`, whatever its size.
 
     One that `only_saves_launches` is not much faster than the host, so the partitioner leaves its
-    work there when the host is at work beside it anyway. One that is `only_for_groups` is
-    tried only on a block that has a loop over groups of channels.
+    work there when the host is at work beside it anyway.
     """
 
     emit: Callable[[PlacedCall], Iterable[Instruction]]
@@ -98,7 +97,10 @@ class Instructions(Implementation):
     fits: Callable[[Extents], Any] | None = None
     latency_cycles: int = COMPUTE_LATENCY
     only_saves_launches: bool = False
-    only_for_groups: bool = False
+
+
+class GroupInstructions(Instructions):
+    """They are tried only on a block that has a loop over groups of channels."""
 
 
 def is_for_accelerator(intrinsic: Intrinsic) -> bool:

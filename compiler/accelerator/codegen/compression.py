@@ -104,7 +104,8 @@ def _packed(
 ) -> _Shorter | None:
     if not packed_weights.can_pack(config):
         return None
-    offsets = dict.fromkeys([zero, round(weights.mean())])
+    # A signed range has its middle half a step below zero.
+    offsets = dict.fromkeys([zero, min(round(weights.mean() + 0.5), np.iinfo(np.int8).max)])
     length, offset = min((packed_weights.packed_bytes(weights, n, config), n) for n in offsets)
     if length > (1 - _LEAST_SAVING) * weights.size:
         return None

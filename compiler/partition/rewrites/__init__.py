@@ -4,6 +4,7 @@ Each rewrite offers forms for the blocks that it may help, and their prices deci
 matching, so a block that stays on the host is never given more work.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 
 from tilewright.compiler.accelerator.forms import MatchedBlock
@@ -15,14 +16,15 @@ from tilewright.compiler.partition.copies import box_stage
 from tilewright.compiler.partition.cutting import is_a_move
 from tilewright.compiler.partition.pieces import Pieces
 from tilewright.compiler.partition.prices import price, price_in_bands
+from tilewright.compiler.partition.rewrites.fold_signal import fold_signal
 from tilewright.compiler.partition.rewrites.merge_groups import merge_groups
 from tilewright.compiler.partition.rewrites.repeat_channels import repeat_channels
 from tilewright.compiler.partition.rewrites.separate_pool import separate_pool
-from tilewright.compiler.partition.rewrites.sliding import Form, Sliding
+from tilewright.compiler.partition.rewrites.sliding import Form, Sliding, View
 from tilewright.compiler.partition.rewrites.strips import in_strips
 from tilewright.compiler.schedule.arguments import with_unique_names
 
-_REWRITES = (merge_groups, repeat_channels, in_strips, separate_pool)
+_REWRITES = (merge_groups, repeat_channels, in_strips, separate_pool, fold_signal)
 
 _LEAST_GAIN = 1.1
 """A price leaves out what a layer gains from its neighbours, which more stages can spoil."""
@@ -67,11 +69,10 @@ def _stages(form: Form, pieces: Pieces, templates: Templates) -> tuple[Stage, ..
     whole = pieces.whole
 
     def stage_of(kernel: Kernel, name: str, macs: int) -> Stage:
-        buffers = (form.views.get(b, b) for b in (*kernel.inputs, *kernel.outputs))
-        named, arguments = with_unique_names(kernel), pieces.values_of(buffers)
-        return Stage.of_whole_values(
-            name, whole.ops, macs, named, arguments, templates.fixed(named)
-        )
+        views = [form.views.get(b, View(b)) for b in (*kernel.inputs, *kernel.outputs)]
+        named, arguments = with_unique_names(kernel), pieces.values_of(v.whole for v in views)
+        offsets = tuple(view.start * view.whole.item_bytes for view in views)
+        return Stage(name, whole.ops, macs, named, arguments, templates.fixed(named), offsets)
 
     stages = []
     if form.first and is_a_move(form.first):
@@ -81,5 +82,7 @@ def _stages(form: Form, pieces: Pieces, templates: Templates) -> tuple[Stage, ..
             return ()
     elif form.first:
         stages = [stage_of(form.first, pieces.name_of(form.first), 0)]
-    stages.append(stage_of(form.last, whole.name, whole.macs))
+    sizes = [math.prod(part.outputs[0].shape) for part in form.parts]
+    for part, size in zip(form.parts, sizes, strict=True):
+        stages.append(stage_of(part, whole.name, whole.macs * size // sum(sizes)))
     return tuple(stages) if all(stage.template.options for stage in stages) else ()

@@ -49,4 +49,4 @@ def _merged(conv: Sliding, count: int) -> Form:
     weights = np.where(is_own, np.tile(narrow, count), narrow.dtype.type(conv.weights.zero))
     channel = c // (count * width) * k.extent + k
     read = Load(conv.read.buffer, (*conv.read.indices[:-1], channel))
-    return Form(conv.with_window(conv.padded(read, conv.guards), (*conv.taps, k), weights))
+    return Form((conv.with_window(conv.padded(read, conv.guards), (*conv.taps, k), weights),))

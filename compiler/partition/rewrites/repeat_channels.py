@@ -13,7 +13,7 @@ from tilewright.accel.timing import ceil_div
 from tilewright.compiler.loops.expr import Buffer, Load
 from tilewright.compiler.loops.index import Var, as_index
 from tilewright.compiler.ops.picking import ones_at, pick
-from tilewright.compiler.partition.rewrites.sliding import Form, Sliding
+from tilewright.compiler.partition.rewrites.sliding import Form, Sliding, View
 
 
 def repeat_channels(conv: Sliding, config: Config) -> Iterator[Form]:
@@ -39,4 +39,4 @@ def repeat_channels(conv: Sliding, config: Config) -> Iterator[Form]:
     sample, row, column, _ = conv.read.indices
     tap = conv.padded(Load(wide, (sample, row, column * c.extent + c)), conv.guards)
     first = conv.kernel_of(wide, loops, repeated, wide.name)
-    yield Form(conv.with_window(tap, conv.fold.axes), first, {rows: image})
+    yield Form((conv.with_window(tap, conv.fold.axes),), first, {rows: View(image)})

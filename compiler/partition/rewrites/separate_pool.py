@@ -26,4 +26,4 @@ def separate_pool(pool: Sliding, config: Config) -> Iterator[Form]:
     largest = te.clamp(te.max(tap, kx), -128, 127)  # The unit always clamps.
     first = pool.kernel_of(along, (n, line, x, c), largest, along.name)
     tap = pool.padded(Load(along, (sample, row, as_index(x), as_index(c))), of_rows)
-    yield Form(pool.with_window(tap, [ky]), first)
+    yield Form((pool.with_window(tap, [ky]),), first)

@@ -29,14 +29,20 @@ from tilewright.compiler.loops.stmt import Block, is_dot_product, nest, perfect_
 from tilewright.compiler.schedule.tree import has_own_axes
 
 
+class View(NamedTuple):
+    whole: Buffer
+    start: int = 0
+    """In elements."""
+
+
 @dataclass(frozen=True)
 class Form:
-    last: Kernel
-    """It gives the result."""
+    parts: tuple[Kernel, ...]
+    """Together they give the result."""
     first: Kernel | None = None
-    """It prepares the input of the last."""
-    views: Mapping[Buffer, Buffer] = field(default_factory=dict)
-    """Buffers that are the bytes of another, under a shape of their own."""
+    """It prepares their input."""
+    views: Mapping[Buffer, View] = field(default_factory=dict)
+    """Buffers that are bytes of another, under a shape of their own."""
 
 
 class Weights(NamedTuple):
@@ -116,6 +122,12 @@ class Sliding:
     ) -> Kernel:
         """The same block with another tap and reduction loops. New `weights` have a dimension for
         `c` and for each of those."""
+        value = self.value_with(tap, summed, weights)
+        return self.kernel_of(self.block.buffer, self.loops, value, self.block.name)
+
+    def value_with(
+        self, tap: Expr, summed: Sequence[Var], weights: NDArray[Any] | None = None
+    ) -> Expr:
         new = {self.tap: tap}
         if self.weights and weights is not None:
             old, data = self.weights.read.buffer, np.ascontiguousarray(weights)
@@ -129,8 +141,7 @@ class Sliding:
                 return Reduce(node.reducer, node.term, tuple(summed), node.dtype)
             return new.get(node, node)
 
-        value = rewrite(self.block.value, rule)
-        return self.kernel_of(self.block.buffer, self.loops, value, self.block.name)
+        return rewrite(self.block.value, rule)
 
     def kernel_of(self, result: Buffer, loops: Sequence[Var], value: Expr, name: str) -> Kernel:
         block = Block(name, result, tuple(map(as_index, loops)), value)

@@ -16,7 +16,7 @@ from tilewright.accel.config import Config
 from tilewright.accel.timing import ceil_div
 from tilewright.compiler.loops.expr import Buffer, Load, substitute
 from tilewright.compiler.loops.index import Var, as_index
-from tilewright.compiler.partition.rewrites.sliding import Form, Sliding
+from tilewright.compiler.partition.rewrites.sliding import Form, Sliding, View
 
 _PROMISING_GAIN = 1.15
 """In steps, the copy's included. A smaller gain is lost in moving the strips."""
@@ -46,4 +46,4 @@ def in_strips(conv: Sliding, config: Config) -> Iterator[Form]:
     term = Var(k.name, ky.extent * row_bytes, reduces=True)
     tap = Load(runs, (as_index(n), as_index(x), y * (stride * row_bytes) + term))
     last = conv.with_window(tap, [term], conv.weight_values().reshape(c.extent, term.extent))
-    yield Form(last, first, {runs: strips})
+    yield Form((last,), first, {runs: View(strips)})

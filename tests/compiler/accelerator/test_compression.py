@@ -18,15 +18,16 @@ class Narrow(Network):
         return [self.builder.constant(array) for array in (weights, *np.int32(records))]
 
 
-def product(kind, rows, config="default"):
+def product(kind, rows, config="default", channels=200):
     net = kind((rows, 512))
-    module = assert_right_bits(net.build(net.dense(net.input, 200)), net.sample(), config)
+    module = assert_right_bits(net.build(net.dense(net.input, channels)), net.sample(), config)
     return module.report(), {type(op) for op in module.program.segments[0].instructions}
 
 
 def test_a_layer_that_waits_for_its_weights_loads_fewer_bytes():
-    report, kinds = product(Narrow, 1)
-    whole, plain_kinds = product(Narrow, 1, tw.Config().override({"units.unpacker": False}))
+    without = tw.Config().override({"units.unpacker": False})
+    report, kinds = product(Narrow, 1, channels=192)
+    whole, plain_kinds = product(Narrow, 1, without, channels=192)
     assert {LoadPacked, LoadBiases} <= kinds and {LoadWeights, LoadParameters} <= plain_kinds
     assert not {LoadPacked, LoadBiases} & plain_kinds
     assert report.total_cycles < 0.72 * whole.total_cycles

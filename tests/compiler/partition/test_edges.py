@@ -73,7 +73,6 @@ def two_planes(model):
     [
         (reversed_input, "default"),
         (resized_input, "default"),
-        (narrow_softmax, "default"),
         (arg_max, "default"),
         (two_planes, "tiny"),
     ],
@@ -83,8 +82,9 @@ def test_work_that_would_hold_up_the_run_is_left_to_the_host(build, config):
     assert reasons(report) == [SOONER_ON_HOST] and report.launches == 1
 
 
-def test_work_that_is_only_a_little_slower_stays_on_the_accelerator():
-    assert reasons(report_of(two_planes)) == []
+@pytest.mark.parametrize("build", [two_planes, narrow_softmax])
+def test_work_that_is_only_a_little_slower_stays_on_the_accelerator(build):
+    assert reasons(report_of(build)) == []
 
 
 @pytest.mark.parametrize(("side", "channels", "block"), [(160, 3, 2), (320, 3, 2), (96, 2, 3)])
@@ -166,12 +166,13 @@ def test_any_such_move_on_any_design(seed):
     assert reasons(module.report()) == []
 
 
-@pytest.mark.parametrize(("classes", "helps"), [(3, False), (64, True)])
-def test_more_lanes_are_advised_only_for_work_that_fills_them(classes, helps):
-    def softmax(model):
-        x = layers.conv(model, model.input((1, 24, 24, 16)), classes, (1, 1))
-        result = model.result(None, x.shape, scale=1 / 256, zero=-128)
-        return layers.conv(model, model.op("SOFTMAX", [x], result, "Softmax", beta=1.0), 4, (1, 1))
+@pytest.mark.parametrize(("channels", "helps"), [(3, False), (64, True)])
+def test_more_lanes_are_advised_only_for_work_that_fills_them(channels, helps):
+    def enlarged(model):
+        x = layers.conv(model, model.input((1, 6, 6, 16)), channels, (1, 1))
+        large = model.like(x, (1, 36, 36, channels))
+        model.op("RESIZE_NEAREST_NEIGHBOR", [x, [36, 36]], large, "ResizeNearestNeighbor")
+        return layers.conv(model, large, 4, (1, 1), stride=(6, 6))
 
-    text = " ".join(str(report_of(softmax)).split())
+    text = " ".join(str(report_of(enlarged)).split())
     assert ("raise vector.lanes" in text) == helps != ("more lanes would not help" in text)

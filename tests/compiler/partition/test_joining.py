@@ -73,7 +73,8 @@ def test_a_sum_is_not_subtracted_as_if_it_were_subtracted_from():
 
 def test_two_inputs_in_one_bank_are_read_one_after_the_other():
     net = Network(SHAPE)
-    graph = net.build(net.add(net.conv(net.input, 24, (3, 3)), net.input))
+    resident = net.conv(net.input, 24)
+    graph = net.build(net.add(net.conv(resident, 24, (3, 3)), resident))
     instructions = assert_right_bits(graph, net.sample()).program.segments[0].instructions
     assert not any(op.combines for op in instructions if isinstance(op, Gemm))
     assert any(op.input == op.output for op in instructions if isinstance(op, Elementwise))

@@ -107,8 +107,9 @@ def test_a_released_database_and_module_give_their_tilings(db, monkeypatch):
     """Theirs is for a convolution and an add that run one after the other."""
     monkeypatch.setattr(partitioner, "with_stages_joined", lambda regions, *_: regions)
     tuned = "gemm + vector_add: bands of 4/32 rows"
-    assert [report.layers[2].tiling for report in released_reports(db)] == [tuned] * 2
-    assert tw.compile("resnet8", "tiny").report().layers[2].tiling != tuned
+    reports = [*released_reports(db), tw.compile("resnet8", "tiny").report()]
+    layers = [x for report in reports for x in report.layers if x.name.endswith("block1/add")]
+    assert [layer.tiling == tuned for layer in layers] == [True, True, False]
 
 
 def test_a_released_tiling_of_layers_that_now_run_as_one_gives_way_to_fewer_cycles(db):

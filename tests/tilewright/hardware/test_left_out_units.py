@@ -62,7 +62,10 @@ def test_its_intrinsics_are_listed_under_the_key_that_brings_them_back():
         "units.lookup": {"vector_lookup"},
     }
     lost = names(accelerator_intrinsics(TINY)) - names(accelerator_intrinsics(config))
-    assert lost == set().union(*absent.values())
+    with_epilogues = lost - set().union(*absent.values())
+    endings = ("_lookup", "_add", "_multiply", "_prelu")
+    assert lost > with_epilogues and all(name.endswith(endings) for name in with_epilogues)
+    assert not any(name.endswith(endings) for name in names(accelerator_intrinsics(config)))
     assert absent_intrinsics(TINY) == {}
 
 

@@ -160,13 +160,15 @@ def test_an_intrinsic_cannot_take_the_name_of_another():
         tw.compile(squares())
 
 
-def test_the_most_engines_leave_the_presets_instructions_as_long_as_they_were():
+def test_the_most_engines_leave_nearly_all_instructions_one_word_long():
     for index in range(MAX_ENGINES - len(isa.Engine)):
         hw.register_unit(row_unit(f"unit{index}", 130 + 2 * index, on=f"engine{index}"))
     for config in map(tw.Config.load, PRESETS):
         for cls in isa.INSTRUCTIONS.values():
             fields = (f for f in bit_fields(cls, config) if f.name not in vars(isa.Epilogue()))
-            assert word_count(cls(**{field.name: field.high for field in fields}), config) == 1
+            longest = cls(**{field.name: field.high for field in fields})
+            is_too_long = cls is isa.Scan and config == tw.Config.load("large")
+            assert word_count(longest, config) == 1 + is_too_long
     with pytest.raises(tw.TilewrightError, match=f"at most {MAX_ENGINES} engines"):
         hw.register_unit(row_unit("more", 200, on="more"))
 

@@ -66,9 +66,10 @@ def test_three_input_channels_are_named_as_padding():
 
 def test_a_depthwise_layer_is_named():
     net = Network((1, 32, 32, 32))
-    assert (
-        report_of(net.build(net.conv(net.input, 32, (3, 3), groups=32))).bottleneck == "depthwise"
-    )
+    layer = net.build(net.conv(net.input, 32, (3, 3), groups=32))
+    assert report_of(layer).bottleneck == "bandwidth"
+    assert report_of(layer, {"units.line_buffers": False}).bottleneck == "depthwise"
+    assert report_of(layer, {"dram.bytes_per_cycle": 64}).bottleneck == "depthwise"
 
 
 def test_a_tiny_scratchpad_is_named_and_a_large_one_is_not():
