@@ -103,13 +103,13 @@ class _Remover:
             self._note_uses(step)
 
     def remove_copies(self) -> None:
-        """Doing without one part of a concatenation can rule out another, so large ones go first."""
+        """Doing without one part of a concatenation can rule out another, so large ones lead."""
         for step in itertools.chain(*self._regions):
             if isinstance(copy := step.work, Box):
                 self._try_without(step, copy.shape, copy.target, copy.sources[0])
         for steps in reversed(self._regions):
             _join_neighbours(steps)
-            for step in reversed(sorted(steps, key=_copied_elements)):
+            for step in sorted(steps, key=_copied_elements)[::-1]:
                 if isinstance(copy := step.work, Box) and self._is_computed(copy.sources[0].value):
                     self._try_without(step, copy.shape, copy.sources[0], copy.target)
 
