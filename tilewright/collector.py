@@ -19,4 +19,7 @@ def collecting_rarely() -> Iterator[None]:
     try:
         yield
     finally:
+        if not gc.get_freeze_count():  # Ages the new objects, which saves a pass over them all.
+            gc.freeze()
+            gc.unfreeze()
         gc.set_threshold(usual)

@@ -11,7 +11,7 @@ from __future__ import annotations
 import math
 import sys
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -81,7 +81,7 @@ class Templates:
 
     def __init__(self, accelerator: Accelerator) -> None:
         self.accelerator, self.search = accelerator, TilingSearch(accelerator.config)
-        self._by_shape: defaultdict[Structure, list[Template]] = defaultdict(list)
+        self._by_shape: defaultdict[Hashable, list[Template]] = defaultdict(list)
         self._derived: defaultdict[Structure, list[tuple[Derived, Template]]] = defaultdict(list)
 
     def of(self, kernel: Kernel, given: Mapping[Buffer, Range] | None = None) -> Template:
@@ -103,13 +103,20 @@ class Templates:
                 best = replace(derived, beats_fixed=True)
         return best
 
-    def fixed(self, kernel: Kernel) -> Template:
-        """The same, with no intrinsic derived."""
+    def restrided(self, kernel: Kernel, before: Template) -> Template:
+        """For a kernel that differs only in its strides from one that had this template."""
+        used = {option.intrinsic for option in before.options}
+        found = self.fixed(kernel, [i for i in self.accelerator.compute_intrinsics if i in used])
+        return found if found.is_hard_to_beat else self.of(kernel)
+
+    def fixed(self, kernel: Kernel, among: Sequence[Intrinsic] | None = None) -> Template:
+        """The same as `of`, with no intrinsic derived."""
         (block,) = blocks(kernel.body)
-        candidates = look_alike(block, self.accelerator.compute_intrinsics)
+        offered = self.accelerator.compute_intrinsics if among is None else among
+        candidates = tuple(look_alike(block, offered))
         if not candidates:
             return Template(kernel, ())
-        known = self._by_shape[structure_of(kernel, with_numbers=False)]
+        known = self._by_shape[structure_of(kernel, with_numbers=False), candidates]
         template = next((template for template in known if template.suits(block)), None)
         if template is None:
             template = self._match(kernel, block, candidates)

@@ -117,6 +117,7 @@ class SeededNetwork:
             )
         weights = self._random_int8(shape)
         weights += weights == -128  # Weights are symmetric.
+        weights.setflags(write=False)  # The linker then needs no copy of them.
         rows = weights.reshape(shape[0], -1)
         bias = np.rint(-x.mean * rows.sum(axis=1, dtype=np.int32))
         norms = np.sqrt(np.einsum("ck,ck->c", rows, rows, dtype=np.float32))

@@ -385,14 +385,16 @@ def with_children(expr: Expr, new: Sequence[Expr]) -> Expr:
 
 def walk(expr: Expr) -> Iterator[Expr]:
     """Every node once, parents first, left to right."""
-    seen: dict[Expr, None] = {}
-    pending = [expr]
-    while pending:
-        node = pending.pop()
-        if node not in seen:
-            seen[node] = None
-            pending += node.children[::-1]
-    return iter(seen)
+    if not hasattr(expr, "_below"):
+        seen: dict[Expr, None] = {}
+        pending = list(expr.children[::-1])
+        while pending:
+            node = pending.pop()
+            if node not in seen:
+                seen[node] = None
+                pending += node.children[::-1]
+        vars(expr)["_below"] = tuple(seen)  # An expression never changes.
+    return iter((expr, *vars(expr)["_below"]))
 
 
 def rewrite(expr: Expr, rule: Callable[[Expr], Expr]) -> Expr:

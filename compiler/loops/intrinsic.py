@@ -15,6 +15,7 @@ from tilewright.compiler.loops.expr import (
     Buffer,
     Call,
     Expr,
+    Gather,
     ExprLike,
     Guarded,
     Load,
@@ -144,6 +145,16 @@ class Intrinsic:
         """Those that it must call."""
         calls = (n for n in walk(self.body) if isinstance(n, Call) and not isinstance(n, Choice))
         return frozenset(node.function for node in calls if not optional_zero_point(node))
+
+    @cached_property
+    def needed_reads(self) -> frozenset[tuple[type[Expr], str]]:
+        """The kinds and types of read that it must have. A number can stand for a packed one."""
+        unpacked = (read for read in reads(self.body) if not self.operand(read.buffer).packed)
+        return frozenset((type(read), read.dtype) for read in unpacked)
+
+    @cached_property
+    def has_gather(self) -> bool:
+        return any(isinstance(read, Gather) for read in reads(self.body))
 
     @cached_property
     def tensors(self) -> tuple[Buffer, ...]:

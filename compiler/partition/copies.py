@@ -207,7 +207,7 @@ def _relocated_stage(stage: Stage, relocation: _Relocation, templates: Templates
     if not buffers:
         return relocated
     kernel = substituted(stage.kernel, buffers)
-    template, before = templates.of(kernel), stage.template.options[0]
+    template, before = templates.restrided(kernel, stage.template), stage.template.options[0]
     if not template.options or template.options[0].packs_activations > before.packs_activations:
         return None
     copy_cycles = math.ceil(relocation.gone.size_bytes / templates.accelerator.config.lanes)

@@ -15,6 +15,7 @@ from tilewright.compiler.loops.expr import (
     Load,
     Reduce,
     Scalar,
+    reads,
     walk,
 )
 from tilewright.compiler.loops.index import Guard, Index, as_index
@@ -64,13 +65,17 @@ def match_values(block: Block, intrinsic: Intrinsic) -> list[Correspondence]:
 
 
 def look_alike(block: Block, intrinsics: Iterable[Intrinsic]) -> list[Intrinsic]:
-    """Those that a glance at their functions does not rule out, which is most of them."""
+    """Those that a glance at their functions and reads does not rule out, which is most of them."""
     functions = {node.function for node in walk(block.value) if isinstance(node, Call)}
-    kind = _kind_of(block.value, block.reduction)
+    kind, own_reads = _kind_of(block.value, block.reduction), reads(block.value)
+    kinds_of_read = {(type(read), read.dtype) for read in own_reads}
+    has_gather = any(isinstance(read, Gather) for read in own_reads)
     return [
         intrinsic
         for intrinsic in intrinsics
         if intrinsic.needed_functions <= functions <= intrinsic.functions
+        and intrinsic.needed_reads <= kinds_of_read
+        and intrinsic.has_gather == has_gather
         and kind == _kind_of(intrinsic.body, intrinsic.reduction)
     ]
 
