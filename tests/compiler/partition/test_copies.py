@@ -113,6 +113,17 @@ def test_a_copy_keeps_the_lanes_busy(move, bytes_per_cycle):
     assert copy.cycles <= moved.size_bytes / bytes_per_cycle
 
 
+@pytest.mark.parametrize("parts", [2, 4])
+def test_a_split_that_is_joined_again_leaves_only_the_smallest_part_to_copy(parts):
+    net, size = Network((1, 16, 16, 8)), 64 // parts
+    whole = net.conv(net.input, 64)
+    pieces = [cut(net, whole, 3, start, start + size) for start in range(0, 64, size)]
+    branch = net.conv(pieces[-1], 16, (3, 3))
+    module = run(net.build(net.conv(join(net, 3, *pieces, branch), 8)), net.sample())
+    moves = (op for op in instructions(module) if isinstance(op, Move))
+    assert sum(op.height * op.width * op.channels for op in moves) == branch.size_bytes
+
+
 def random_move(random, builder, x, others):
     def pick(*options):
         return options[random.integers(len(options))]
