@@ -39,8 +39,7 @@ def check_target(name, report):
     assert report.launches == 1 and cycles_with_host(report) <= TARGETS[name]
     assert sum(report.breakdown.model_dump().values()) == report.total_cycles
     if name == "resnet18":
-        convolutions = [layer for layer in report.layers if "quantized_conv2d" in layer.ops]
-        inner = convolutions[1:]
+        _, *inner = (x for x in report.layers if x.macs and "quantized_conv2d" in x.ops)
         assert sum(layer.ops.count("quantized_conv2d") for layer in inner) == 19
         assert sum(layer.cycles for layer in inner) <= INNER_CONVOLUTIONS_TARGET
 
