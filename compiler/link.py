@@ -123,13 +123,15 @@ def _with_packing_apart(bound: BoundLayer) -> list[BoundLayer]:
         buffers = (*kernel.inputs, *kernel.outputs)
         return tuple(values.setdefault(b, Value(b.name, b.shape, b.dtype, b.data)) for b in buffers)
 
-    offsets = tuple(starts.get(buffer, 0) for buffer in (*main.inputs, *main.outputs))
+    def offsets_of(kernel: Kernel) -> tuple[int, ...]:
+        return tuple(starts.get(buffer, 0) for buffer in (*kernel.inputs, *kernel.outputs))
+
     on_chip = replace(layer, kernel=main)
-    parts = [bound._replace(layer=on_chip, arguments=arguments_of(main), offsets=offsets)]
+    parts = [bound._replace(layer=on_chip, arguments=arguments_of(main), offsets=offsets_of(main))]
     if on_host.body:
         reason = "the array takes its second operand as weight tiles; set units.move=true"
         packing = Layer(f"{layer.name} (packing)", ("pack",), "host", 0, on_host, reason)
-        parts.insert(0, BoundLayer(packing, arguments_of(on_host)))
+        parts.insert(0, BoundLayer(packing, arguments_of(on_host), offsets=offsets_of(on_host)))
     return parts
 
 
@@ -193,7 +195,11 @@ class _Linker:
         layer = bound.layer
         if layer.device == "host":
             self.end_segment()
-            arguments = (self.address(v) if v.data is None else v.data for v in bound.arguments)
+            offsets = bound.offsets or (0,) * len(bound.arguments)
+            arguments = (
+                self.address(value) + offset if value.data is None else value.data
+                for value, offset in zip(bound.arguments, offsets, strict=True)
+            )
             self.steps.append(HostCall(layer, tuple(arguments)))
             return
         buffers = (*layer.kernel.inputs, *layer.kernel.outputs)

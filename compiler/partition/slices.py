@@ -59,9 +59,10 @@ class _Place(NamedTuple):
 
 
 def runs_with_products(graph: Graph, config: Config) -> Iterator[Run]:
-    """Only where a slice holds whole matrices, so that no operand is packed more than once."""
+    """Only where a slice holds whole matrices, so that no operand is packed more than once.
+    Without the move unit the host packs them, and each slice would cost launches."""
     row_wise = [n for n in graph.nodes if isinstance(n.op, RowWise)]
-    if not row_wise:
+    if not row_wise or not config.units.move:
         return
     readers, outputs = graph.consumers(), {port.value for port in graph.outputs}
     products = {n.output: n for n in graph.nodes if isinstance(n.op, QuantizedMatMul)}

@@ -5,6 +5,7 @@ import pytest
 
 import tilewright as tw
 from support.networks import cramped_config
+from support.tflite_graphs import random_design
 from support.tflite_models import Model, run_litert
 from tilewright.compiler.frontends.tflite import import_tflite
 from tilewright.hardware.verification import verify
@@ -55,13 +56,18 @@ def test_other_shapes_give_litert_s_bits_in_one_launch(options):
     assert checked(*attention(**options))[2].launches == 1
 
 
+def test_where_the_host_packs_it_does_so_for_all_heads_at_once():
+    without = tw.Config().override({"units.move": False})
+    assert checked(*attention((1, 6), 100, 8), without)[2].launches <= 2
+
+
 @pytest.mark.full
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", range(60))
 def test_any_attention_on_any_design(seed):
     random = np.random.default_rng(seed)
     heads = tuple(random.integers(1, 5, random.integers(1, 3)).tolist())
     model = attention(heads, int(random.integers(12, 70)), int(random.integers(3, 20)))
-    checked(*model, cramped_config(random))
+    checked(*model, cramped_config(random).override(random_design(seed)))
 
 
 @pytest.mark.full
