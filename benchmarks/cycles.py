@@ -12,7 +12,7 @@ OTHER_FILES = ("mobilenet_v1_uint8", "mobilenet_v2", "ssd_mobilenet_v3")
 WHOLE_MODELS = ("yolov8n", "fastestdet", "palm_detection", "deeplab", "ds_cnn_int16")
 BUILT_IN = ("resnet18", "matmul:1024x512x64")
 VTA_INNER_CONVOLUTIONS = 7_729_601
-_ROOM_FOR_A_LABEL = 0.18
+_ROOM_FOR_A_LABEL = 0.24
 _HEADINGS = (
     *("Model", "MACs", "Launches", "RTL cycles", "Utilisation", "End to end"),
     *("Peer", "Its cycles", "Ours ÷ its"),
@@ -73,7 +73,7 @@ def draw(rows: list[Row], path: Path) -> None:
     from matplotlib import rc_context
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(7.5, 0.36 * len(rows) + 1.1), layout="constrained")
+    figure = Figure(figsize=(8.5, 0.36 * len(rows) + 1.1), layout="constrained")
     axes = figure.subplots()
     names = [row.name for row in rows]
     shares = [row.end_to_end / row.peer_cycles for row in rows]
@@ -83,8 +83,10 @@ def draw(rows: list[Row], path: Path) -> None:
         is_inside = shares[place] > _ROOM_FOR_A_LABEL
         start, color = (0, "white") if is_inside else (shares[place], "black")
         axes.text(start + 0.01, place, f"{row.end_to_end:,}", color=color, va="center", fontsize=9)
-        axes.text(1.01, place, f"{row.peer} {row.peer_cycles:,}", va="center", fontsize=9)
-    axes.set(xlim=(0, 1.36), xticks=[0, 0.25, 0.5, 0.75, 1], ylim=(len(rows) - 0.5, -0.5))
+        theirs = f"{row.peer} {row.peer_cycles:,}"
+        axes.text(max(shares[place], 1) + 0.01, place, theirs, va="center", fontsize=9)
+    axes.axvline(1, color="#8a94a0", linewidth=0.8)
+    axes.set(xlim=(0, max(*shares, 1) + 0.45), xticks=[0, 0.5, 1], ylim=(len(rows) - 0.5, -0.5))
     axes.set_xlabel("Cycles at 256 MACs per cycle, as a share of the peer's (lower is better)")
     axes.spines[["top", "right", "left"]].set_visible(False)
     axes.tick_params(left=False)

@@ -243,7 +243,7 @@ def test_the_keyword_transformer_takes_one_launch():
     print(f"{error:.1%} RMS, {result.report.total_cycles:,} cycles")
     assert error <= 0.07
     assert result.report.launches == 1
-    assert result.report.end_to_end_seconds <= 0.012
+    assert result.report.end_to_end_seconds <= 0.009
     checked = verify(module, x[:1])
     assert checked.problems == [] and checked.total.error == 0
 

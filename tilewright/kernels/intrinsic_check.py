@@ -23,6 +23,9 @@ from tilewright.files import PathLike
 from tilewright.kernels.functions import build
 from tilewright.modules.compilation import load_config, make_target
 
+_FEW_ITERATIONS, _MANY_AXES = 4, 4
+"""With more axes than that, each gets one fewer, so that a call still fits the scratchpads."""
+
 _DRAWS = 12
 """Most random scalars saturate every result, so of this many draws the most telling is used."""
 
@@ -82,13 +85,15 @@ def _cases(
 def _extents(intrinsic: Intrinsic, rng: np.random.Generator) -> dict[str, int]:
     """A flexible axis gets a few iterations, or a whole block and a part of one."""
     how = intrinsic.implementation
+    unblocked = sum(axis.block == 1 for axis in intrinsic.flexible.values())
+    few = _FEW_ITERATIONS - (unblocked > _MANY_AXES)
     for attempt in range(1000):
         extents = {axis.name: axis.extent for axis in intrinsic.axes}
         for name, (block, most) in (
             (n, (f.block, extents[n])) for n, f in intrinsic.flexible.items()
         ):
             drawn = (
-                rng.integers(2, 5 + attempt // 10)
+                rng.integers(2, few + attempt // 10, endpoint=True)
                 if block == 1
                 else block + rng.integers(1, block + 1)
             )
