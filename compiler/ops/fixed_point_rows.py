@@ -30,6 +30,8 @@ _INT32_MAX = (1 << 31) - 1
 _FACTOR_BITS = 28
 """A row's factor is at most `2**28`, which leaves its table two bits to spare."""
 _MANTISSA_GAP_BITS = 23  # leaves 256 entries
+_FAINTEST_ROW = 32
+"""Powers that add up to less than the first of them over this give less than a probability of 1."""
 _EXTRA_BITS = {"int8": 8, "int16": 0}
 """A norm widens its input to 16 bits, so that the mean is not rounded to a step of int8."""
 _FINE_MEAN_BITS = 14
@@ -62,13 +64,17 @@ class FixedPointSoftmax(RowWise):
 
     The mask, times `mask_scale`, is added to the logits. A logit's distance below the largest,
     times `distance_scale` and at most 255, indexes `powers`, which holds the exponentials in any
-    unit. Each scale is a (multiplier, shift)."""
+    unit. Each scale is a (multiplier, shift).
+
+    If the largest is below `least_peak`, distances are taken from there. Logits at the bottom of
+    their type can then be sure of a power of 0. A row with no others is all zeros."""
 
     axis: int
     steps_in_one: float
     distance_scale: tuple[int, int] = (1, 0)
     mask_scale: tuple[int, int] = (1, 0)
     output: Saturation = Saturation()
+    least_peak: int | None = None
 
     def leading_axes(self, rank: int) -> int:
         return resolve_axis(self.axis, rank)
@@ -86,7 +92,10 @@ class FixedPointSoftmax(RowWise):
         def logit(*at: Var) -> Expr:
             return word(logits, at) + word(offsets, at) if offsets else word(logits, at)
 
-        peak = fold_elements("maximum", shape, logit, axes, name="peak")
+        def raised(largest: Expr) -> Expr:
+            return largest if self.least_peak is None else te.maximum(largest, self.least_peak)
+
+        peak = fold_elements("maximum", shape, logit, axes, name="peak", finish=raised)
         as_index = Saturation("int8", zero=-128)
         distances = te.compute(
             shape,
@@ -98,11 +107,12 @@ class FixedPointSoftmax(RowWise):
         def power(*at: Var) -> Expr:
             return joined_bytes(planes, at)
 
-        bits = math.floor(_FACTOR_BITS + math.log2(top / self.steps_in_one))
+        least = top if self.least_peak is None else max(top // _FAINTEST_ROW, 1)
+        bits = math.floor(_FACTOR_BITS + math.log2(least / self.steps_in_one))
         total = fold_elements("add", shape, power, axes, name="total")
         factor = te.compute(
             total.shape,
-            lambda *at: _quotient(self.steps_in_one * 2**bits, total[at], top, root=False),
+            lambda *at: _quotient(self.steps_in_one * 2**bits, total[at], least, root=False),
             "factor",
         )
         return te.compute(

@@ -61,16 +61,23 @@ def _inputs(region: Region) -> tuple[Value, ...]:
 
 
 def _with_last_stage(producer: Region, stage: Stage, consumer: Region) -> Region:
-    name, ops = f"{producer.name} + {consumer.name}", producer.ops + consumer.ops
+    name, ops = _name_and_ops(producer, consumer)
     return replace(producer, name=name, ops=ops, stages=(*producer.stages[:-1], stage))
+
+
+def _name_and_ops(first: Region | Stage, second: Region | Stage) -> tuple[str, tuple[str, ...]]:
+    """The parts of a run in slices all have those of the whole run already."""
+    if first.name == second.name:
+        return first.name, first.ops
+    return f"{first.name} + {second.name}", first.ops + second.ops
 
 
 def _joined(producer: Stage, consumer: Stage, templates: Templates) -> Stage | None:
     """One stage for both, if an intrinsic computes that sooner."""
-    if consumer.inputs.count(producer.output) != 1:
+    if consumer.inputs.count(producer.output) != 1 or consumer.packs_activations:
         return None
     for stage in (producer, consumer):
-        if stage.packs_activations or stage.is_in_part(-1) or not has_own_axes(stage.kernel):
+        if stage.is_in_part(-1) or not has_own_axes(stage.kernel):
             return None
     passed = consumer.inputs.index(producer.output)
     kernel = (
@@ -84,11 +91,11 @@ def _joined(producer: Stage, consumer: Stage, templates: Templates) -> Stage | N
         return None
     others = [number for number in range(len(consumer.arguments)) if number != passed]
     return Stage(
-        name=f"{producer.name} + {consumer.name}",
-        ops=producer.ops + consumer.ops,
+        *_name_and_ops(producer, consumer),
         macs=producer.macs + consumer.macs,
         kernel=kernel,
         arguments=(*producer.inputs, *(consumer.arguments[number] for number in others)),
         template=template,
         offsets=(*producer.offsets[:-1], *(consumer.offsets[number] for number in others)),
+        is_slice=producer.is_slice,
     )

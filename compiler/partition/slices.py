@@ -21,7 +21,7 @@ from tilewright.accel.timing import ceil_div
 from tilewright.compiler.accelerator.plan.groups import Stage
 from tilewright.compiler.graph.ir import Graph, Node, Value
 from tilewright.compiler.loops.index import dense_strides
-from tilewright.compiler.ops.quantized import QuantizedMatMul
+from tilewright.compiler.ops.quantized import QuantizedAdd, QuantizedMatMul
 from tilewright.compiler.ops.row_wise import RowWise
 from tilewright.compiler.partition.boxes import Box
 from tilewright.compiler.partition.regions import Region
@@ -33,7 +33,8 @@ _MOST_SLICES = 256
 """Each is planned and emitted on its own."""
 
 Run = tuple[Node, ...]
-"""A row-wise node, and perhaps a product on either side. Each is read only by the next."""
+"""A row-wise node, and perhaps a product on either side, and a sum such as a mask's ahead of it.
+Each is read only by the next."""
 
 
 class _Slice(NamedTuple):
@@ -66,6 +67,7 @@ def runs_with_products(graph: Graph, config: Config) -> Iterator[Run]:
         return
     readers, outputs = graph.consumers(), {port.value for port in graph.outputs}
     products = {n.output: n for n in graph.nodes if isinstance(n.op, QuantizedMatMul)}
+    sums = {n.output: n for n in graph.nodes if isinstance(n.op, QuantizedAdd)}
 
     def feeds(first: Node, second: Node) -> bool:
         value, shape = first.output, second.output.shape
@@ -77,8 +79,10 @@ def runs_with_products(graph: Graph, config: Config) -> Iterator[Run]:
         if not slices or slices[0].shape[-2:] != node.output.shape[-2:]:
             continue
         run: Run = (node,)
-        if (before := products.get(node.inputs[0])) and feeds(before, node):
-            run = (before, *run)
+        masking = sums.get(node.inputs[0])
+        lead = (masking, node) if masking and feeds(masking, node) else run
+        if (before := products.get(lead[0].inputs[0])) and feeds(before, lead[0]):
+            run = (before, *lead)
         if (after := next(iter(readers[node.output]), None)) and after.output in products:
             run = (*run, after) if feeds(node, after) else run
         if len(run) > 1:

@@ -21,7 +21,7 @@ from tilewright.compiler.ops.elementwise import (
 from tilewright.compiler.ops.movement import Concatenate, Pad
 from tilewright.compiler.ops.nn import AveragePool, Softmax
 from tilewright.compiler.quantize.branches import channel_steps
-from tilewright.compiler.quantize.calibration import Spread
+from tilewright.compiler.quantize.calibration import HIDING_OFFSET, Spread
 from tilewright.compiler.quantize.equalize import is_equalizer, is_restorer
 from tilewright.compiler.quantize.grids import NEGLIGIBLE_SCALE, Grid, carried_inputs
 from tilewright.compiler.quantize.layers import channel_axis
@@ -33,11 +33,13 @@ from tilewright.compiler.quantize.precision import (
     rounded_inputs,
 )
 from tilewright.compiler.quantize.resizing import are_one_blend
-from tilewright.compiler.quantize.widths import choose_widths
+from tilewright.compiler.quantize.widths import COARSE_LOGIT_STEP, choose_widths
 
-_MASK_GRID = Grid.whole("int16", 1 / 32)
-"""It comes from no calibration, which may mask nothing. Position biases fit it, and what saturates
-it, at -1024, is as good as masked."""
+_MASK_GRID = Grid.whole("int16", HIDING_OFFSET / np.iinfo(np.int16).min)
+"""It comes from no calibration, which may mask nothing. Position biases fit it."""
+
+_HIDING_GRID = Grid.whole("int8", 2 * COARSE_LOGIT_STEP)
+"""For a mask that only hides. Its least value takes any int8 logit down to the least one."""
 
 
 class Probe(NamedTuple):
@@ -76,7 +78,7 @@ class _Annotator:
         self._rounded: dict[tuple[Value, str], tuple[Value, Grid]] = {}
         self._unrounded: dict[Value, Value] = {}
         """Terms of sums that are int8 times a factor for each channel, and need no grid."""
-        self._masks: dict[Value, Value] = {}
+        self._masks: dict[tuple[Value, Grid], Value] = {}
         self._half_resized: set[Value] = set()
         self._pending: dict[Value, list[Node]] = {}
         """Values that are still to be rounded, and the layers whose rounding that will be."""
@@ -166,8 +168,8 @@ class _Annotator:
             self._read(node, v) if v in rounded and (v.data is None or is_int8_sum) else v
             for v in node.inputs
         ]
-        if isinstance(node.op, Softmax):
-            inputs[1:] = map(self._round_mask, node.inputs[1:])
+        if isinstance(node.op, Softmax) and len(inputs) > 1:
+            inputs[1] = self._round_mask(node.inputs[1], self._grid_of_mask(node))
         self.rewriter.keep(replace(node, inputs=tuple(inputs)))
         if rounded and self._is_resized_again(node):
             self._half_resized.add(result)
@@ -235,10 +237,21 @@ class _Annotator:
         real = Dequantize(grid.scale, grid.zero)
         return self.rewriter.apply(real, stored, name=f"{name}/dequantize", fold=False)
 
-    def _round_mask(self, mask: Value) -> Value:
-        if mask not in self._masks:
-            self._masks[mask] = self._on_grid(self.rewriter.current(mask), _MASK_GRID, mask.name)
-        return self._masks[mask]
+    def _grid_of_mask(self, softmax: Node) -> Grid:
+        assert isinstance(softmax.op, Softmax)
+        logits, widths = softmax.inputs[0], self._widths
+        types = widths.read.get((softmax, logits)), widths.stored[softmax.output]
+        if types != ("int8", "int8") or (floor := self._spreads[logits].floor) is None:
+            return _MASK_GRID
+        _, grid = self._rounded[logits, "int8"]
+        has_room = (grid.low - grid.zero - 1) * grid.scale <= floor
+        is_fine = grid.scale * softmax.op.beta <= COARSE_LOGIT_STEP
+        return _HIDING_GRID if has_room and is_fine else _MASK_GRID
+
+    def _round_mask(self, mask: Value, grid: Grid) -> Value:
+        if (mask, grid) not in self._masks:
+            self._masks[mask, grid] = self._on_grid(self.rewriter.current(mask), grid, mask.name)
+        return self._masks[mask, grid]
 
     def _round_constant(self, value: Value, axis: int | None) -> Value:
         assert value.data is not None

@@ -21,6 +21,9 @@ Sample = Mapping[str, NDArray[Any]]
 _NEGLIGIBLE_DISTANCE = 9
 """A logit this far below the largest gets a ten-thousandth of its share."""
 
+HIDING_OFFSET = -1024
+"""A mask that adds this to a logit, or less, hides it."""
+
 
 class Observer:
     """A graph on the host with no node fused, so that each run leaves every value to be seen."""
@@ -60,6 +63,9 @@ class Spread(NamedTuple):
     high: float = 0.0
     typical: float = 0.0  # the mean magnitude, which a few outliers do not move
     channels: NDArray[Any] | None = None  # two rows of bounds, after a norm or around a matmul
+    floor: float | None = None
+    """Of logits whose mask only hides some: a value that is too low to count in any row. The range
+    takes it in, so that the hidden ones can be given its least value."""
 
 
 def observe_spreads(
@@ -76,9 +82,15 @@ def observe_spreads(
     added = {value for node in graph.nodes if node.op == Binary("add") for value in node.inputs}
     by_channel = {node.inputs[0] for node in dense} | (added & {node.output for node in dense})
     by_channel |= {node.output for node in graph.nodes if isinstance(node.op, LayerNorm)}
+    floors = {value: 0.0 for value, softmax in softmaxes.items() if len(softmax.inputs) > 1}
     for count, sample in enumerate(samples):
         observer.run(sample)
-        for value, (low, high, typical, channels) in spreads.items():
+        floors = {
+            value: min(floor, _floor(softmaxes[value], observer))
+            for value, floor in floors.items()
+            if _only_hides(observer[softmaxes[value].inputs[1]])
+        }
+        for value, (low, high, typical, channels, _) in spreads.items():
             array = observer[value]
             if value in softmaxes:
                 array = _logits_that_count(softmaxes[value], observer)
@@ -90,6 +102,8 @@ def observe_spreads(
                 bounds = float(array.min(initial=low)), float(array.max(initial=high))
             magnitude = float(np.abs(array).sum(dtype=np.float64)) / max(array.size, 1)
             spreads[value] = Spread(*bounds, (typical * count + magnitude) / (count + 1), channels)
+    for value, floor in floors.items():
+        spreads[value] = spreads[value]._replace(low=min(spreads[value].low, floor), floor=floor)
     return spreads
 
 
@@ -109,6 +123,18 @@ def _channel_ranges(array: NDArray[Any], earlier: NDArray[Any] | None) -> NDArra
 def _takes_logits(node: Node, value: Value) -> bool:
     is_softmax = isinstance(node.op, Softmax) and not node.op.log and node.op.beta > 0
     return is_softmax and node.inputs[0] is value
+
+
+def _only_hides(mask: NDArray[Any]) -> bool:
+    return bool(((mask == 0) | (mask <= HIDING_OFFSET)).all())
+
+
+def _floor(softmax: Node, observer: Observer) -> float:
+    assert isinstance(softmax.op, Softmax)
+    logits, mask = (observer[value] for value in softmax.inputs)
+    peaks = logits.max(axis=softmax.op.axis, where=mask == 0, initial=-np.inf)
+    least_peak = peaks.min(where=np.isfinite(peaks), initial=np.inf)
+    return float(least_peak - _NEGLIGIBLE_DISTANCE / softmax.op.beta)
 
 
 def _logits_that_count(softmax: Node, observer: Observer) -> NDArray[Any]:

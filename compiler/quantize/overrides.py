@@ -15,7 +15,7 @@ Overrides = Mapping[str, str]
 _JOINT = " + "
 """Between the layers of one row of a report."""
 _PART = re.compile(
-    r"(/((re|de)?quantize|equalize|outliers|sum|bias|view|transpose)(_\d+)?)*( \([^()]*\))?$"
+    r"(/((re|de)?quantize|equalize|outliers|masked|sum|bias|view|transpose)(_\d+)?)*( \([^()]*\))?$"
 )
 """What a report adds to a layer's name, for one of the steps that it has become."""
 

@@ -14,6 +14,7 @@ from tilewright.compiler.ops.nn import LayerNorm, Softmax
 from tilewright.compiler.quantize.grids import Grid
 from tilewright.compiler.quantize.layers import Operand
 from tilewright.compiler.quantize.linear import fraction_bits, whole, with_one_shift
+from tilewright.compiler.quantize.vector_layers import arithmetic
 
 _INT32_MAX = (1 << 31) - 1
 _LONGEST_DISTANCE = 255
@@ -27,9 +28,14 @@ _ROUNDED_SQUARES_MARGIN = 2
 def softmax(
     rewriter: Rewriter, node: Node, operands: list[Operand], grid: Grid, within_a_step: bool
 ) -> Value | None:
-    """Unless it must be `within_a_step`, the powers are no wider than the result."""
+    """Unless it must be `within_a_step`, the powers are no wider than the result, and an int8 mask
+    is added to int8 logits first. The array can do that as it computes them."""
     op, (logits, *masks) = node.op, operands
     assert isinstance(op, Softmax)
+    types = [operand.value.dtype for operand in operands]
+    hides = types == ["int8", "int8"] and not within_a_step and op.beta > 0
+    if hides:
+        logits = _with_hidden_at_the_bottom(rewriter, node, logits, masks.pop(), op.beta)
     count, steps_in_one = logits.value.shape[op.axis], 1 / grid.scale
     step, is_plain = logits.scale * op.beta, logits.value.dtype == "int8" and not masks
     if op.log or op.beta <= 0 or not 1 <= steps_in_one <= 1 << 24 or any(m.zero for m in masks):
@@ -45,13 +51,24 @@ def softmax(
     powers = whole(top * np.exp(-table_step * np.arange(_LONGEST_DISTANCE + 1)))
     mask_scale = min(masks[0].scale / step, 1 << 14) if masks else 1
     scales = to_fixed_point(step / table_step), to_fixed_point(mask_scale)
+    least_peak = np.iinfo(np.int8).min + int(np.count_nonzero(powers)) if hides else None
     return rewriter.apply(
-        FixedPointSoftmax(op.axis, steps_in_one, *scales, grid.saturation),
+        FixedPointSoftmax(op.axis, steps_in_one, *scales, grid.saturation, least_peak),
         logits.value,
         Value.constant(f"{node.name}/powers", powers),
         *(mask.value for mask in masks),
         name=node.name,
     )
+
+
+def _with_hidden_at_the_bottom(
+    rewriter: Rewriter, node: Node, logits: Operand, mask: Operand, beta: float
+) -> Operand:
+    offsets = mask._replace(scale=mask.scale / beta)
+    add = arithmetic("add", logits, offsets, Grid(logits.scale, logits.zero))
+    assert add is not None
+    masked = rewriter.apply(add, logits.value, mask.value, name=f"{node.name}/masked")
+    return logits._replace(value=masked)
 
 
 def terms_of_norm(node: Node) -> int:

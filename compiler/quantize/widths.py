@@ -21,7 +21,7 @@ from tilewright.compiler.quantize.resizing import is_linear_resize
 
 _COARSE_STEP = 1 / 32
 """Of a value's mean magnitude. Rounding to such steps adds under 1% of noise, and it adds up."""
-_COARSE_LOGIT_STEP = 0.25
+COARSE_LOGIT_STEP = 0.25
 """Rounding logits to such steps moves a probability by about 7%."""
 
 
@@ -87,6 +87,6 @@ def _is_only_int8(node: Node) -> bool:
 def _needs_int16(node: Node, result_dtype: str, operand: Spread) -> bool:
     step = Grid.covering(operand.low, operand.high).scale
     if isinstance(node.op, Softmax):
-        return step * node.op.beta > _COARSE_LOGIT_STEP
+        return step * node.op.beta > COARSE_LOGIT_STEP
     needs_detail = _is_norm(node) or is_equalizer(node) or result_dtype == "int16"
     return needs_detail and step > _COARSE_STEP * operand.typical

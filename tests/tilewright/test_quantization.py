@@ -224,7 +224,7 @@ def test_minilm_keeps_its_embeddings_in_one_launch():
         for x in result.report.layers
         if x.device == "host" and "/encoder" in x.name and x.ops != ["dequantize"]
     ]
-    assert result.report.seconds + result.report.host_seconds_estimate <= 0.072
+    assert result.report.seconds + result.report.host_seconds_estimate <= 0.070
     checked = verify(module, {name: rows[:1] for name, rows in inputs.items()})
     assert checked.problems == [] and checked.total.error == 0
 

@@ -30,6 +30,9 @@ _TOLERATED_RATIO, _TOLERATED_CYCLES = 1.2, 500
 """How far above its floor a tiling may be before splitting its sums is worth a search. The cycles
 allow for filling and draining the pipeline, which no tiling avoids."""
 
+_MOST_TOLERATED_CYCLES = 16_000
+"""However large the layer is."""
+
 
 def loop_order(option: Option, weights_outermost: bool) -> list[Var]:
     """The order of the loops over tiles. Reductions are innermost, so one tile of partial sums
@@ -105,7 +108,10 @@ class TileGrid:
             if source.buffer.name not in resident
         )
         floor = max(self._steps.min(), moved_bytes / self._config.dram.bytes_per_cycle)
-        return bool(tiles.estimate.cycles > _TOLERATED_RATIO * floor + _TOLERATED_CYCLES)
+        tolerated = min(
+            _TOLERATED_RATIO * floor + _TOLERATED_CYCLES, floor + _MOST_TOLERATED_CYCLES
+        )
+        return bool(tiles.estimate.cycles > tolerated)
 
     def _axes_of(self, index: int) -> tuple[TiledAxis, ...]:
         loops = self._option.fit.axes

@@ -39,6 +39,7 @@ fixed_point_norm: axes centred input_zero epsilon gain_shift fraction_bits outpu
     rounds_squares=false
 fixed_point_product: zeros multiplier shift output={}
 fixed_point_softmax: axis steps_in_one distance_scale=[1,0] mask_scale=[1,0] output={}
+    least_peak=null
 fixed_point_total: axes keep_dims input_zero multiplier shift output={}
 float64_requantize: output={}
 gather: axis=0 batch_axes=0

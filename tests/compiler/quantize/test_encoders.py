@@ -7,6 +7,7 @@ import tilewright as tw
 from support.graphs import evaluate_graph, labels
 from support.onnx_models import assert_close, floats, make_model, node, oracle, saved
 from tilewright.compiler.frontends.onnx import import_onnx
+from tilewright.compiler.ops.fixed_point_rows import FixedPointSoftmax
 from tilewright.compiler.quantize.masks import gather_masks
 from tilewright.compiler.quantize.norms import recognize_norms
 from tilewright.compiler.quantize.post_training import quantize
@@ -104,6 +105,46 @@ def test_scaling_and_masks_join_the_softmax(spelling, tmp_path):
     assert softmax.inputs[0].name == "scores"
     assert "is_nan" not in labels(gathered)
     assert_close(evaluate_graph(gathered, *inputs.values()), wanted)
+
+
+def masked_attention(folder, mask, calibration_spread=1.0):
+    text = f"scores = MatMul x x; scaled = Div scores root; {MASKS[mask]}; y = MatMul shares x"
+    x = calibration_spread * floats(1, 2, TOKENS, TOKENS)
+    model = make_model(steps(text), {"x": x, "keep": keeping(TOKENS)}, CONSTANTS, opset=20)
+    calibration = {"x": np.tile(x, (2, 1, 1, 1)), "keep": np.vstack([keeping(1), keeping(TOKENS)])}
+    module = tw.compile(saved(model, folder), quantize=calibration)
+    return module, oracle(model), x
+
+
+@pytest.mark.parametrize("spread", [0.05, 1.0], ids=["flat", "peaked"])
+@pytest.mark.parametrize("mask", ["added", "selected"])
+def test_the_array_adds_a_mask_that_only_hides(mask, spread, tmp_path):
+    module, session, x = masked_attention(tmp_path, mask, spread)
+    instructions = (op for segment in module.program.segments for op in segment.instructions)
+    assert any(getattr(op, "combines", 0) for op in instructions)
+    for kept in (1, 3, TOKENS):
+        inputs = {"x": x, "keep": keeping(kept)}
+        (wanted,), actual = session.run(None, inputs), module.run(inputs).outputs["y"]
+        assert np.linalg.norm(actual - wanted) < 0.03 * np.linalg.norm(wanted)
+
+
+def test_hidden_logits_get_no_share_however_low_the_others_are():
+    powers = np.int32(np.rint(255 * np.exp(-0.1 * np.arange(256))))
+    least_peak = -128 + int(np.count_nonzero(powers))
+    logits = np.full((40, 64), -128, np.int8)
+    logits[:, :2] = np.arange(least_peak - 25, least_peak + 15)[:, None]
+    builder = tw.graph.GraphBuilder("softmax")
+    op = FixedPointSoftmax(-1, 200, least_peak=least_peak)
+    x = builder.input("x", logits.shape, "int8")
+    builder.output("y", builder.apply(op, x, builder.constant(powers)))
+    shares = tw.compile(builder.build()).run(logits).outputs["y"]
+    assert (shares[:, :2] == 100).all() and not shares[:, 2:].any()
+
+
+def test_a_mask_with_positions_keeps_its_fine_steps(tmp_path):
+    module, _, _ = masked_attention(tmp_path, "with positions and a floor")
+    (softmax,) = (n for n in module.source.graph.nodes if isinstance(n.op, FixedPointSoftmax))
+    assert softmax.op.least_peak is None and softmax.inputs[-1].dtype == "int16"
 
 
 def encoder(folder, mask="added"):
