@@ -6,7 +6,6 @@ import tilewright as tw
 from support.networks import Network
 from tilewright.compiler.frontends.seeded import SeededNetwork
 from tilewright.compiler.ops.movement import Concatenate, Transpose
-from tilewright.compiler.ops.quantized import QuantizedMaxPool
 from tilewright.compiler.ops.shapes import Window
 
 MARKUP = '=1+1 </script><img src=x onerror="window.ran=1"><a href="x">[red]{{ 7*7 }}\x1b[2J'
@@ -29,8 +28,7 @@ def with_host_layers(changes=None, **options):
     net = Network((1, 24, 24, 16))
     x = net.conv(net.conv(net.input, 16, (3, 3)), 16, (3, 3))
     x = net.builder.apply(Transpose((0, 2, 1, 3)), x, name="turn")
-    pool = QuantizedMaxPool((1, 1), Window(), -120, 120)
-    x = net.builder.apply(pool, net.conv(x, 16, (3, 3)), name="pooled")
+    x = net.lookup(net.lookup(net.conv(x, 16, (3, 3))))  # The first is the convolution's epilogue.
     x = net.builder.apply(Concatenate(3), x, x, name="join")
     config = tw.Config().override({"units.move": False} | (changes or {}))
     return tw.compile(net.build(net.conv(x, 16)), config, **options)
