@@ -129,7 +129,9 @@ def test_the_roofline_marks_its_sides_and_accounts_for_every_layer(tmp_path, mix
         assert re.findall(r"twin\d+", shared) == [layer.name for layer in twins]
         page.click("#left-out summary")
         left_out = " ".join(page.inner_text("#left-out").split())
-        assert "on the host: 2 turn, 5 join." in left_out and "with no MACs: 4 lookup_1." in left_out
+        assert (
+            "on the host: 2 turn, 5 join." in left_out and "with no MACs: 4 lookup_1." in left_out
+        )
         assert collisions(page) == []
 
 
