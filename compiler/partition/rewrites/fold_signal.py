@@ -18,7 +18,7 @@ from tilewright.accel.config import Config
 from tilewright.accel.memories import bank_bytes
 from tilewright.accel.timing import ceil_div
 from tilewright.compiler.loops.expr import Buffer, Load
-from tilewright.compiler.loops.index import Guard, Var, as_index
+from tilewright.compiler.loops.index import Guard, Var, as_index, needed
 from tilewright.compiler.partition.boxes import strided_buffer
 from tilewright.compiler.partition.rewrites.sliding import Form, Sliding, View
 
@@ -29,7 +29,7 @@ def fold_signal(layer: Sliding, config: Config) -> Iterator[Form]:
     along, tap, position = layer.loops[axis], layer.taps[axis - 1], layer.read.indices[axis]
     if max(image.shape[other], result.shape[other], layer.taps[other - 1].extent) > 1:
         return
-    dilation, padding = dict(position.terms).get(tap, 0), -position.constant
+    dilation, padding = position.coefficient(tap), -position.constant
     if position != along + dilation * tap - padding or not 1 < dilation < along.extent:
         return
     if dilation * (tap.extent - 1) * image.shape[-1] < bank_bytes(config):
@@ -49,8 +49,7 @@ def fold_signal(layer: Sliding, config: Config) -> Iterator[Form]:
         y, x = Var("y", target.shape[1]), Var("x", target.shape[2])
         row = y + tap + first_row
         read = Load(source, (as_index(n), row, as_index(x), layer.read.indices[-1]))
-        is_inside = row.bounds[0] >= 0 and row.bounds[1] < source.shape[1]
-        padded = layer.padded(read, [] if is_inside else [Guard(row, source.shape[1])])
+        padded = layer.padded(read, needed([Guard(row, source.shape[1])]))
         value = layer.value_with(padded, layer.fold.axes)
         parts.append(layer.kernel_of(target, (n, y, x, c), value, layer.block.name))
     yield Form(tuple(parts), views=views)
