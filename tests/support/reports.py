@@ -2,10 +2,13 @@
 
 from functools import cache
 
+import numpy as np
+
 import tilewright as tw
 from support.networks import Network
 from tilewright.compiler.frontends.seeded import SeededNetwork
 from tilewright.compiler.ops.movement import Concatenate, Transpose
+from tilewright.compiler.ops.quantized import Lookup
 from tilewright.compiler.ops.shapes import Window
 
 MARKUP = '=1+1 </script><img src=x onerror="window.ran=1"><a href="x">[red]{{ 7*7 }}\x1b[2J'
@@ -28,7 +31,9 @@ def with_host_layers(changes=None, **options):
     net = Network((1, 24, 24, 16))
     x = net.conv(net.conv(net.input, 16, (3, 3)), 16, (3, 3))
     x = net.builder.apply(Transpose((0, 2, 1, 3)), x, name="turn")
-    x = net.lookup(net.lookup(net.conv(x, 16, (3, 3))))  # The first is the convolution's epilogue.
+    table = net.builder.constant(np.arange(256).astype(np.int8))
+    x = net.builder.apply(Lookup(), net.conv(x, 16, (3, 3)), table, name="epilogue")
+    x = net.lookup(x)
     x = net.builder.apply(Concatenate(3), x, x, name="join")
     config = tw.Config().override({"units.move": False} | (changes or {}))
     return tw.compile(net.build(net.conv(x, 16)), config, **options)

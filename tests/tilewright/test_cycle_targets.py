@@ -21,6 +21,7 @@ TARGETS = {
     "file:fastestdet": 320_000,
     "file:palm_detection": 2_200_000,
     "file:deeplab": 8_500_000,
+    "mobilenet_v2": 1_650_000,
     "resnet18": 7_550_000,
     "matmul:1024x512x64": 145_000,
 }

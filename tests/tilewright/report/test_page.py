@@ -107,8 +107,11 @@ def test_the_timeline_and_the_table_link_to_each_other(tmp_path, mixed):
         page.wait_for_selector(f"#timeline .textpoint >> text={name}")
         start, stop = page.evaluate("document.getElementById('timeline').layout.xaxis.range")
         assert spans[3][0] < start < spans[4][0] < spans[4][1] < stop < spans[6][0]
-        assert "lookup" in labels() and collisions(page) == []
-        assert any(label.startswith("gemm: ") for label in labels()), "a wide bar names its layer"
+        # The layer is several instructions, whose bars have room for its name only closer in.
+        closer = {"xaxis.range": [spans[4][0] - 30, sum(spans[4]) / 2]}
+        page.evaluate("view => { Plotly.relayout('timeline', view) }", closer)
+        page.wait_for_selector(f"#timeline .textpoint >> text=lookup: {report.layers[4].name}")
+        assert f"lookup: {report.layers[4].name}" in labels() and collisions(page) == []
 
         page.mouse.dblclick(*point_at(page, "timeline", spans[4][0] - 9, LAYER_LANE), delay=30)
         page.wait_for_function("document.getElementById('timeline').layout.xaxis.range[0] === 0")
@@ -129,9 +132,7 @@ def test_the_roofline_marks_its_sides_and_accounts_for_every_layer(tmp_path, mix
         assert re.findall(r"twin\d+", shared) == [layer.name for layer in twins]
         page.click("#left-out summary")
         left_out = " ".join(page.inner_text("#left-out").split())
-        assert (
-            "on the host: 2 turn, 5 join." in left_out and "with no MACs: 4 lookup_1." in left_out
-        )
+        assert "on the host: 2 turn, 5 join." in left_out and "with no MACs: 4 lookup." in left_out
         assert collisions(page) == []
 
 
