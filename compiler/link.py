@@ -45,6 +45,14 @@ class BoundLayer(NamedTuple):
     offsets: tuple[int, ...] = ()
     """The byte of each argument at which the kernel's buffer starts, if not all are 0."""
 
+    @property
+    def reads(self) -> tuple[Value, ...]:
+        return self.arguments[: len(self.layer.kernel.inputs)]
+
+    @property
+    def writes(self) -> tuple[Value, ...]:
+        return self.arguments[len(self.layer.kernel.inputs) :]
+
     def changes_in_dram(self, value: Value) -> bool:
         return not _is_constant(value) and value not in self.resident
 
@@ -55,21 +63,25 @@ def link(
     outputs: Sequence[tuple[Port, Value]],
     config: Config,
 ) -> Program:
-    """Each output comes with the stored value that holds its bytes."""
+    """Each output comes with the stored value that holds its bytes. State has one place, for the
+    value that a run finds and the one that it leaves, so those two may not be live together."""
     _check_length([bound.layer for bound in layers if bound.layer.device == "accel"])
     layers = [part for bound in layers for part in _with_packing_apart(bound)]
-    kept = [*(port.value for port in inputs), *(value for _, value in outputs)]
-    linker = _Linker(config, *_lay_out_tensors(layers, kept))
+    state = {port.name: port for port in inputs if port.is_state}
+    in_place = {value: state[port.name].value for port, value in outputs if port.is_state}
+    kept = [*(port.value for port in inputs), *(in_place.get(v, v) for _, v in outputs)]
+    linker = _Linker(config, *_lay_out_tensors(layers, kept, in_place))
     for bound in layers:
         linker.add(bound)
     linker.end_segment()
-    bound_inputs = tuple(Binding(port, linker.address(port.value)) for port in inputs)
-    bound_outputs = tuple(Binding(port, linker.address(value)) for port, value in outputs)
+    bound_inputs = tuple(Binding(p, linker.address(p.value)) for p in inputs if not p.is_state)
+    bound_outputs = tuple(Binding(p, linker.address(v)) for p, v in outputs if not p.is_state)
+    bound_state = tuple(Binding(p, linker.address(p.value)) for p in state.values())
     # Instruction fetch reads ahead of the last `end`.
     size = aligned(linker.top + 2 * FETCH_AHEAD * WORD_BYTES, PAGE_BYTES)
     _check_dram(size, config)
-    steps = tuple(linker.steps)
-    return Program(config, size, Contents(linker.contents), bound_inputs, bound_outputs, steps)
+    contents, steps = Contents(linker.contents), tuple(linker.steps)
+    return Program(config, size, contents, bound_inputs, bound_outputs, steps, bound_state)
 
 
 def _check_length(layers: Sequence[Layer]) -> None:
@@ -157,11 +169,12 @@ def _packed_later(kernel: Kernel) -> dict[Buffer, Value]:
 
 
 def _lay_out_tensors(
-    layers: Sequence[BoundLayer], kept: Sequence[Value]
+    layers: Sequence[BoundLayer], kept: Sequence[Value], in_place: Mapping[Value, Value]
 ) -> tuple[dict[Value, int], int]:
     """DRAM addresses for the values that change. Once dead, a value's space is used again."""
     heap = Heap()
     addresses = {v: heap.allocate(v.size_bytes) for v in dict.fromkeys(kept) if not _is_constant(v)}
+    addresses |= {new: addresses[old] for new, old in in_place.items()}
     permanent = set(addresses)
     last_use = {value: bound for bound in layers for value in bound.arguments}
     for bound in layers:

@@ -1,16 +1,20 @@
 """From a graph to a program: partition, plan, schedule and link."""
 
+from functools import partial
+
 from tilewright.compiler.accelerator.codegen.calls import accelerator_calls
 from tilewright.compiler.accelerator.lowering import GroupScheduler
 from tilewright.compiler.accelerator.plan.groups import BANKS_TO_PACK, Group, tilings_for
-from tilewright.compiler.graph.ir import Graph
+from tilewright.compiler.graph.ir import Graph, Value
 from tilewright.compiler.link import BoundLayer, link
-from tilewright.compiler.partition.boxes import Box
+from tilewright.compiler.partition.boxes import Box, box_kernel, whole_copy
 from tilewright.compiler.partition.copies import box_stage
 from tilewright.compiler.partition.packing import packing_as_copies
+from tilewright.compiler.partition.placement import SOONER_ON_HOST
 from tilewright.compiler.partition.regions import Region
 from tilewright.compiler.plan import Plan, make_plan
 from tilewright.compiler.program import Layer, Program
+from tilewright.compiler.state import with_state_in_place
 from tilewright.compiler.target import Progress, Target
 
 
@@ -24,8 +28,13 @@ def plan_graph(graph: Graph, target: Target, *, plan_memory: bool = True) -> Pla
 
 
 def lower_plan(plan: Plan, target: Target, progress: Progress | None = None) -> Program:
-    layers = schedule_plan(plan, target, progress)
-    return link(layers, plan.partition.inputs, plan.partition.outputs, target.config)
+    layers, inputs = schedule_plan(plan, target, progress), plan.partition.inputs
+    # A copy goes where the run ends, so that it costs no launch.
+    ends_on_chip = bool(layers) and layers[-1].layer.device == "accel"
+    on_chip = ends_on_chip and target.accelerator.moves_on_chip
+    copy = partial(_copy_on_chip, target) if on_chip else _copy_on_host
+    layers, outputs = with_state_in_place(layers, inputs, plan.partition.outputs, copy)
+    return link(layers, inputs, outputs, target.config)
 
 
 def schedule_plan(plan: Plan, target: Target, progress: Progress | None = None) -> list[BoundLayer]:
@@ -70,8 +79,33 @@ def _of_group(
 def _of_packing(
     copy: Box, user: Group, banks: range, scheduler: GroupScheduler, target: Target
 ) -> BoundLayer:
-    templates, first = target.partitioner.templates, user.stages[0]
+    first = user.stages[0]
     name, ops = (first.name, first.ops) if first.is_slice else (f"{user.name} (packing)", ("pack",))
+    return _of_box(copy, name, ops, banks, scheduler, target)
+
+
+def _copy_on_chip(target: Target, name: str, source: Value, result: Value) -> BoundLayer:
+    banks, scheduler = (
+        range(target.config.sram.activation_banks),
+        GroupScheduler(target.accelerator),
+    )
+    return _of_box(whole_copy(source, result), name, ("copy",), banks, scheduler, target)
+
+
+def _copy_on_host(name: str, source: Value, result: Value) -> BoundLayer:
+    kernel, arguments, _ = box_kernel(whole_copy(source, result), "copy")
+    return BoundLayer(Layer(name, ("copy",), "host", 0, kernel, SOONER_ON_HOST), arguments)
+
+
+def _of_box(
+    copy: Box,
+    name: str,
+    ops: tuple[str, ...],
+    banks: range,
+    scheduler: GroupScheduler,
+    target: Target,
+) -> BoundLayer:
+    templates = target.partitioner.templates
     chain = (box_stage(copy, name, ops, templates),)
     (tiling,) = tilings_for(chain, templates.search, (), len(banks))
     return _of_group(Group(chain, tiling, {}, banks), scheduler, target)[1]

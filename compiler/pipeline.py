@@ -143,7 +143,7 @@ def _check_result(name: str, before: Graph, graph: object) -> None:
 
 def _interface(graph: Graph) -> list[list[object]]:
     sides = graph.inputs, graph.outputs
-    return [[(port.name, port.value.shape, port.value.dtype) for port in side] for side in sides]
+    return [[(p.name, p.value.shape, p.value.dtype, p.is_state) for p in side] for side in sides]
 
 
 def _verify_kernels(nodes: Iterable[Node]) -> None:

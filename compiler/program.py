@@ -1,5 +1,6 @@
 """What the compiler produces: a DRAM image, and the steps that run on it."""
 
+import itertools
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
@@ -94,6 +95,8 @@ class Program:
     inputs: tuple[Binding, ...]
     outputs: tuple[Binding, ...]
     steps: tuple[Segment | HostCall, ...]
+    state: tuple[Binding, ...] = ()
+    """What lasts between runs, which is in neither the inputs nor the outputs."""
 
     @property
     def segments(self) -> list[Segment]:
@@ -106,9 +109,13 @@ class Program:
             found += [step.layer] if isinstance(step, HostCall) else [x for x, _ in step.layers]
         return found
 
+    @property
+    def initial_state(self) -> dict[int, NDArray[Any]]:
+        return {address: np.asarray(port.initial) for port, address in self.state}
+
     def image(self) -> NDArray[np.uint8]:
-        """A fresh DRAM with the contents in place."""
+        """A fresh DRAM with the contents and the initial state in place."""
         dram = np.zeros(self.dram_bytes, np.uint8)
-        for address, data in self.contents.items():
+        for address, data in itertools.chain(self.contents.items(), self.initial_state.items()):
             dram[address : address + data.nbytes] = data.reshape(-1).view(np.uint8)
         return dram

@@ -32,7 +32,9 @@ from tilewright.compiler.graph.ir import Graph, Node, Port, Value
 from tilewright.compiler.graph.operator import Operator, registered_operators
 from tilewright.compiler.loops.functions import DTYPES
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""Version 2 adds state and outputs whose length varies. A graph with neither is written as 1."""
+_LATER_KEYS = {"state", "lengths"}
 _MARK = b"TWGRAPH\n"
 _adapter: Callable[[type], TypeAdapter[Any]] = functools.cache(TypeAdapter)
 _PREFIX = struct.Struct("<8sQ")
@@ -73,6 +75,9 @@ class _Graph(_Record):
     nodes: list[_Node]
     inputs: list[_Port]
     outputs: list[_Port]
+    state: dict[str, NonNegativeInt] = {}
+    """By the name of its two ports, the constant that is its initial value."""
+    lengths: dict[str, tuple[str, ...]] = {}
 
 
 def graph_to_bytes(graph: Graph) -> bytes:
@@ -80,7 +85,9 @@ def graph_to_bytes(graph: Graph) -> bytes:
     inputs' aliases and the nodes' origins, which change nothing that it computes."""
     read = [*(v for node in graph.nodes for v in node.inputs), *(p.value for p in graph.outputs)]
     variables = [port.value for port in graph.inputs]
-    arrays = {value: value.data for value in read if value.data is not None}
+    initial = {p.name: Value.constant(p.name, np.asarray(p.initial)) for p, _ in graph.state}
+    lengths = {port.name: port.length_of for port in graph.outputs if port.length_of}
+    arrays = {value: value.data for value in (*read, *initial.values()) if value.data is not None}
     ordered = [*variables, *arrays, *(node.output for node in graph.nodes)]
     numbers = {value: number for number, value in enumerate(ordered)}
 
@@ -91,7 +98,7 @@ def graph_to_bytes(graph: Graph) -> bytes:
         return _Port(name=p.name, value=numbers[p.value], scale=p.scale, zero_point=p.zero_point)
 
     record = _Graph(
-        format_version=FORMAT_VERSION,
+        format_version=FORMAT_VERSION if initial or lengths else 1,
         name=graph.name,
         notes=graph.notes,
         variables=list(map(describe, variables)),
@@ -108,8 +115,11 @@ def graph_to_bytes(graph: Graph) -> bytes:
         ],
         inputs=list(map(port, graph.inputs)),
         outputs=list(map(port, graph.outputs)),
+        state={name: numbers[value] for name, value in initial.items()},
+        lengths=lengths,
     )
-    text = json.dumps(record.model_dump(), separators=(",", ":")).encode()
+    description = record.model_dump(exclude=_LATER_KEYS if record.format_version == 1 else None)
+    text = json.dumps(description, separators=(",", ":")).encode()
     raw = (a.astype(a.dtype.newbyteorder("<"), copy=False).tobytes() for a in arrays.values())
     return b"".join([_PREFIX.pack(_MARK, len(text)), text, *raw])
 
@@ -145,9 +155,9 @@ def graph_from_bytes(data: bytes) -> Graph:
     end = _PREFIX.size + _PREFIX.unpack_from(data)[1]
     try:
         description = json.loads(data[_PREFIX.size : end])
-        if (version := description["format_version"]) != FORMAT_VERSION:
+        if (version := description["format_version"]) not in range(1, FORMAT_VERSION + 1):
             raise TilewrightError(
-                f"the stored graph has format_version {version!r} and this release reads "
+                f"the stored graph has format_version {version!r} and this release reads up to "
                 f"{FORMAT_VERSION}. {_UPGRADE}"
             )
         graph = _graph(_Graph.model_validate(description), memoryview(data)[end:])
@@ -198,11 +208,19 @@ def _graph(record: _Graph, raw: memoryview) -> Graph:
             Node(node.name, op, tuple(values[i] for i in node.inputs), _value(node.output))
         )
         values.append(nodes[-1].output)
-    inputs, outputs = (
-        tuple(Port(p.name, values[p.value], p.scale, p.zero_point) for p in ports)
-        for ports in (record.inputs, record.outputs)
-    )
-    if [port.value for port in inputs] != values[: len(record.variables)] or not outputs:
+
+    def port(p: _Port, length_of: tuple[str, ...] = ()) -> Port:
+        value, initial = values[p.value], None
+        if p.name in record.state:
+            first = values[record.state[p.name]]
+            if first.data is None or (first.shape, first.dtype) != (value.shape, value.dtype):
+                raise _damaged(f"the state '{p.name}' has no initial value")
+            initial = first.data
+        return Port(p.name, value, p.scale, p.zero_point, initial=initial, length_of=length_of)
+
+    inputs = tuple(map(port, record.inputs))
+    outputs = tuple(port(p, record.lengths.get(p.name, ())) for p in record.outputs)
+    if [p.value for p in inputs] != values[: len(record.variables)] or not outputs:
         raise _damaged("its inputs or outputs are missing")
     return Graph(record.name, inputs, outputs, tuple(nodes), record.notes)
 

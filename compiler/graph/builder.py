@@ -1,13 +1,14 @@
 """Building a graph one operator at a time."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from tilewright.accel.errors import TilewrightError
 from tilewright.compiler.graph import limits
-from tilewright.compiler.graph.folding import drop_dead_nodes, folded
+from tilewright.compiler.graph.folding import drop_dead_nodes, drop_dead_state, folded
 from tilewright.compiler.graph.ir import Graph, Node, Port, Value, dtype_name
 from tilewright.compiler.graph.operator import Operator
 from tilewright.compiler.loops import te
@@ -26,6 +27,8 @@ class GraphBuilder:
         self._names = Names()
         self._inputs: dict[str, Port] = {}
         self._outputs: dict[str, Port] = {}
+        self._state: dict[Value, Port] = {}
+        """What a run leaves, by what it finds."""
         self._nodes: list[Node] = []
         self._notes: dict[str, None] = {}
         self._defined: set[Value] = set()
@@ -48,6 +51,28 @@ class GraphBuilder:
         self._inputs[name] = Port(name, value, scale, zero_point)
         self._defined.add(value)
         return value
+
+    def state(self, name: str, initial: ArrayLike) -> Value:
+        """A tensor that lasts between runs, as a run finds it. The first run finds `initial`."""
+        data = np.array(initial, order="C")
+        value = Value(self._names.fresh(name), data.shape, self.constant(data, name).dtype)
+        if not data.size:
+            raise TilewrightError(f"the state '{name}' has no elements")
+        self._state[value] = Port(value.name, value, initial=data)
+        self._defined.add(value)
+        return value
+
+    def update(self, state: Value, value: Value) -> None:
+        """Make a value what the next run finds in place of `state`. The last such call holds."""
+        if state not in self._state:
+            raise TilewrightError("update takes a value that `state` gave, and then its new value")
+        self._check_known(value, f"the state '{state.name}'")
+        if (value.shape, value.dtype) != (state.shape, state.dtype):
+            raise TilewrightError(
+                f"the state '{state.name}' is {state.dtype}{list(state.shape)}, and cannot become "
+                f"{value.dtype}{list(value.shape)}"
+            )
+        self._state[state] = replace(self._state[state], value=value)
 
     def constant(self, array: ArrayLike, name: str = "constant") -> Value:
         """A tensor that is known at compile time. The array is not copied."""
@@ -89,18 +114,28 @@ class GraphBuilder:
             raise TilewrightError(f"the output '{name}' has no elements")
         self._outputs[name] = Port(name, value, scale, zero_point)
 
+    def output_length(self, name: str, count: Value, outputs: Iterable[str]) -> None:
+        """Add an output that says how many of the first rows of these outputs count."""
+        self.output(name, count)
+        self._outputs[name] = replace(self._outputs[name], length_of=tuple(outputs))
+
     def note(self, text: str) -> None:
         """Record something that a reader of the report should know."""
         self._notes[text] = None
 
     def build(self) -> Graph:
-        """The graph, without the nodes that no output needs."""
+        """The graph, without the nodes and the state that no output needs."""
         if not self._outputs:
             raise TilewrightError(f"'{self.name}' has no outputs")
         inputs, outputs = tuple(self._inputs.values()), tuple(self._outputs.values())
+        names = Names([*self._inputs, *self._outputs])
+        for found, left in self._state.items():
+            name = names.fresh(left.name)
+            inputs += (replace(left, name=name, value=found),)
+            outputs += (replace(left, name=name),)
         nodes, notes = tuple(self._nodes), tuple(self._notes)
         graph = Graph(self.name, inputs, outputs, nodes, notes, origins=dict(self._origins))
-        return drop_dead_nodes(graph)
+        return drop_dead_nodes(drop_dead_state(graph))
 
     def _check_known(self, value: Value, user: str) -> None:
         if not isinstance(value, Value):

@@ -1,4 +1,4 @@
-"""A node's value at compile time, and a graph without the nodes that no output needs."""
+"""A node's value at compile time, and a graph without the parts that no output needs."""
 
 import math
 from dataclasses import replace
@@ -21,6 +21,26 @@ def drop_dead_nodes(graph: Graph) -> Graph:
             needed.update(node.inputs)
             live.append(node)
     return replace(graph, nodes=tuple(reversed(live)))
+
+
+def drop_dead_state(graph: Graph) -> Graph:
+    """Without the state that no result of any later run depends on."""
+    if not graph.state:
+        return graph
+    sources = {node.output: node.inputs for node in graph.nodes}
+    sources |= {before.value: (after.value,) for before, after in graph.state}
+    pending = [port.value for port in graph.results]
+    needed = set(pending)
+    while pending:
+        fresh = set(sources.get(pending.pop(), ())) - needed
+        needed |= fresh
+        pending += fresh
+    dead = {before.name for before, _ in graph.state if before.value not in needed}
+    inputs, outputs = (
+        tuple(port for port in ports if not (port.is_state and port.name in dead))
+        for ports in (graph.inputs, graph.outputs)
+    )
+    return replace(graph, inputs=inputs, outputs=outputs)
 
 
 def folded(node: Node) -> Value | None:

@@ -124,6 +124,15 @@ class Port:
     zero_point: int = 0
     alias: str | None = None
     """Another name that an input may be given by, such as the one in a TFLite signature."""
+    initial: NDArray[Any] | None = field(default=None, repr=False, compare=False)
+    """Only of state, which is an input and an output of one name: what the first run finds. Every
+    later run finds what the one before it gave."""
+    length_of: tuple[str, ...] = ()
+    """Only of an output that is one number: the outputs of which only that many rows count."""
+
+    @property
+    def is_state(self) -> bool:
+        return self.initial is not None
 
     def __post_init__(self) -> None:
         if self.scale is not None and not (
@@ -146,6 +155,22 @@ class Graph:
     """The records of tuning that a pass has attached, for lowering and the host to apply."""
     origins: Mapping[str, str] = field(default_factory=dict, repr=False)
     """By a node's name, the operator in the model's file that it comes from, where there is one."""
+
+    @property
+    def arguments(self) -> tuple[Port, ...]:
+        """The inputs that the user gives."""
+        return tuple(port for port in self.inputs if not port.is_state)
+
+    @property
+    def results(self) -> tuple[Port, ...]:
+        """The outputs that the user gets."""
+        return tuple(port for port in self.outputs if not port.is_state)
+
+    @property
+    def state(self) -> list[tuple[Port, Port]]:
+        """Each tensor that lasts between runs: as a run finds it, and as it leaves it."""
+        after = {port.name: port for port in self.outputs if port.is_state}
+        return [(port, after[port.name]) for port in self.inputs if port.is_state]
 
     @property
     def aliases(self) -> dict[str, str]:
@@ -182,6 +207,12 @@ class Graph:
         for port in self.outputs:
             if port.value.data is None and port.value not in defined:
                 raise TilewrightError(f"nothing computes the output '{port.name}'")
+        before, after = (
+            {port.name: _type_text(port.value) for port in ports if port.is_state}
+            for ports in (self.inputs, self.outputs)
+        )
+        if before != after:
+            raise TilewrightError(f"a run finds the state {before} and leaves {after}")
 
     def __str__(self) -> str:
         numbers = {port.value: f"%{port.name}" for port in self.inputs}
@@ -190,7 +221,9 @@ class Graph:
         def show(value: Value) -> str:
             return numbers.get(value) or f"constant {_type_text(value)}"
 
-        inputs = ", ".join(f"{show(p.value)}: {_type_text(p.value)}" for p in self.inputs)
+        inputs = ", ".join(
+            f"{'state ' * p.is_state}{show(p.value)}: {_type_text(p.value)}" for p in self.inputs
+        )
         lines = [f"graph {self.name}({inputs}):"]
         for node in self.nodes:
             arguments = ", ".join([*map(show, node.inputs), *_attributes(node.op)])

@@ -14,7 +14,7 @@ _INDEX_TYPES = ("int32", "int64")
 
 def random_sample(graph: Graph, seed: int = 0) -> dict[str, NDArray[Any]]:
     random, sample = np.random.default_rng(seed), {}
-    for port in graph.inputs:
+    for port in graph.arguments:
         shape, dtype = port.value.shape, port.value.dtype
         if dtype.startswith("float"):
             values: NDArray[Any] = random.standard_normal(shape)

@@ -2,13 +2,16 @@
 
 from tilewright.compiler.ops import (  # noqa: F401
     detection,
+    dynamic,
     elementwise,
     fixed_point,
     fixed_point_rows,
     int16_layers,
     movement,
     nn,
+    ordering,
     quantized,
+    recurrent,
     reductions,
     resize,
     selection,

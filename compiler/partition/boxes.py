@@ -87,6 +87,10 @@ class Box:
         return replace(self, shape=(*self.shape[:-1], self.shape[-1] + other.shape[-1]))
 
 
+def whole_copy(source: Value, target: Value) -> Box:
+    return Box((math.prod(source.shape),), Strided(target, 0, (1,)), (Strided(source, 0, (1,)),))
+
+
 def box_kernel(box: Box, name: str) -> BoundKernel:
     """One block. A copy is of bytes, whatever the type of its elements."""
     is_copy = box.element is None

@@ -13,7 +13,7 @@ from tilewright.compiler.graph.rewriter import Rewriter
 
 def bind_parameters(graph: Graph, parameters: Mapping[str, ArrayLike]) -> Graph:
     """The graph without the named inputs, which hold copies of these arrays instead."""
-    inputs, rewriter = {port.name: port.value for port in graph.inputs}, Rewriter(graph)
+    inputs, rewriter = {port.name: port.value for port in graph.arguments}, Rewriter(graph)
     for name, given in parameters.items():
         if name not in inputs:
             raise TilewrightError(

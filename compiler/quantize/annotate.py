@@ -22,8 +22,9 @@ from tilewright.compiler.ops.movement import Concatenate, Pad
 from tilewright.compiler.ops.nn import AveragePool, Softmax
 from tilewright.compiler.quantize.branches import channel_steps
 from tilewright.compiler.quantize.calibration import HIDING_OFFSET, Spread
+from tilewright.compiler.quantize.constants import int8_scales
 from tilewright.compiler.quantize.equalize import is_equalizer, is_restorer
-from tilewright.compiler.quantize.grids import NEGLIGIBLE_SCALE, Grid, carried_inputs
+from tilewright.compiler.quantize.grids import Grid, carried_inputs
 from tilewright.compiler.quantize.layers import channel_axis
 from tilewright.compiler.quantize.overrides import Overrides
 from tilewright.compiler.quantize.precision import (
@@ -255,8 +256,7 @@ class _Annotator:
 
     def _round_constant(self, value: Value, axis: int | None) -> Value:
         assert value.data is not None
-        others = tuple(each for each in range(len(value.shape)) if each != axis)
-        scales = np.maximum(np.abs(value.data).max(others, keepdims=True) / 127, NEGLIGIBLE_SCALE)
+        scales = int8_scales(value.data, axis)
         arrays = np.rint(value.data / scales).astype(np.int8), scales, np.zeros((), np.int8)
         constants = (Value.constant(value.name, array) for array in arrays)
         return self.rewriter.apply(DequantizeChannels(), *constants, name=value.name, fold=False)

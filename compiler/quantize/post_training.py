@@ -20,6 +20,7 @@ from tilewright.compiler.quantize.annotate import Probe, annotate
 from tilewright.compiler.quantize.calibration import Observer, Sample, Spread, observe_spreads
 from tilewright.compiler.quantize.channel_gains import gains_to_convolutions
 from tilewright.compiler.quantize.equalize import equalize
+from tilewright.compiler.quantize.from_dynamic import without_dynamic_quantization
 from tilewright.compiler.quantize.lower import lower_to_integers
 from tilewright.compiler.quantize.masks import gather_masks
 from tilewright.compiler.quantize.norm_biases import move_norm_biases
@@ -54,6 +55,7 @@ def quantize_with_notes(
     precision: Mapping[str, str],
 ) -> tuple[Graph, list[LayerError]]:
     """As `quantize`, for any graph. Its notes then say what was done, and how well."""
+    graph = without_dynamic_quantization(graph)
     if not has_float_layers(graph):
         if precision:
             raise TilewrightError("precision: the model has no float32 convolution or matmul")

@@ -266,8 +266,8 @@ class Feeding:
 
         if self.input is None:
             return None
-        if not self.is_image or not module.source.graph.inputs:
+        if not self.is_image or not module.source.graph.arguments:
             return read_arrays(self.input)
         mean = _numbers("--mean", self.mean, float) if self.mean else None
         std = _numbers("--std", self.std, float) if self.std else None
-        return read_image(self.input, module.source.graph.inputs[0], mean, std)
+        return read_image(self.input, module.source.graph.arguments[0], mean, std)

@@ -37,7 +37,7 @@ def build_image(module: Module, inputs: Inputs | None = None) -> Image:
         )
     given = random_sample(graph) if inputs is None else inputs
     samples, _ = split_samples(given, graph, module.source.batch)
-    # The executor's own DRAM may hold an earlier run, which the test bench will not have.
+    # The executor's own DRAM also holds what only the host uses, which the test bench will not.
     replica, exchanges, steps = program.image(), _exchanges(program), []
 
     def record(segment: Segment, dram: NDArray[np.uint8]) -> None:
@@ -49,13 +49,13 @@ def build_image(module: Module, inputs: Inputs | None = None) -> Image:
         steps.append(Step(segment.entry, patches, _spans(taken, replica)))
         dram[:] = replica
 
-    module.executor.run(samples[0], record)
+    module.fresh_executor().run(samples[0], record)
     return Image(program.image().tobytes(), tuple(steps), graph.name)
 
 
 def _exchanges(program: Program) -> Iterator[tuple[list[_Tensor], list[_Tensor]]]:
     """For each segment, what the host wrote since the last one, and what it reads from this one."""
-    outputs, taken = _ports(program.outputs), {}
+    outputs, taken = _ports((*program.outputs, *program.state)), {}
     read_later: dict[tuple[int, int], _Tensor] = {}
     for step in reversed(program.steps):
         if isinstance(step, HostCall):

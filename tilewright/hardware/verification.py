@@ -87,7 +87,7 @@ def verify(
                     if position in positions:
                         differences.append(f"{layer.name}: {text}")
 
-        module.executor.run_all(samples, run_both, progress)
+        module.fresh_executor().run_all(samples, run_both, progress)
 
     def cycles(traces: list[Trace]) -> list[int]:
         return [layer.cycles for layer in build_report(program, traces, graph, "rtl").layers]

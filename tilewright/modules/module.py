@@ -84,7 +84,8 @@ class Module:
         """Run on an array, on arrays by input name, or else on a seeded random sample.
 
         For a batch-1 model, a first dimension of N means N samples. `device="rtl"` runs the same
-        program on the RTL, where `waves` is a file for its waveform.
+        program on the RTL, where `waves` is a file for its waveform. If the model has state, the
+        samples are consecutive steps, and the next call carries on from the last of them.
         """
         device = self._runnable(device or self.source.device, waves)
         graph = self.source.graph
@@ -104,6 +105,11 @@ class Module:
             results = self.executor.run_all(samples, simulate(self.config), progress)
             report = self._simulated_report(device, *notes)
         return Result(join_outputs(results, padding, self.source.batch), report)
+
+    def reset(self) -> None:
+        """Return to the initial state. A model with no state has nothing to forget."""
+        if "executor" in vars(self):
+            self.executor.reset()
 
     def report(self) -> Report:
         """The simulator's cycle report. Timing does not depend on data, so nothing is computed."""
@@ -151,6 +157,10 @@ class Module:
 
     @cached_property
     def executor(self) -> Executor:
+        """It holds the state, which runs on the simulator and on the RTL share."""
+        return self.fresh_executor()
+
+    def fresh_executor(self) -> Executor:
         """Only computing values needs the host's back ends, so they are imported here."""
         from tilewright.compiler import hosts
         from tilewright.runtime.executor import Executor
@@ -185,7 +195,13 @@ class Module:
 
     def _report_of(self, traces: list[Trace], device: str, notes: tuple[str, ...]) -> Report:
         graph, file, batch = self.source.graph, self.source.file, self.source.batch
-        if batch > 1:
+        if state := [port.value.size_bytes for port, _ in self.program.state]:
+            streams = f" Each of the {batch} samples is a stream of its own." * (batch > 1)
+            notes += (
+                f"The model keeps {sum(state):,} bytes of state; the figures are for one step."
+                + streams,
+            )
+        elif batch > 1:
             notes += (f"The figures are for one run, which takes a batch of {batch} samples.",)
         return build_report(self.program, traces, graph, device, (*self._rebuilt, *notes), file)
 

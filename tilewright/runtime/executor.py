@@ -35,6 +35,11 @@ class Executor:
         for call, bind in zip(calls, host([call.layer.kernel for call in calls]), strict=True):
             self._host[call] = bind(*self._arrays(call))
 
+    def reset(self) -> None:
+        with self._lock:
+            for port, address in self._program.state:
+                self._array(address, port.value)[...] = port.initial
+
     def run_all(
         self, samples: Sequence[Arrays], device: Device, progress: Progress | None = None
     ) -> list[Arrays]:
@@ -54,7 +59,12 @@ class Executor:
                     self._host[step]()
                 else:
                     device(step, self._dram)
-            return {p.name: self._array(at, p.value).copy() for p, at in self._program.outputs}
+            outputs = {p.name: self._array(at, p.value).copy() for p, at in self._program.outputs}
+        for port, _ in self._program.outputs:
+            if port.length_of:
+                length = outputs.pop(port.name).item()
+                outputs |= {name: outputs[name][:length] for name in port.length_of}
+        return outputs
 
     def _arrays(self, call: HostCall) -> list[NDArray[Any]]:
         buffers = (*call.layer.kernel.inputs, *call.layer.kernel.outputs)

@@ -18,7 +18,7 @@ def split_samples(
     given: ArrayLike | Mapping[str, ArrayLike], graph: Graph, batch: int = 1
 ) -> tuple[list[Arrays], int]:
     """The inputs of each run, and how many samples were added to fill the last batch."""
-    names = [port.name for port in graph.inputs]
+    names = [port.name for port in graph.arguments]
     named = given if isinstance(given, Mapping) else {names[0] if names else "": given}
     arrays = by_input_name(named, graph.aliases)
     if len(names) == len(arrays) == 1:
@@ -28,15 +28,20 @@ def split_samples(
         found = found or "no arrays"
         wanted = ", ".join(
             f"{port.name!r} (or {port.alias!r})" if port.alias else repr(port.name)
-            for port in graph.inputs
+            for port in graph.arguments
         )
         raise TilewrightError(
             f"the model's inputs are {wanted} and it was given {found}. "
             "Give each by name, in a dict or an .npz file."
         )
     stacks, padding = {}, 0
-    for port in graph.inputs:
+    for port in graph.arguments:
         stacks[port.name], padding = _stacked(_converted(arrays[port.name], port), port, batch)
+    if padding and graph.state:
+        raise TilewrightError(
+            f"the model has state, so each step takes a sample for each of the {batch} streams in "
+            f"its batch, and the last step lacks {padding}. Give a multiple of {batch} samples."
+        )
     counts = {len(stack) for stack in stacks.values()} or {1}
     if len(counts) > 1:
         listed = ", ".join(f"'{name}' has {len(stack)}" for name, stack in stacks.items())

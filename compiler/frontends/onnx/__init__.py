@@ -2,8 +2,10 @@
 
 from tilewright.compiler.frontends.onnx import (  # noqa: F401
     arithmetic,
+    detection,
     layers,
     movement,
+    qonnx,
     quantized,
     recurrent,
     resizing,

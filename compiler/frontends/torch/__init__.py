@@ -1,7 +1,7 @@
 """The PyTorch front end. A .pt2 archive is read as data: PyTorch is not needed, and no code from
 the file runs. A module is exported to such an archive first."""
 
-from tilewright.compiler.frontends.torch import arithmetic, layers, movement  # noqa: F401
+from tilewright.compiler.frontends.torch import arithmetic, layers, movement, ordering  # noqa: F401
 from tilewright.compiler.frontends.torch.exporting import import_module
 from tilewright.compiler.frontends.torch.handlers import HANDLERS
 from tilewright.compiler.frontends.torch.importer import import_pt2

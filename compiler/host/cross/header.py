@@ -19,6 +19,7 @@ _C_TYPES = {"bool": "uint8_t", "float32": "float", "float64": "double"}
 def header_text(program: Program, prefix: str, cpu: Cpu, memory_bytes: int) -> str:
     import jinja2
 
+    identifiers = {port.name: f"output{n}" for n, (port, _) in enumerate(program.outputs)}
     ports = [
         {
             "identifier": f"{role}{number}",
@@ -29,6 +30,7 @@ def header_text(program: Program, prefix: str, cpu: Cpu, memory_bytes: int) -> s
             "shape": list(port.value.shape),
             "elements": math.prod(port.value.shape),
             "scale": port.scale,
+            "length_of": [identifiers[name] for name in port.length_of],
             "zero_point": port.zero_point,
         }
         for role, bindings in (("input", program.inputs), ("output", program.outputs))
@@ -44,6 +46,7 @@ def header_text(program: Program, prefix: str, cpu: Cpu, memory_bytes: int) -> s
         prefix=prefix,
         cpu=cpu,
         ports=ports,
+        has_state=bool(program.state),
         accelerated=bool(program.segments),
         memory_bytes=memory_bytes,
         alignment_bytes=PAGE_BYTES if program.segments else ALIGNMENT_BYTES,

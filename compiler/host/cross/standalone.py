@@ -1,7 +1,7 @@
 """A program as C functions that need no runtime: no allocation, no threads and no files."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -49,11 +49,17 @@ def cross_compile(
     if program.segments:
         parameters += ["ptr %device", "i32 signext %bus_address"]
         load = _Entry(constants)
-        load.fill(program)
+        load.fill({**program.contents, **program.initial_state})
         load.function.emit("ret void")
         entries[f"{prefix}_load"] = load.function.text(f"define void @{prefix}_load({load.memory})")
     else:
-        run.fill(program)
+        run.fill(program.contents)
+    if program.state:
+        reset = _Entry(constants)
+        reset.fill(program.initial_state)
+        reset.function.emit("ret void")
+        heading = f"define void @{prefix}_reset({reset.memory})"
+        entries[f"{prefix}_reset"] = reset.function.text(heading)
     for (port, address), source in zip(program.inputs, ports, strict=False):
         run.copy(run.pointer(address), source, port.value.size_bytes)
     for step in program.steps:
@@ -95,8 +101,8 @@ class _Entry:
     def copy(self, target: Value, source: Value, size_bytes: int) -> None:
         self.function.emit(f"call void @llvm.memcpy({target}, {source}, i64 {size_bytes}, i1 0)")
 
-    def fill(self, program: Program) -> None:
-        for address, data in program.contents.items():
+    def fill(self, contents: Mapping[int, NDArray[Any]]) -> None:
+        for address, data in contents.items():
             self.copy(self.pointer(address), self._embed(data), data.nbytes)
 
     def call_kernel(self, symbol: str, arguments: Sequence[Argument]) -> None:

@@ -28,7 +28,8 @@ def inspect(
         print(assembly_text(module.program))
         return
     graph = module.source.graph
-    for role, ports in (("input ", graph.inputs), ("output", graph.outputs)):
+    state = [found for found, _ in graph.state]
+    for role, ports in (("input ", graph.arguments), ("output", graph.results), ("state ", state)):
         for port in ports:
             real = f", scale {port.scale:.6g}, zero point {port.zero_point}" if port.scale else ""
             name = port.name if port.alias is None else f"{port.name} (or {port.alias})"

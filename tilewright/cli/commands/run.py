@@ -70,7 +70,7 @@ def run(
 
 def _print_top_classes(module: "Module", result: "Result") -> None:
     """A classifier is a model with one output, which is one score per class."""
-    ports = module.source.graph.outputs
+    ports = module.source.graph.results
     scores = result.outputs[ports[0].name].squeeze().astype(float)
     if len(ports) == 1 and scores.ndim == 1:
         scores = (scores - ports[0].zero_point) * (ports[0].scale or 1)

@@ -52,6 +52,12 @@ def _maintained_bytes(program: Program, work: Mapping[HostCall, HostWork]) -> di
     maintained = dict.fromkeys(program.segments, 0)
     unflushed = {address for _, address in program.inputs}
     stale: dict[int, tuple[Segment, int]] = {}  # by address: its writer, and the bytes left
+    for port, address in program.state:  # It is as the last of the earlier run's writers left it.
+        for step in program.steps:
+            if isinstance(step, Segment) and address in step.outputs:
+                stale[address] = step, port.value.size_bytes
+            elif isinstance(step, HostCall) and address == _touched(step, work[step])[-1][0]:
+                unflushed.add(address)
 
     def host_reads(address: int, size: int) -> None:
         if address in stale:

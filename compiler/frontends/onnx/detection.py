@@ -1,0 +1,1 @@
+"""Choosing among a detector's boxes."""

@@ -1,0 +1,1 @@
+"""QONNX's quantisers."""

@@ -1,0 +1,1 @@
+"""Quantising with scales that each run finds in its own data."""

@@ -1,0 +1,1 @@
+"""The steps of an integer LSTM, with the bits of TFLite's kernel."""
