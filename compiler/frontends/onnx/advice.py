@@ -1,6 +1,7 @@
 """What to do about the parts of an ONNX model that were refused."""
 
 import math
+import shlex
 from collections.abc import Mapping, Sequence
 
 import onnx
@@ -8,19 +9,12 @@ import onnx
 from tilewright.compiler.graph import limits
 from tilewright.compiler.graph.ir import Value
 
-_QONNX = (
-    "Export it with standard quantisation operators: Brevitas has export_onnx_qcdq, and qonnx "
-    "has the transformation QuantToQCDQ."
-)
 _ONNXRUNTIME = (
     "onnxruntime's optimiser and quantiser write such operators. Use the model from before they "
     "ran; --quantize makes a float model int8."
 )
 _UNROLL = "Export it by tracing at a fixed length, which unrolls its loops."
 _BY_KIND = {
-    "qonnx.": _QONNX,
-    "finn.": _QONNX,
-    "onnx.brevitas.": _QONNX,
     "com.microsoft.": _ONNXRUNTIME,
     "Loop": _UNROLL,
     "Scan": _UNROLL,
@@ -42,9 +36,8 @@ def for_unknown_value(inputs: Sequence[Value]) -> list[str]:
     if any(math.prod(value.shape) > limits.MAX_RANK for value in inputs):
         return []
     return [
-        f"If the input '{value.name}' is the same in every run, store it in the model: "
-        "model.graph.initializer.append(onnx.numpy_helper.from_array("
-        f"numpy.full({list(value.shape)}, VALUE, '{value.dtype}'), '{value.name}'))"
+        f"If the input '{value.name}' is the same in every run, give its value with "
+        f"--fix {shlex.quote(f'{value.name}=VALUE')}"
         for value in inputs
     ]
 

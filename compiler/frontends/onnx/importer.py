@@ -1,7 +1,8 @@
 """Walking an ONNX graph and handing each node to its handler."""
 
 from collections import ChainMap
-from collections.abc import Iterable, Iterator, Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ import onnx
 from onnx import AttributeProto, helper
 
 from tilewright.accel.errors import TilewrightError
+from tilewright.compiler.frontends.common.fixed_inputs import Fixed, check_fixed_names, fixed_array
 from tilewright.compiler.frontends.common.input_shapes import (
     Declared,
     Shapes,
@@ -38,18 +40,25 @@ Scope = MutableMapping[str, Value | None]
 
 
 def import_onnx(
-    path: str | Path, *, shapes: Mapping[str, Sequence[int]] | None = None, batch: int = 1
+    path: str | Path,
+    *,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    batch: int = 1,
+    fixed: Fixed | None = None,
 ) -> Graph:
-    """The model's graph. Layers that it marks as quantised become int8 operators."""
+    """The model's graph. Layers that it marks as quantised become int8 operators, and the `fixed`
+    inputs become constants."""
     path = Path(path)
     try:
         with malformed_as_error():
             stored = files.read_model(path)
             model = inline_functions(stored)
             declared = {_text(each.name): _dimensions(each) for each in _inputs(model.graph)}
-            _check_fixed_sizes(model, path, declared, resolve_shapes(declared, shapes or {}))
+            check_fixed_names(fixed or {}, declared)
+            importer = partial(_Importer, model, path, fixed or {})
+            _check_fixed_sizes(model, importer, declared, resolve_shapes(declared, shapes or {}))
             graph = build_with_shapes(
-                lambda fixed: _Importer(model, path).graph(fixed, stored), declared, shapes, batch
+                lambda sizes: importer().graph(sizes, stored), declared, shapes, batch
             )
         return lower_to_integers(simplify(graph))
     except TilewrightError as error:
@@ -57,7 +66,7 @@ def import_onnx(
 
 
 def _check_fixed_sizes(
-    model: onnx.ModelProto, path: Path, declared: Declared, shapes: Shapes
+    model: onnx.ModelProto, importer: Callable[[], "_Importer"], declared: Declared, shapes: Shapes
 ) -> None:
     own = fixed_sizes.with_fixed_sizes(declared, shapes)
     changes = [
@@ -65,13 +74,13 @@ def _check_fixed_sizes(
     ]
     if changes:
         nodes, _ = _live(model.graph.node, [each.name for each in model.graph.output])
-        fixed, resized = (_Importer(model, path).values(each) for each in (own, shapes))
+        fixed, resized = (importer().values(each) for each in (own, shapes))
         fixed_sizes.check_no_size_is_built_in(nodes, fixed, resized, ", ".join(changes))
 
 
 class _Importer:
-    def __init__(self, model: onnx.ModelProto, path: Path) -> None:
-        self._model, self._folder = model, path.parent
+    def __init__(self, model: onnx.ModelProto, path: Path, fixed: Fixed) -> None:
+        self._model, self._folder, self._fixed = model, path.parent, fixed
         self._emit = OnnxEmitter(path.stem)
         self._refusals = Refusals()
         self._emit.opset = opsets.standard_opset(model)
@@ -97,9 +106,20 @@ class _Importer:
                 if not each.type.HasField("tensor_type"):
                     raise TilewrightError("only tensors are supported")
                 dtype = self._emit.dtype(each.type.tensor_type.elem_type)
-                scope[each.name] = self._emit.input(name, shapes[name], dtype)
+                if name not in self._fixed:
+                    scope[each.name] = self._emit.input(name, shapes[name], dtype)
+            if name in self._fixed and each.type.tensor_type.elem_type in files.DTYPES:
+                scope[each.name] = self._fixed_input(each, shapes[name])
         self._subgraph(self._model.graph, scope)
         return scope
+
+    def _fixed_input(self, declared: onnx.ValueInfoProto, shape: tuple[int, ...]) -> Value:
+        name, dtype = _text(declared.name), files.dtype_of(declared.type.tensor_type.elem_type)
+        match _dimensions(declared):
+            case [int(length)]:  # a list of settings, which all the samples of a batch share
+                shape = (length,)
+        limits.check_tensor(name, shape, dtype)
+        return self._emit.constant(fixed_array(name, self._fixed[name], shape, dtype), name)
 
     def _subgraph(self, graph: onnx.GraphProto, scope: Scope) -> list[Value | None]:
         limits.check_node_count(self._emit.name, len(graph.node))

@@ -2,13 +2,23 @@
 
 import ast
 import re
+import shlex
 
 import numpy as np
 import onnx
 import pytest
-from onnx import helper, numpy_helper
+from onnx import helper
 
-from support.onnx_models import assert_matches_oracle, floats, make_model, node, saved
+from support.graphs import evaluate_graph
+from support.onnx_models import (
+    assert_close,
+    assert_matches_oracle,
+    floats,
+    make_model,
+    node,
+    oracle,
+    saved,
+)
 from tilewright.accel.errors import TilewrightError
 from tilewright.compiler.frontends.onnx import import_onnx
 
@@ -42,7 +52,6 @@ def test_a_detector_is_cut_before_its_suppression(tmp_path):
     ("kind", "way_out"),
     [
         ("NonMaxSuppression", "in your own code"),
-        ("qonnx.custom_op.general.Quant", "export_onnx_qcdq"),
         ("com.microsoft.FusedConv", "from before they ran"),
         ("Loop", "unrolls"),
         ("acme.Magic", "Export the model without them"),
@@ -54,7 +63,7 @@ def test_cutting_is_not_advised_where_nothing_would_be_left(kind, way_out, tmp_p
     assert "extract_model" not in advice
 
 
-def test_the_form_that_qonnx_users_are_sent_to_is_read(tmp_path):
+def test_a_clip_between_quantize_and_dequantize_is_read(tmp_path):
     nodes = [
         node("QuantizeLinear", "x s z", "q"),
         node("Clip", "q low high", "narrow"),
@@ -75,16 +84,44 @@ def branching(*condition):
     return make_model([*condition, choice], inputs, {"usual": np.int64(16000)})
 
 
-def test_a_condition_on_a_setting_is_met_by_storing_the_setting(tmp_path):
-    model = branching(node("Equal", "rate usual", "c"))
-    assert advice_for(model, tmp_path).endswith("numpy.full([], VALUE, 'int64'), 'rate'))")
-    model.graph.initializer.append(numpy_helper.from_array(np.full([], 16000, "int64"), "rate"))
-    assert_matches_oracle(model, tmp_path, x=floats(4, 8))
+@pytest.mark.parametrize("rate", [8000, 16000])
+def test_a_condition_on_a_setting_is_met_by_fixing_the_setting(rate, tmp_path):
+    model, x = branching(node("Equal", "rate usual", "c")), floats(4, 8)
+    assert advice_for(model, tmp_path).endswith("--fix rate=VALUE")
+    graph = import_onnx(saved(model, tmp_path), fixed={"rate": rate})
+    assert [port.name for port in graph.inputs] == ["x"]
+    expected = oracle(model).run(None, {"x": x, "rate": np.array(rate)})
+    assert_close(evaluate_graph(graph, x), expected)
 
 
-def test_nobody_is_told_to_store_the_models_data(tmp_path):
+def test_the_advice_to_fix_an_input_can_be_pasted_into_a_shell(tmp_path):
+    model = make_model(
+        [node("Reshape", "x new;shape", "y")], {"x": (4,), "new;shape": np.int64([2, 2])}
+    )
+    assert shlex.split(advice_for(model, tmp_path).partition("with ")[2]) == [
+        "--fix",
+        "new;shape=VALUE",
+    ]
+
+
+def test_the_samples_of_a_batch_share_a_fixed_list(tmp_path):
+    model = make_model([node("Reshape", "x s", "y")], {"x": (1, 4), "s": np.int64([0, 0, 0])})
+    graph, x = import_onnx(saved(model, tmp_path), batch=3, fixed={"s": [-1, 2, 2]}), floats(3, 4)
+    assert_close(evaluate_graph(graph, x), [x.reshape(3, 2, 2)])
+
+
+@pytest.mark.parametrize(
+    ("fixed", "message"),
+    [({"rte": 1}, "Did you mean 'rate'"), ({"rate": 0.5}, "onnx: --fix: .* cannot hold 0.5$")],
+)
+def test_a_wrong_fix_is_the_only_thing_reported(fixed, message, tmp_path):
+    with pytest.raises(TilewrightError, match=message):
+        import_onnx(saved(branching(node("Equal", "rate usual", "c")), tmp_path), fixed=fixed)
+
+
+def test_nobody_is_told_to_fix_the_models_data(tmp_path):
     model = branching(node("ReduceMax", "x", "peak", keepdims=0), node("IsNaN", "peak", "c"))
-    assert "initializer" not in advice_for(model, tmp_path)
+    assert "--fix" not in advice_for(model, tmp_path)
 
 
 def test_a_part_that_only_fails_in_a_batch_is_blamed_on_the_batch(tmp_path):
