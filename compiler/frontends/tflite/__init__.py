@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from tilewright.accel.errors import TilewrightError
+from tilewright.compiler.frontends.common.fixed_inputs import Fixed
 from tilewright.compiler.frontends.tflite import converters  # noqa: F401
 from tilewright.compiler.frontends.tflite.importer import convert_model
 from tilewright.compiler.frontends.tflite.layer import CONVERTERS, INT16_CONVERTERS
@@ -20,10 +21,11 @@ def import_tflite(
     shapes: Mapping[str, Sequence[int]] | None = None,
     batch: int = 1,
     signature: str | None = None,
+    fixed: Fixed | None = None,
 ) -> Graph:
     """`shapes` replaces the shapes of inputs, by name; `batch` multiplies every leading axis;
-    `signature` chooses the entry point."""
+    `signature` chooses the entry point; `fixed` makes inputs constants."""
     try:
-        return convert_model(read_model(data, signature), name, shapes or {}, batch)
+        return convert_model(read_model(data, signature), name, shapes or {}, batch, fixed)
     except TilewrightError as error:
         raise TilewrightError(f"{name}: {error}") from error.__cause__

@@ -7,8 +7,9 @@ A table's fields are numbered in the schema's order, and new ones are only ever 
 from typing import Any
 
 import numpy as np
-from flatbuffers.number_types import Int32Flags, SOffsetTFlags, Uint8Flags, VOffsetTFlags
+from flatbuffers.number_types import Int32Flags, SOffsetTFlags, VOffsetTFlags
 from flatbuffers.table import Table
+from numpy.typing import NDArray
 
 from tilewright.accel.errors import TilewrightError
 from tilewright.compiler.frontends.tflite.schema import schema_class
@@ -34,9 +35,13 @@ class _QuickTable(Table):  # type: ignore[misc]
         return self.Get(VOffsetTFlags, vtable + entry) if is_listed else 0
 
 
-def table_at(data: bytes, position: int, name: str) -> Any:
+class _BareTable:
+    """One of a kind that the package lacks, so that its fields can only be read by number."""
+
+
+def table_at(data: bytes, position: int, name: str | None) -> Any:
     """The table of the named kind that starts at a position in the file."""
-    table = schema_class(name)()
+    table: Any = schema_class(name)() if name else _BareTable()
     table._tab = _QuickTable(data, position)
     return table
 
@@ -46,12 +51,16 @@ def integer_field(table: Any, number: int) -> int:
     return int(table._tab.GetSlot(_vtable_entry(number), 0, Int32Flags))
 
 
-def bytes_field(table: Any, number: int) -> Any:
-    """A vector of bytes that the table is known to have."""
-    return table._tab.GetVectorAsNumpy(Uint8Flags, table._tab.Offset(_vtable_entry(number)))
+def vector_field(table: Any, number: int, dtype: str) -> NDArray[Any]:
+    """A vector of numbers, which is empty if the table lacks it."""
+    raw = table._tab
+    if not (offset := raw.Offset(_vtable_entry(number))):
+        return np.zeros(0, dtype)
+    stored = np.dtype(dtype).newbyteorder("<")
+    return np.frombuffer(raw.Bytes, stored, raw.VectorLen(offset), raw.Vector(offset))
 
 
-def inner_table(table: Any, number: int, name: str) -> Any:
+def inner_table(table: Any, number: int, name: str | None = None) -> Any:
     """A field that is a table of the named kind, or None if it is absent."""
     raw = table._tab
     offset = raw.Offset(_vtable_entry(number))
@@ -69,7 +78,7 @@ def inner_tables(table: Any, number: int, name: str) -> list[Any]:
     return [_pointed_to(raw, start + index * width, name) for index in range(count)]
 
 
-def _pointed_to(raw: Any, pointer: int, name: str) -> Any:
+def _pointed_to(raw: Any, pointer: int, name: str | None) -> Any:
     return table_at(raw.Bytes, raw.Indirect(pointer), name)
 
 

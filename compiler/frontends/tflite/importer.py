@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from tilewright.accel.errors import TilewrightError
+from tilewright.compiler.frontends.common.fixed_inputs import Fixed, check_fixed_names, fixed_array
 from tilewright.compiler.frontends.common.input_shapes import batched
 from tilewright.compiler.frontends.tflite.input_shapes import Shapes, as_batch, input_shapes
 from tilewright.compiler.frontends.tflite.layer import (
@@ -22,8 +23,9 @@ from tilewright.compiler.frontends.tflite.model_file import FileOperator, FileTe
 from tilewright.compiler.frontends.tflite.operands import check_operands
 from tilewright.compiler.frontends.tflite.options import refuse_unread
 from tilewright.compiler.frontends.tflite.support import check_supported
+from tilewright.compiler.graph import limits
 from tilewright.compiler.graph.builder import GraphBuilder
-from tilewright.compiler.graph.ir import Graph, Value
+from tilewright.compiler.graph.ir import Graph, Value, by_input_name
 from tilewright.compiler.loops.names import Names
 from tilewright.compiler.ops.tflite_kernels import Recenter
 from tilewright.compiler.passes.fold_lookups import fold_lookups
@@ -31,14 +33,20 @@ from tilewright.compiler.passes.fold_padding import fold_padding
 
 
 def convert_model(
-    model: ModelFile, name: str, shapes: Mapping[str, Sequence[int]], batch: int
+    model: ModelFile,
+    name: str,
+    shapes: Mapping[str, Sequence[int]],
+    batch: int,
+    fixed: Fixed | None = None,
 ) -> Graph:
     model = _without_dead_operators(model)
     check_supported(model)
+    constants = by_input_name(fixed or {}, model.aliases)
+    check_fixed_names(constants, model.inputs_by_name)
 
     def accepts(trial: Shapes) -> bool:
         try:
-            _build(model, name, trial, batch)
+            _build(model, name, trial, batch, constants)
         except TilewrightError:
             return False
         return True
@@ -49,14 +57,15 @@ def convert_model(
         # A dynamic first axis may be time, which the model is free to work along. If that fails,
         # the converter has written a batch of 1 into some layer, which batching can undo.
         with suppress(TilewrightError):
-            return _build(model, name, wanted, batch)
-    return _build(model, name, single, batch * repeats)
+            return _build(model, name, wanted, batch, constants)
+    return _build(model, name, single, batch * repeats, constants)
 
 
-def _build(model: ModelFile, name: str, shapes: Shapes, batch: int) -> Graph:
-    conversion = _walk(model, shapes, Conversion(GraphBuilder(name)))
+def _build(model: ModelFile, name: str, shapes: Shapes, batch: int, fixed: Fixed) -> Graph:
+    conversion = _walk(model, shapes, fixed, Conversion(GraphBuilder(name)))
     if batch != 1:
-        conversion = _walk(model, shapes, Conversion(GraphBuilder(name), batch, single=conversion))
+        whole = Conversion(GraphBuilder(name), batch, single=conversion)
+        conversion = _walk(model, shapes, fixed, whole)
     builder, names = conversion.builder, Names()
     for tensor in model.outputs:
         value = conversion.value(tensor)
@@ -83,11 +92,15 @@ def _port_quantization(tensor: FileTensor) -> tuple[float | None, int]:
     return scale, zero + (128 if tensor.dtype == "uint8" else 0)
 
 
-def _walk(model: ModelFile, shapes: Shapes, conversion: Conversion) -> Conversion:
+def _walk(model: ModelFile, shapes: Shapes, fixed: Fixed, conversion: Conversion) -> Conversion:
     builder = conversion.builder
     for (name, tensor), single in zip(model.inputs_by_name.items(), shapes, strict=True):
         shape = batched(single, conversion.batch)
-        value = builder.input(name, shape, tensor.dtype, *_port_quantization(tensor))
+        if name in fixed:
+            limits.check_tensor(name, shape, tensor.dtype)
+            value = builder.constant(fixed_array(name, fixed[name], shape, tensor.dtype), name)
+        else:
+            value = builder.input(name, shape, tensor.dtype, *_port_quantization(tensor))
         if tensor.dtype == "uint8":
             value = builder.apply(Recenter(), value, name=f"{name}/to_int8")
         conversion.values[tensor] = value

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from tilewright.accel.errors import TilewrightError
 from tilewright.compiler.frontends.tflite.fields import (
+    fields_after,
     inner_table,
     inner_tables,
     integer_field,
@@ -38,6 +39,8 @@ each of them on LiteRT. A file that sets a later one is refused."""
 _SCHEMA_VERSION = 3
 _BUILTIN_CODE_FIELD = 3
 _EXTERNAL_BUFFER_FIELD = 10
+_QUANTIZATION_DETAILS_FIELD = 5
+_BLOCKWISE_FIELDS = range(3)  # the scales, the zero points and the block's size
 _FIELD_THAT_HOLDS = {
     **{"OperatorCode": 1, "SubGraph": 2, "Buffer": 4, "SignatureDef": 7},  # of a model
     **{"Tensor": 0, "Operator": 3},  # of a subgraph
@@ -74,6 +77,8 @@ class FileTensor:
     quantization_details: str | None  # the name of a scheme that replaces the scales
     dynamic_axes: tuple[int, ...]  # where `shape` has only a placeholder
     has_rank: bool
+    block_size: int = 0  # how many neighbours in a row share a scale, if it is quantised blockwise
+    block_scales: NDArray[np.float32] | None = None  # [rows, blocks]
 
 
 @dataclass(frozen=True, eq=False)
@@ -214,7 +219,30 @@ def _tensors(model: Any, tables: list[Any], data: bytes) -> dict[int, FileTensor
         number = table.Buffer()
         buffer = buffers[number] if number else None
         tensors[index] = _tensor(table, buffer, index, data, marks_ranks)
+    for index, table in enumerate(tables):
+        if tensors[index].quantization_details == "blockwise":
+            quantization = _held(table, "QuantizationParameters")
+            if details := inner_table(quantization, _QUANTIZATION_DETAILS_FIELD):
+                tensors[index] = _with_blocks(tensors[index], details, tensors)
     return tensors
+
+
+def _with_blocks(tensor: FileTensor, details: Any, tensors: dict[int, FileTensor]) -> FileTensor:
+    """Only symmetric blocks along the rows of a constant matrix are read. For any others,
+    `quantization_details` says what they have, so that they can be refused."""
+    scales_index, zeros_index, size = (integer_field(details, n) for n in _BLOCKWISE_FIELDS)
+    scales, zeros = (tensors[i].data if i in tensors else None for i in (scales_index, zeros_index))
+    if fields_after(details, len(_BLOCKWISE_FIELDS)):
+        return replace(tensor, quantization_details="block_shape in blockwise")
+    if zeros is not None and zeros.any():
+        return replace(tensor, quantization_details="zero points in blockwise")
+    if tensor.data is None or len(tensor.shape) != 2 or scales is None or scales.dtype.kind != "f":
+        return tensor
+    rows, depth = tensor.shape
+    if size < 1 or depth % size or scales.size != rows * depth // size:
+        return replace(tensor, quantization_details="uneven blocks in blockwise")
+    block_scales = scales.astype(np.float32).reshape(rows, depth // size)
+    return replace(tensor, block_size=size, block_scales=block_scales)
 
 
 def _tensor(table: Any, buffer: Any, index: int, data: bytes, marks_ranks: bool) -> FileTensor:

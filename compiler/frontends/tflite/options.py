@@ -12,10 +12,10 @@ from flatbuffers import flexbuffers
 
 from tilewright.accel.errors import TilewrightError
 from tilewright.compiler.frontends.tflite.fields import (
-    bytes_field,
     fields_after,
     refuse_newer_fields,
     table_at,
+    vector_field,
 )
 from tilewright.compiler.frontends.tflite.schema import (
     DAMAGE,
@@ -95,7 +95,7 @@ def builtin_options(operator: Any, kind: str) -> dict[str, Any]:
     options: dict[str, Any] = {}
     for number in fields_after(table, field_count(name)):
         if (name, number) in _LATER_OPTIONS:
-            options[_LATER_OPTIONS[name, number]] = bytes_field(table, number)
+            options[_LATER_OPTIONS[name, number]] = vector_field(table, number, "uint8")
         else:
             refuse_newer_fields(table, number)
     if name != OPTION_TABLES.get(kind):

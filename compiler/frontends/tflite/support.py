@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from tilewright.accel.errors import TilewrightError
 from tilewright.compiler.frontends.common.refusals import first_few
+from tilewright.compiler.frontends.tflite.converters.weights import WEIGHTS
 from tilewright.compiler.frontends.tflite.layer import (
     CONVERTERS,
     INT16_CONVERTERS,
@@ -39,6 +40,7 @@ _OPERATOR_ADVICE = {
     "IF": "Export the branch that you need as a model of its own.",
     "DENSIFY": _DENSE_WEIGHTS,
 }
+_TAKE_BLOCKWISE_WEIGHTS = ("EMBEDDING_LOOKUP", "FULLY_CONNECTED")
 _NARROW_DTYPES = ("int2", "uint4", "float8_e4m3fn", "float8_e5m2")
 
 
@@ -77,12 +79,18 @@ def _problems(operator: FileOperator) -> Iterator[_Problem]:
         return
     if has_int16_activations(operator) and operator.kind not in INT16_CONVERTERS:
         yield _Problem(f"the operator {operator.kind} on int16", _NARROWER)
-    for tensor in (*operator.inputs, *operator.outputs):
-        if tensor and (problem := _tensor_problem(tensor)):
+    for place, tensor in enumerate((*operator.inputs, *operator.outputs)):
+        if tensor and (problem := _tensor_problem(tensor, _takes_blocks(operator, place))):
             yield problem
 
 
-def _tensor_problem(tensor: FileTensor) -> _Problem | None:
+def _takes_blocks(operator: FileOperator, place: int) -> bool:
+    """Whether the tensor at this place may be quantised blockwise."""
+    gives_floats = all(tensor.dtype == "float32" for tensor in operator.outputs)
+    return operator.kind in _TAKE_BLOCKWISE_WEIGHTS and place == WEIGHTS and gives_floats
+
+
+def _tensor_problem(tensor: FileTensor, takes_blocks: bool = False) -> _Problem | None:
     if tensor.dtype in _NARROW_DTYPES:
         return _Problem(f"the type {tensor.dtype}", "Quantise those tensors to int8 instead.")
     if tensor.dtype not in READABLE_DTYPES:
@@ -94,7 +102,8 @@ def _tensor_problem(tensor: FileTensor) -> _Problem | None:
         return _Problem("tensors that keep state between runs", _EXTERNAL_STATE)
     if tensor.is_external:
         return _Problem("weights in external buffers", "Export it with its weights in the file.")
-    if tensor.quantization_details:
+    has_blocks = tensor.block_size > 0 and tensor.dtype in ("int4", "int8")
+    if tensor.quantization_details and not (takes_blocks and has_blocks):
         advice = "Quantise it with one scale for each tensor or output channel."
         return _Problem(f"{tensor.quantization_details} quantisation", advice)
     if tensor.data is None and tensor.dtype in ("int4", "float16"):

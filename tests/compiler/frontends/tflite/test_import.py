@@ -229,3 +229,17 @@ def test_a_damaged_file_gives_a_valid_graph_or_one_error(count):
         else:
             graph.verify()
     assert 0 < refused < count
+
+
+@pytest.mark.parametrize("name", ["t1", "offset"])
+@pytest.mark.parametrize("dtype", ["uint8", "float32"])
+def test_a_fixed_input_is_a_constant_by_either_of_its_names(name, dtype):
+    model = Model(dtype=dtype)
+    x, offset = model.input((2, 3)), model.input((2, 3))
+    model.signature("main", {"x": x, "offset": offset}, layers.arithmetic(model, "ADD", x, offset))
+    data, (sample, constant) = model.to_bytes(), model.samples
+    graph = import_tflite(data, "model", fixed={name: constant})
+    assert [port.name for port in graph.inputs] == ["t0"]
+    np.testing.assert_equal(evaluate_graph(graph, sample), run_litert(data, model.samples))
+    with pytest.raises(TilewrightError, match="--fix: there is no input 't9'"):
+        import_tflite(data, "model", fixed={"t9": 1})
