@@ -1,7 +1,5 @@
 """Convolutions and matrix products."""
 
-from collections.abc import Callable
-
 import numpy as np
 from numpy.typing import NDArray
 
@@ -9,11 +7,14 @@ from tilewright.accel.errors import TilewrightError
 from tilewright.accel.isa import Rounding
 from tilewright.compiler.frontends.common import rearrange
 from tilewright.compiler.frontends.common.transposed_conv import transposed_conv
+from tilewright.compiler.frontends.tflite.converters import hybrid
+from tilewright.compiler.frontends.tflite.converters.hybrid import Convolve
 from tilewright.compiler.frontends.tflite.converters.pooling import window_of
 from tilewright.compiler.frontends.tflite.converters.weights import (
     WEIGHTS,
-    hybrid_weights,
     quantized_weights,
+    symmetric_scales,
+    symmetric_weights,
 )
 from tilewright.compiler.frontends.tflite.layer import Layer, channel_quantization, converts
 from tilewright.compiler.frontends.tflite.multipliers import exact_multipliers
@@ -21,7 +22,7 @@ from tilewright.compiler.graph import limits
 from tilewright.compiler.graph.ir import Value
 from tilewright.compiler.loops import te
 from tilewright.compiler.ops.arithmetic import nearest_multipliers
-from tilewright.compiler.ops.elementwise import Unary
+from tilewright.compiler.ops.elementwise import Binary, Unary
 from tilewright.compiler.ops.int16_layers import (
     QuantizedConv2D16x8,
     QuantizedMatMul16x8,
@@ -40,11 +41,7 @@ def _is_hybrid(layer: Layer, activations: Value) -> bool:
 
 def _weights(layer: Layer, activations: Value) -> Value:
     if _is_hybrid(layer, activations):
-        layer.builder.note(
-            "Layers with int8 weights and float inputs (dynamic-range quantisation) run in "
-            "float32. TFLite also rounds their inputs to int8, so its results differ slightly."
-        )
-        return hybrid_weights(layer)
+        return symmetric_weights(layer)
     is_quantized = activations.dtype in ("int8", "int16")
     return quantized_weights(layer) if is_quantized else layer.input(WEIGHTS)
 
@@ -93,8 +90,18 @@ def _records(layer: Layer, multipliers: NDArray[np.int32]) -> list[Value]:
 
 def _convolver(
     layer: Layer, source: int, bias_index: int, channels: int, groups: int
-) -> Callable[[Value, Value, Window], Value]:
-    """The layer's convolution and activation, as a function of image, weights and window."""
+) -> tuple[Value, Convolve]:
+    """The image as the layer reads it, and its convolution and activation."""
+    image = layer.input(source)
+    if not _is_hybrid(layer, image):
+        return image, _plain_convolver(layer, source, bias_index, channels, groups)
+    bias = _bias(layer, bias_index, channels, "float32")
+    return hybrid.convolver(layer, image, symmetric_scales(layer), bias, groups)
+
+
+def _plain_convolver(
+    layer: Layer, source: int, bias_index: int, channels: int, groups: int
+) -> Convolve:
     dtype = layer.input(source).dtype
     if dtype == "int16":
         return _int16_convolver(layer, source, _int16_bias(layer, bias_index, channels), groups)
@@ -111,9 +118,7 @@ def _convolver(
     )
 
 
-def _int16_convolver(
-    layer: Layer, source: int, bias: Value, groups: int
-) -> Callable[[Value, Value, Window], Value]:
+def _int16_convolver(layer: Layer, source: int, bias: Value, groups: int) -> Convolve:
     multipliers = nearest_multipliers(_int16_scales(layer, source, bias.shape[0]))
     records = _records(
         layer, short_multipliers(multipliers) if bias.dtype == "int64" else multipliers
@@ -132,7 +137,8 @@ def _conv(layer: Layer) -> Value:
         weights = rearrange.transpose(layer.builder, weights, (3, 1, 2, 0), f"{layer.name}/weights")
     channels, *kernel, depth = weights.shape
     window = window_of(layer, image.shape, kernel)
-    return _convolver(layer, 0, 2, channels, image.shape[3] // depth)(image, weights, window)
+    image, convolve = _convolver(layer, 0, 2, channels, image.shape[3] // depth)
+    return convolve(image, weights, window)
 
 
 @converts("TRANSPOSE_CONV")
@@ -147,8 +153,9 @@ def _transposed_conv(layer: Layer) -> Value:
             f"its output is fixed at {height} by {width}, which does not suit an input of "
             f"{image.shape[1]} by {image.shape[2]}; export the model for the size that you need"
         )
-    convolve = _convolver(layer, 2, 3, weights.shape[0], groups=1)
-    zero = int(channel_quantization(layer.tensor(WEIGHTS))[1][0]) if weights.dtype == "int8" else 0
+    has_zero = image.dtype != "float32" and weights.dtype == "int8"
+    zero = int(channel_quantization(layer.tensor(WEIGHTS))[1][0]) if has_zero else 0
+    image, convolve = _convolver(layer, 2, 3, weights.shape[0], groups=1)
     return transposed_conv(
         layer.builder, image, weights, window, (height, width), convolve, layer.name, zero
     )
@@ -166,16 +173,24 @@ def _fully_connected(layer: Layer) -> Value:
         scales = layer.constant(_int16_scales(layer, 0, channels), "scale")
         bias = _int16_bias(layer, 2, channels)
         result = layer.apply(Int16Dense(*layer.int16_range()), rows, weights, bias, scales)
+    elif _is_hybrid(layer, source):
+        bias = _bias(layer, 2, channels, "float32")
+        sums = layer.apply(Binary("add"), _hybrid_product(layer, rows, weights), bias)
+        is_tanh = layer.activation == "TANH"  # No other kernel applies it.
+        result = layer.apply(Unary("tanh"), sums) if is_tanh else layer.activate(sums)
     else:
         bias = _bias(layer, 2, channels, source.dtype)
-        sums = layer.apply(MatMul(), rows, weights, bias)
-        if _is_hybrid(layer, source) and layer.activation == "TANH":  # No other kernel applies it.
-            result = layer.apply(Unary("tanh"), sums)
-        else:
-            result = layer.activate(sums)
+        result = layer.activate(layer.apply(MatMul(), rows, weights, bias))
     if layer.option("KeepNumDims"):
         return layer.reshape(result, (*source.shape[:-1], channels))
     return result
+
+
+def _hybrid_product(layer: Layer, rows: Value, weights: Value) -> Value:
+    asymmetric = bool(layer.option("AsymmetricQuantizeInputs"))
+    if (block_scales := layer.tensor(WEIGHTS).block_scales) is not None:
+        return hybrid.blockwise_product(layer, rows, weights, block_scales)
+    return hybrid.hybrid_product(layer, rows, weights, symmetric_scales(layer), asymmetric)
 
 
 def _quantized_dense(layer: Layer, rows: Value, weights: Value, bias: Value) -> Value:
@@ -203,6 +218,8 @@ def _batch_matmul(layer: Layer) -> Value:
     b = _weights(layer, a)
     a = swapped(a) if layer.option("AdjX") else a
     b = b if layer.option("AdjY") else swapped(b)
+    if _is_hybrid(layer, a):
+        return _hybrid_product(layer, a, b)
     if a.dtype not in ("int8", "int16"):
         return layer.apply(MatMul(), a, b)
     left, right = layer.quantization(0), layer.quantization(1)

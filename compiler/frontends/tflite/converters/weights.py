@@ -3,11 +3,13 @@
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tilewright.accel.errors import TilewrightError
 from tilewright.compiler.frontends.tflite import tables
 from tilewright.compiler.frontends.tflite.converters.unary import dequantized
-from tilewright.compiler.frontends.tflite.layer import Layer
+from tilewright.compiler.frontends.tflite.layer import Layer, channel_quantization
+from tilewright.compiler.frontends.tflite.model_file import FileTensor
 from tilewright.compiler.graph.ir import Value
 
 WEIGHTS = 1
@@ -29,8 +31,8 @@ def quantized_weights(layer: Layer) -> Value:
     return layer.input(WEIGHTS)
 
 
-def hybrid_weights(layer: Layer) -> Value:
-    """The real values of the quantised weights of a float layer.
+def symmetric_weights(layer: Layer) -> Value:
+    """The quantised weights of a float layer.
 
     TFLite takes them as symmetric int8. That holds for those marked uint8 too, which is how its
     first converter wrote them.
@@ -47,16 +49,33 @@ def hybrid_weights(layer: Layer) -> Value:
                 "quantise them to int8"
             )
         if stored.data is None:
-            stored = layer.lookup(stored, _SIGNED_BYTES, "reinterpret")
-        else:
-            stored = layer.constant(stored.data ^ np.int8(-128))
-    symmetric = replace(
-        tensor,
-        dtype="int8",
-        zero_points=np.zeros_like(tensor.zero_points),
-        channel_axis=_output_channel_axis(layer),
-    )
-    return dequantized(layer, stored, symmetric)
+            return layer.lookup(stored, _SIGNED_BYTES, "reinterpret")
+        return layer.constant(stored.data ^ np.int8(-128))
+    return stored
+
+
+def symmetric_scales(layer: Layer) -> NDArray[np.float32]:
+    """Those of `symmetric_weights`: one, or one for each output channel."""
+    scales, _ = channel_quantization(_symmetric_tensor(layer))
+    channels = layer.input(WEIGHTS).shape[_output_channel_axis(layer)]
+    if scales.size not in (1, channels):
+        raise TilewrightError(f"the weights must have one scale or {channels} scales")
+    return scales
+
+
+def hybrid_weights(layer: Layer) -> Value:
+    """The real values of the quantised weights of a float layer."""
+    tensor, stored = layer.tensor(WEIGHTS), symmetric_weights(layer)
+    if tensor.block_scales is None:
+        return dequantized(layer, stored, _symmetric_tensor(layer))
+    scales = tensor.block_scales.repeat(tensor.block_size, axis=1)
+    return layer.constant(layer.known(WEIGHTS) * scales, "weights")
+
+
+def _symmetric_tensor(layer: Layer) -> FileTensor:
+    tensor = layer.tensor(WEIGHTS)
+    zeros, axis = np.zeros_like(tensor.zero_points), _output_channel_axis(layer)
+    return replace(tensor, dtype="int8", zero_points=zeros, channel_axis=axis)
 
 
 def _output_channel_axis(layer: Layer) -> int:
