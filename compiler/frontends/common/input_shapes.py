@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 
 from tilewright.accel.errors import TilewrightError, did_you_mean
-from tilewright.compiler.frontends.common.refusals import RefusedPartsError
+from tilewright.compiler.frontends.common.refusals import RefusedPartsError, first_few
 from tilewright.compiler.frontends.common.sample_copies import copy_for_each_sample
 from tilewright.compiler.frontends.common.samples_apart import (
     depends_on_samples,
@@ -38,6 +38,12 @@ def build_with_shapes(
     if batch == 1:
         return single
     advice = "export it with a dynamic batch, or leave the batch at 1"
+    if single.state:
+        names = first_few([port.name for port, _ in single.state])
+        advice = (
+            f"its state {names} cannot be batched. Leave the batch at 1, and give the samples as "
+            "consecutive steps"
+        )
     try:
         whole = build(multiplied)
     except TilewrightError as error:

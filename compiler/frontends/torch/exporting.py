@@ -52,7 +52,7 @@ def import_module(module: Any, example_inputs: Any) -> Graph:
         for part, training in modes.items():
             part.training = training
     try:
-        return import_archive(saved, name, None, 1)
+        return import_archive(saved, name, {}, 1, {})
     except TilewrightError as error:
         raise TilewrightError(f"{name}: {error}") from None
 

@@ -13,7 +13,11 @@ from tilewright.compiler.graph.ir import Value
 _H = TypeVar("_H", bound=Callable[..., Any])
 
 HANDLERS: dict[str, Callable[..., Any]] = {}
-"""By name, or by name and overload. One serves the in-place form of its operator too."""
+"""By name, or by name and overload; outside ATen, a name starts with its namespace. One serves the
+in-place form of its operator too."""
+
+PT2E = "quantized_decomposed."
+"""The one namespace that is read beside ATen's."""
 
 VIEWS: set[str] = set()
 """The operators whose result may share memory with their first argument."""
@@ -32,8 +36,10 @@ def handles(*names: str, view: bool = False) -> Callable[[_H], _H]:
 
 def operator_name(target: str) -> str | None:
     """The key of the handler for a target such as `aten.add_.Tensor`, if there is one."""
-    name, _, overload = target.removeprefix("torch.ops.").removeprefix("aten.").partition(".")
-    name = name if name.endswith("__") else name.removesuffix("_")
+    target = target.removeprefix("torch.ops.").removeprefix("aten.")
+    namespace = PT2E if target.startswith(PT2E) else ""
+    name, _, overload = target.removeprefix(namespace).partition(".")
+    name = namespace + (name if name.endswith("__") else name.removesuffix("_"))
     return next((key for key in (f"{name}.{overload}", name) if key in HANDLERS), None)
 
 

@@ -6,9 +6,16 @@ from contextlib import closing
 from pathlib import Path
 from typing import IO, Any
 
+import numpy as np
+
 from tilewright.accel.errors import TilewrightError
 from tilewright.compiler.frontends.common.emitter import WIDENED_NOTE, Emitter
-from tilewright.compiler.frontends.common.input_shapes import Shapes, build_with_shapes
+from tilewright.compiler.frontends.common.fixed_inputs import Fixed, check_fixed_names, fixed_array
+from tilewright.compiler.frontends.common.input_shapes import (
+    Shapes,
+    build_with_shapes,
+    resolve_shapes,
+)
 from tilewright.compiler.frontends.common.refusals import Refusals, malformed_as_error
 from tilewright.compiler.frontends.torch.archive import HALF_TYPES, Archive, dtype_of
 from tilewright.compiler.frontends.torch.formulas import FUNCTIONS
@@ -25,7 +32,9 @@ from tilewright.compiler.frontends.torch.program import (
 from tilewright.compiler.frontends.torch.sizes import ExportedSizes
 from tilewright.compiler.graph import limits
 from tilewright.compiler.graph.ir import Graph, Value
+from tilewright.compiler.ops.elementwise import Dequantize, DequantizeChannels
 from tilewright.compiler.passes.simplify import simplify
+from tilewright.compiler.quantize.lower import lower_to_integers
 
 PLACEMENT = frozenset({"device", "layout", "memory_format", "non_blocking", "pin_memory"})
 """Arguments that say where and how a result is stored, and not what it is."""
@@ -44,34 +53,42 @@ _UNREAD_ARGUMENTS = {
 _DECOMPOSE = (
     "Save the program after run_decompositions(), which rewrites most operators as supported ones."
 )
-_PASS_STATE = (
-    "State between runs is not supported. Make it an argument of forward, and return its new value."
+_WHOLE_STATE = (
+    "Save the program after run_decompositions(), and let no two buffers that change share memory."
 )
 
 
 def import_pt2(
-    path: str | Path, *, shapes: Mapping[str, Sequence[int]] | None = None, batch: int = 1
+    path: str | Path,
+    *,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    batch: int = 1,
+    fixed: Fixed | None = None,
 ) -> Graph:
     """The graph of a file that `torch.export.save` wrote."""
     try:
-        return import_archive(Path(path), Path(path).stem, shapes, batch)
+        return import_archive(Path(path), Path(path).stem, shapes or {}, batch, fixed or {})
     except TilewrightError as error:
         raise TilewrightError(f"{path}: {error}") from None
 
 
 def import_archive(
-    file: Path | IO[bytes], name: str, shapes: Mapping[str, Sequence[int]] | None, batch: int
+    file: Path | IO[bytes], name: str, shapes: Mapping[str, Sequence[int]], batch: int, fixed: Fixed
 ) -> Graph:
     with malformed_as_error(), closing(Archive(file)) as archive:
         program = archive.program()
         sizes = ExportedSizes(program)
+        declared = sizes.declared(shapes)
+        check_fixed_names(fixed, declared)
 
-        def build(fixed: Shapes) -> Graph:
-            is_as_exported = sizes.problem(fixed) is None
-            return _Importer(archive, program, name, is_as_exported).graph(fixed)
+        def build(sized: Shapes) -> Graph:
+            streams = 1 if sized == resolve_shapes(declared, shapes) else batch
+            importer = _Importer(archive, program, name, sizes.problem(sized) is None)
+            return importer.graph(sized, fixed, streams)
 
-        graph = build_with_shapes(build, sizes.declared(shapes or {}), shapes, batch, sizes.problem)
-    return simplify(graph)
+        graph = simplify(build_with_shapes(build, declared, shapes, batch, sizes.problem))
+    is_quantized = any(isinstance(n.op, Dequantize | DequantizeChannels) for n in graph.nodes)
+    return lower_to_integers(graph) if is_quantized else graph
 
 
 class _Importer:
@@ -85,29 +102,63 @@ class _Importer:
         self._values: dict[str, Any] = {}  # what follows from a refusal is absent
         self._memory = Memory(self._module, archive.storage_of)
 
-    def graph(self, shapes: Shapes) -> Graph:
+    def graph(self, shapes: Shapes, fixed: Fixed, streams: int) -> Graph:
+        """Each of the `streams` in a batch gets its own copy of the state."""
         nodes = self._module["graph"]["nodes"]
         limits.check_node_count(self._emit.name, len(nodes))
+        changes = self._changes()
         for name, (_, stored_name) in stored_tensors(self._module).items():
             with self._refusals.collecting("the tensor", stored_name):
                 array = self._archive.tensor(stored_name)
-                self._values[name] = self._emit.constant(array, stored_name)
+                if name in changes and array.size:
+                    initial = np.concatenate([array] * streams) if array.ndim else array
+                    self._values[name] = self._emit.state(stored_name, initial)
+                else:
+                    self._values[name] = self._emit.constant(array, stored_name)
         for name, shape in shapes.items():
             with self._refusals.collecting("the input", name):
                 dtype = dtype_of(self._tensors[name]["dtype"])
-                self._values[name] = self._emit.input(name, shape, dtype)
+                if name in fixed:
+                    array = fixed_array(name, fixed[name], shape, dtype)
+                    self._values[name] = self._emit.constant(array, name)
+                else:
+                    self._values[name] = self._emit.input(name, shape, dtype)
         self._check_signature()
         for node in nodes:
             self._node(node)
             self._memory.track(node)
-        for kind, name in self._memory.state():
-            self._refusals.add(f"the {kind.replace('_', ' ')}", name, "each run changes it")
-            self._refusals.advise(_PASS_STATE)
         self._refusals.check()
         results = user_tensors(self._module, "output")
         for name, result in zip(self._output_names(len(results)), results, strict=True):
             self._emit.output(name, self._read(result))
-        return self._emit.build()
+        return self._with_updates(changes)
+
+    def _changes(self) -> dict[str, str | None]:
+        memory = Memory(self._module, self._archive.storage_of)
+        for node in self._module["graph"]["nodes"]:
+            memory.track(node)
+        return memory.changes()
+
+    def _with_updates(self, changes: Mapping[str, str | None]) -> Graph:
+        """A change that cannot be followed matters only if a later run would see it."""
+        lost = set()
+        for name, latest in changes.items():
+            if (state := self._values[name]).data is not None:
+                continue
+            if latest is None:
+                lost.add(state)
+            else:
+                new = self._emit.expand(
+                    self._emit.cast(self._read(latest), state.dtype), state.shape
+                )
+                self._emit.update(state, new)
+        graph = self._emit.build()
+        for port in graph.inputs:
+            if port.value in lost:
+                self._refusals.add("the state", port.name, "it is changed through a view")
+                self._refusals.advise(_WHOLE_STATE)
+        self._refusals.check()
+        return graph
 
     def _check_signature(self) -> None:
         nodes = self._module["graph"]["nodes"]

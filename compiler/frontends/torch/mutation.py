@@ -1,6 +1,6 @@
 """What a program changes in place: tensors under other names, and state between runs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 
 from tilewright.compiler.frontends.torch.handlers import VIEWS, operator_name
 from tilewright.compiler.frontends.torch.program import (
@@ -8,7 +8,6 @@ from tilewright.compiler.frontends.torch.program import (
     names_in,
     stored_tensors,
     target_of,
-    user_tensors,
 )
 
 _RUNNING_STATISTICS = ("running_mean", "running_var")
@@ -22,6 +21,7 @@ class Memory:
         self._sharing: dict[str, list[str]] = {}  # the names that may share a tensor's memory
         self.overwritten: set[str] = set()
         """Names whose contents have been changed since they were made."""
+        self._successors: dict[str, str] = {}  # the result of changing all of a name in place
         storages: dict[str, list[str]] = {}
         for name, (_, stored_name) in self._stored.items():
             self._sharing[name] = storages.setdefault(storage_of(stored_name), [])
@@ -33,26 +33,35 @@ class Memory:
         first = next(iter(given.values()), [])
         if _is_in_place(node) and operator_name(target_of(node)) not in VIEWS:
             self._overwrite(first)
+            self._successors.update(zip(first[:1], outputs, strict=False))
             self._share(first, outputs)
         elif _is_in_place(node) or self._is_view(node, first, outputs):
             self._share(first, outputs)
         self._overwrite(_updated_statistics(node))
-        self._track_region(node)
 
-    def state(self) -> list[tuple[str, str]]:
-        """The kind and name of each stored tensor that one run changes for the next to read."""
+    def changes(self) -> dict[str, str | None]:
+        """For each stored tensor that a run changes, the name that has all its new contents. There
+        is none if it was changed through a view."""
         reported = {
-            fields[f"{kind.removesuffix('_mutation')}_name"]
+            fields[f"{kind.removesuffix('_mutation')}_name"]: fields["arg"]["name"]
             for spec in self._module["signature"]["output_specs"]
             for kind, fields in spec.items()
             if kind in ("buffer_mutation", "parameter_mutation")
         }
-        read = self._names_behind_the_outputs()
-        return [
-            (kind, stored_name)
-            for name, (kind, stored_name) in self._stored.items()
-            if name in read and (name in self.overwritten or stored_name in reported)
-        ]
+        found: dict[str, str | None] = {}
+        for name, (_, stored_name) in self._stored.items():
+            latest = name
+            while latest in self._successors:
+                latest = self._successors[latest]
+            if stored_name in reported:
+                found[name] = reported[stored_name]
+            elif name in self.overwritten or self._sharing_changed(name, reported):
+                found[name] = None if latest in self.overwritten or latest == name else latest
+        return found
+
+    def _sharing_changed(self, name: str, changed: Container[str]) -> bool:
+        stored = (other for other in self._sharing[name] if other in self._stored)
+        return any(self._stored[other][1] in changed for other in stored)
 
     def _is_view(self, node: Json, first: list[str], outputs: list[str]) -> bool:
         key = operator_name(target_of(node))
@@ -75,26 +84,6 @@ class Memory:
             sharing = self._sharing.setdefault(name, [name])
             self.overwritten.update(sharing)
             sharing.clear()
-
-    def _track_region(self, node: Json) -> None:
-        """A region such as `no_grad` is refused, but the state that it changes is named too."""
-        arguments = [each["arg"] for each in node["inputs"]]
-        for region in (each["as_graph"]["graph"] for each in arguments if "as_graph" in each):
-            for outer, inner in zip(names_in(arguments), names_in(region["inputs"]), strict=False):
-                self._share([outer], [inner])
-            for inner_node in region["nodes"]:
-                self.track(inner_node)
-
-    def _names_behind_the_outputs(self) -> set[str]:
-        needed = set(user_tensors(self._module, "output"))
-        for node in reversed(self._module["graph"]["nodes"]):
-            if needed.isdisjoint(names_in(node["outputs"])):
-                continue
-            read = names_in([each["arg"] for each in node["inputs"]])
-            if operator_name(target_of(node)) == "copy":  # it takes only its target's shape
-                read = read[1:]
-            needed.update(set(read).difference(_updated_statistics(node)))
-        return needed
 
 
 def _arguments(node: Json) -> dict[str, list[str]]:

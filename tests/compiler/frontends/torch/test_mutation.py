@@ -1,7 +1,9 @@
 """Tensors that a program changes in place."""
 
+import numpy as np
 import pytest
 
+import tilewright as tw
 from support.torch_models import Function, assert_matches, exported, nn, torch
 from tilewright.accel.errors import TilewrightError
 from tilewright.compiler.frontends.torch import import_module, import_pt2
@@ -48,27 +50,69 @@ def imported(route, module, x, folder):
 routes = pytest.mark.parametrize("route", ["file", "decomposed file", "module"])
 
 
+def shifts_a_window(self, x):
+    self.total.copy_(torch.cat([self.total[1:], x[:1]]))
+    return self.total * self.gain
+
+
+def feeds_one_from_another(self, x):
+    y = x * self.gain
+    self.gain.copy_(self.total[0])
+    self.total.add_(x)
+    return y
+
+
+def assert_steps_match(graph, module):
+    compiled, samples = tw.compile(graph, device="host"), torch.randn(4, 2, 2)
+    with torch.no_grad():
+        expected = torch.cat([module(x.clone()).clone() for x in samples])
+    np.testing.assert_allclose(compiled.run(samples).outputs["output"], expected, 1e-6, 1e-6)
+
+
+def doubles_a_parameter(self, x):
+    return x * self.gain.mul_(2)
+
+
 @routes
 @pytest.mark.parametrize(
-    "step", [accumulates, assigns, changes_a_row_after_reading, accumulates_without_gradients]
+    "step", [accumulates, assigns, shifts_a_window, feeds_one_from_another, doubles_a_parameter]
 )
-def test_a_buffer_that_carries_state_is_refused_by_name(step, route, tmp_path):
-    with pytest.raises(TilewrightError, match=r"(?s)buffer at 'total': each run.*an argument"):
-        imported(route, Stateful(step), torch.ones(2, 2), tmp_path)
+def test_what_one_run_changes_the_next_reads(step, route, tmp_path):
+    assert_steps_match(imported(route, Stateful(step), torch.ones(2, 2), tmp_path), Stateful(step))
 
 
-@routes
-def test_a_parameter_that_carries_state_is_refused_by_name(route, tmp_path):
-    module = Stateful(lambda self, x: x * self.gain.mul_(2))
-    with pytest.raises(TilewrightError, match="parameter at 'gain': each run changes it"):
-        imported(route, module, torch.ones(2, 2), tmp_path)
+@pytest.mark.parametrize("step", [changes_a_row_after_reading, accumulates_without_gradients])
+def test_a_change_that_cannot_be_followed_has_advice_that_works(step, tmp_path):
+    with pytest.raises(TilewrightError, match=r"after run_decompositions\(\)"):
+        imported("file", Stateful(step), torch.ones(2, 2), tmp_path)
+    for route in ("decomposed file", "module"):
+        graph = imported(route, Stateful(step), torch.ones(2, 2), tmp_path)
+        assert_steps_match(graph, Stateful(step))
 
 
 def test_state_is_found_through_a_buffer_that_shares_its_memory(tmp_path):
     module = Stateful(lambda self, x: (x + self.total, self.row.add_(1))[0])
     module.register_buffer("row", module.total[0])
-    with pytest.raises(TilewrightError, match="buffer at 'total': each run changes it"):
+    with pytest.raises(TilewrightError, match="state at 'total': it is changed through a view"):
         import_pt2(exported(module, torch.ones(2, 2), tmp_path))
+
+
+def test_a_batch_is_streams_of_their_own(tmp_path):
+    path, samples = exported(Stateful(accumulates), torch.ones(2, 2), tmp_path), torch.randn(12, 2)
+    module = tw.compile(path, batch=3)
+    expected = 1 + samples.reshape(2, 6, 2).cumsum(0).reshape(12, 2)
+    np.testing.assert_allclose(module.run(samples).outputs["output"], expected, 1e-6, 1e-6)
+    with pytest.raises(TilewrightError, match=r"3 streams.* lacks 1. Give a multiple of 3 samples"):
+        module.run(samples[:4])
+
+
+def test_state_that_all_samples_share_takes_no_batch(tmp_path):
+    module = Stateful(lambda self, x: x * self.gain.add_(x.sum(0)))
+    path = exported(module, torch.ones(2, 2), tmp_path)
+    with pytest.raises(
+        TilewrightError, match=r"state 'gain' cannot be batched. Leave the batch at 1"
+    ):
+        import_pt2(path, batch=2)
 
 
 def only_counts(self, x):

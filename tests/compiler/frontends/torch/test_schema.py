@@ -2,6 +2,7 @@
 for."""
 
 import dataclasses
+import importlib
 import inspect
 import typing
 import warnings
@@ -41,7 +42,9 @@ READ = {
     "InputToParameterSpec": "arg parameter_name",
     "InputToBufferSpec": "arg buffer_name",
     "InputToTensorConstantSpec": "arg tensor_constant_name",
-    "OutputSpec": "user_output",
+    "OutputSpec": "user_output buffer_mutation parameter_mutation",
+    "BufferMutationSpec": "arg buffer_name",
+    "ParameterMutationSpec": "arg parameter_name",
     "UserOutputSpec": "arg",
     "Graph": "nodes tensor_values",
     "Node": "target inputs outputs metadata name",
@@ -65,8 +68,7 @@ READ = {
 REFUSED = {
     "Argument": "as_complex as_custom_obj as_graph as_operator as_string_to_argument",
     "InputSpec": "custom_obj token",  # with the operators that take them
-    "OutputSpec": "buffer_mutation parameter_mutation loss_output gradient_to_parameter "
-    "gradient_to_user_input token",
+    "OutputSpec": "loss_output gradient_to_parameter gradient_to_user_input token",
 }
 WITHOUT_EFFECT = {
     "ExportedProgram": "torch_version",
@@ -113,7 +115,7 @@ def test_every_field_is_read_or_refused_or_has_no_effect():
 
 UNREAD = {
     "for training": "momentum padding_idx scale_grad_by_freq sparse sparse_grad",
-    "a choice of kernel": "cudnn_enable cudnn_enabled path implicit copy sorted",
+    "a choice of kernel": "cudnn_enable cudnn_enabled path implicit copy sorted stable",
     "implied by the input's shape": "N C HxW",
     "the result is cast to its recorded type": "half_to_float",
 }
@@ -124,15 +126,20 @@ GIVE_ONLY_THE_TYPE = {
     "other": "alias contiguous detach to type_as _to_copy clone lift_fresh_copy",
     "x": "new_empty new_zeros new_ones new_full",
 }
+DESCRIBE_THE_INPUT = {"quant_min", "quant_max", "dtype", "out_dtype"}
+"""Of PT2E's dequantisers, whose result is cast to its recorded type."""
 UNKNOWN_TO_HANDLERS = {"out_dtype", "round.decimals", "round_.decimals", "view.dtype"}
 """Arguments, and overloads with one, that are refused as any that a handler does not name is."""
 
 
 def supported_schemas():
+    importlib.import_module("torch.ao.quantization.fx._decomposed")  # It declares PT2E's operators.
     for schema in torch._C._jit_get_all_schemas():
         name = f"{schema.name}.{schema.overload_name}".rstrip(".")
         key = operator_name(name.replace("::", "."))
-        is_exportable = name.startswith("aten::") and torch._C._dispatch_has_kernel(name)
+        is_exportable = name.startswith(
+            ("aten::", "quantized_decomposed::")
+        ) and torch._C._dispatch_has_kernel(name)
         if key and is_exportable and not any(each.is_out for each in schema.arguments):
             yield name.removeprefix("aten::"), key, schema
 
@@ -159,7 +166,8 @@ def test_every_argument_of_every_overload_has_its_place_and_its_default():
 def test_what_a_handler_takes_and_does_not_read_cannot_change_the_result():
     harmless = " ".join(UNREAD.values()).split()
     for key, handler in HANDLERS.items():
-        for name in unread_parameters(handler) - {"emit"}:
+        described = DESCRIBE_THE_INPUT if ".dequantize_" in key else set()
+        for name in unread_parameters(handler) - {"emit", *described}:
             assert name in harmless or key in GIVE_ONLY_THE_TYPE.get(name, "").split(), (key, name)
 
 
