@@ -34,6 +34,7 @@ from tilewright.compiler.quantize.precision import (
     rounded_inputs,
 )
 from tilewright.compiler.quantize.resizing import are_one_blend
+from tilewright.compiler.quantize.state import with_integer_state, with_one_range_for_state
 from tilewright.compiler.quantize.widths import COARSE_LOGIT_STEP, choose_widths
 
 _MASK_GRID = Grid.whole("int16", HIDING_OFFSET / np.iinfo(np.int16).min)
@@ -57,13 +58,14 @@ def annotate(
     graph: Graph, spreads: Mapping[Value, Spread], overrides: Overrides
 ) -> tuple[Graph, list[Probe]]:
     """The annotated graph has one more output for each probe, after the model's own."""
-    annotator = _Annotator(graph, spreads, overrides)
+    annotator = _Annotator(graph, with_one_range_for_state(graph, spreads), overrides)
     for node in graph.nodes:
         annotator.visit(node)
     order = {node: index for index, node in enumerate(graph.nodes)}
     probes = sorted(annotator.probes, key=lambda probe: order[probe.layer])
     ports = [Port(probe.layer.name, probe.approximate) for probe in probes]
-    return annotator.rewriter.finish(*ports), probes
+    grids = {left.name: grid for _, left in graph.state if (grid := annotator.grid_of(left.value))}
+    return with_integer_state(annotator.rewriter.finish(*ports), grids), probes
 
 
 class _Annotator:
@@ -106,6 +108,11 @@ class _Annotator:
             self._carry(node, carried)
         else:
             self._arithmetic(node)
+
+    def grid_of(self, value: Value) -> Grid | None:
+        """That on which an integer operator gives the value, if one does."""
+        rounded = self._rounded.get((value, self._widths.stored.get(value, "")))
+        return rounded[1] if rounded else None
 
     def _layer(self, node: Node) -> None:
         if (steps := self._channel_steps(node)) is not None:

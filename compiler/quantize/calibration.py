@@ -31,7 +31,7 @@ class Observer:
     def __init__(
         self, graph: Graph, intrinsics: Sequence[Intrinsic] = (), threads: int = 1
     ) -> None:
-        self._inputs = graph.inputs
+        self._inputs, self._state = graph.arguments, graph.state
         self.arrays = {p.value: np.zeros(p.value.shape, p.value.dtype) for p in graph.inputs}
         working = []
         for node in graph.nodes:
@@ -45,15 +45,22 @@ class Observer:
             function.bind(*(self[value] for value in (*node.inputs, node.output)))
             for node, function in zip(working, jit(kernels, threads=threads), strict=True)
         ]
+        self.reset()
 
     def __getitem__(self, value: Value) -> NDArray[Any]:
         return self.arrays[value] if value.data is None else value.data
 
+    def reset(self) -> None:
+        self._next_state = {found.value: found.initial for found, _ in self._state}
+
     def run(self, sample: Sample) -> None:
-        for port in self._inputs:
-            self.arrays[port.value][...] = sample[port.name]
+        """Runs are consecutive steps of any state."""
+        given = {port.value: sample[port.name] for port in self._inputs}
+        for value, array in (given | self._next_state).items():
+            self.arrays[value][...] = array
         for step in self._steps:
             step()
+        self._next_state = {found.value: self[left.value].copy() for found, left in self._state}
 
 
 class Spread(NamedTuple):
@@ -66,6 +73,21 @@ class Spread(NamedTuple):
     floor: float | None = None
     """Of logits whose mask only hides some: a value that is too low to count in any row. The range
     takes it in, so that the hidden ones can be given its least value."""
+
+
+def covering(spreads: Iterable[Spread]) -> Spread:
+    first, *others = list(spreads) or [Spread()]
+    for other in others:
+        channels = other.channels if first.channels is None else first.channels
+        if channels is not None and other.channels is not None:
+            fits = channels.shape == other.channels.shape
+            both = np.stack([channels, other.channels if fits else channels])
+            channels = np.stack([both[:, 0].min(axis=0), both[:, 1].max(axis=0)])
+        floors = [each.floor for each in (first, other) if each.floor is not None]
+        bounds = min(first.low, other.low), max(first.high, other.high)
+        typical = max(first.typical, other.typical)
+        first = Spread(*bounds, typical, channels, min(floors, default=None))
+    return first
 
 
 def observe_spreads(

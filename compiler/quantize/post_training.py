@@ -1,16 +1,17 @@
 """Post-training quantisation of a float graph."""
 
+import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tilewright.accel.errors import TilewrightError
 from tilewright.compiler.graph.folding import drop_dead_nodes
-from tilewright.compiler.graph.ir import Graph
+from tilewright.compiler.graph.ir import Graph, Value
 from tilewright.compiler.loops.intrinsic import Intrinsic
 from tilewright.compiler.ops.nn import LayerNorm
 from tilewright.compiler.passes.cancel_transposes import cancel_transposes
@@ -28,6 +29,7 @@ from tilewright.compiler.quantize.norms import recognize_norms
 from tilewright.compiler.quantize.outliers import split_outliers
 from tilewright.compiler.quantize.overrides import resolve
 from tilewright.compiler.quantize.precision import has_float_layers, is_layer
+from tilewright.compiler.quantize.transfer import Findings, findings_of, spreads_from
 from tilewright.compiler.target import Progress
 
 _SAMPLES_COMPARED = 8
@@ -45,6 +47,23 @@ class LayerError:
     precision: str = "int8"  # of what it reads: int8, int16 or float
 
 
+class Scales(NamedTuple):
+    """What one calibration found, which serves the model at any size."""
+
+    findings: list[Findings]
+    precision: dict[str, str]
+    notes: list[str]
+
+    def applied(self, graph: Graph) -> Graph:
+        """The graph in integers. Nothing runs."""
+        if self.findings:
+            passes = itertools.chain(self.findings, itertools.repeat(self.findings[-1]))
+            graph = without_dynamic_quantization(graph)
+            probed = _in_integers(graph, self.precision, lambda g: spreads_from(next(passes), g))
+            graph = _without_probes(*probed)
+        return replace(graph, notes=tuple(dict.fromkeys([*graph.notes, *self.notes])))
+
+
 def quantize_with_notes(
     graph: Graph,
     samples: Sequence[Sample],
@@ -53,6 +72,7 @@ def quantize_with_notes(
     threads: int,
     progress: Progress | None,
     precision: Mapping[str, str],
+    findings: list[Findings] | None = None,
 ) -> tuple[Graph, list[LayerError]]:
     """As `quantize`, for any graph. Its notes then say what was done, and how well."""
     graph = without_dynamic_quantization(graph)
@@ -60,7 +80,7 @@ def quantize_with_notes(
         if precision:
             raise TilewrightError("precision: the model has no float32 convolution or matmul")
         return replace(graph, notes=(*graph.notes, _NOTHING_NOTE)), []
-    graph, errors = quantize(graph, samples, intrinsics, threads, progress, precision)
+    graph, errors = quantize(graph, samples, intrinsics, threads, progress, precision, findings)
     notes = [samples_note]
     if worst := max(errors, key=lambda error: error.relative_error, default=None):
         notes.append(
@@ -76,12 +96,15 @@ def quantize(
     threads: int = 1,
     progress: Progress | None = None,
     precision: Mapping[str, str] | None = None,
+    findings: list[Findings] | None = None,
 ) -> tuple[Graph, list[LayerError]]:
     """The graph in integers, and the error of each layer.
 
     Inputs and outputs keep their types. The host's `intrinsics` and `threads` only speed up the
     runs on the calibration samples. `precision` sets that of some layers, by patterns of names.
+    What each pass over the samples finds is added to `findings`, for `Scales`.
     """
+    passes: list[tuple[Observer, dict[Value, Spread]]] = []
 
     def each(description: str, chosen: Sequence[Sample]) -> Iterator[Sample]:
         for done, sample in enumerate(chosen):
@@ -89,24 +112,19 @@ def quantize(
                 progress(description, done, len(chosen))
             yield sample
 
-    given, graph = graph, simplify(recognize_norms(fold_constants(graph)))
-    graph = move_norm_biases(gains_to_convolutions(gather_masks(graph)))
-    overrides = resolve(precision or {}, given, graph)
-    _check_weights(graph)
-    exact = Observer(graph, intrinsics, threads)
-    spreads = observe_spreads(graph, exact, each("Calibrating", samples))
-    if (split := split_outliers(graph, spreads, overrides)) is not graph:
-        graph, exact = split, Observer(split, intrinsics, threads)
-        spreads = observe_spreads(graph, exact, each("Calibrating again", samples))
-    annotated, probes = annotate(*equalize(graph, spreads, overrides), overrides)
-    in_float = {name for name, wish in overrides.items() if wish == "float"}
-    norms = (n for n in graph.nodes if isinstance(n.op, LayerNorm) and n.inputs[0] in spreads)
-    typical = {norm.name: spreads[norm.inputs[0]].typical for norm in norms}
-    probed = lower_to_integers(
-        annotated, within_a_step=False, in_float=in_float, typical_inputs=typical
-    )
-    own, seen = probed.outputs[: len(graph.outputs)], probed.outputs[len(graph.outputs) :]
+    def calibrate(prepared: Graph) -> dict[Value, Spread]:
+        description = "Calibrating again" if passes else "Calibrating"
+        passes.clear()
+        observer = Observer(prepared, intrinsics, threads)
+        passes.append((observer, observe_spreads(prepared, observer, each(description, samples))))
+        if findings is not None:
+            findings.append(findings_of(prepared, passes[0][1]))
+        return passes[0][1]
 
+    probed, probes = _in_integers(graph, precision or {}, calibrate)
+    ((exact, spreads),) = passes
+    exact.reset()
+    seen = probed.outputs[len(graph.outputs) :]
     approximate, energies = Observer(probed, intrinsics, threads), np.zeros((len(probes), 2))
     for sample in each("Measuring errors", samples[:_SAMPLES_COMPARED]):
         exact.run(sample)
@@ -125,8 +143,34 @@ def quantize(
         )
         for probe, (noise, signal) in zip(probes, energies, strict=True)
     ]
+    return _without_probes(probed, probes), errors
+
+
+def _in_integers(
+    given: Graph, precision: Mapping[str, str], calibrate: Callable[[Graph], dict[Value, Spread]]
+) -> tuple[Graph, list[Probe]]:
+    """The graph has one more output for each probe."""
+    graph = simplify(recognize_norms(fold_constants(given)))
+    graph = move_norm_biases(gains_to_convolutions(gather_masks(graph)))
+    overrides = resolve(precision, given, graph)
+    _check_weights(graph)
+    spreads = calibrate(graph)
+    if (split := split_outliers(graph, spreads, overrides)) is not graph:
+        graph, spreads = split, calibrate(split)
+    annotated, probes = annotate(*equalize(graph, spreads, overrides), overrides)
+    in_float = {name for name, wish in overrides.items() if wish == "float"}
+    norms = (n for n in graph.nodes if isinstance(n.op, LayerNorm) and n.inputs[0] in spreads)
+    typical = {norm.name: spreads[norm.inputs[0]].typical for norm in norms}
+    lowered = lower_to_integers(
+        annotated, within_a_step=False, in_float=in_float, typical_inputs=typical
+    )
+    return lowered, probes
+
+
+def _without_probes(probed: Graph, probes: Sequence[Probe]) -> Graph:
+    own = probed.outputs[: len(probed.outputs) - len(probes)]
     # Transposes that are left can now follow a rounding, and move a quarter of the bytes.
-    return cancel_transposes(drop_dead_nodes(replace(probed, outputs=own))), errors
+    return cancel_transposes(drop_dead_nodes(replace(probed, outputs=own)))
 
 
 def _energies(

@@ -1,9 +1,10 @@
 """Deciding which values of a float graph become integers. `widths` then says of which type.
 
 Convolutions, matmuls and norms are the anchors, which are integer wherever they are. So is an
-operator after one that a user gives an integer precision. A value is an integer if it lies on a
-path of integer operators from one anchor to another. Any other layer result stays wide: rounding it
-would lose accuracy and keep nothing on the accelerator. That leaves a classifier's logits in float.
+operator after one that a user gives an integer precision, that ends a recurrent cell, or that gives
+state. A value is an integer if it lies on a path of integer operators from one anchor to another.
+Any other layer result stays wide: rounding it would lose accuracy and keep nothing on the
+accelerator. That leaves a classifier's logits in float.
 """
 
 from dataclasses import dataclass, field
@@ -17,6 +18,7 @@ from tilewright.compiler.ops.elementwise import Binary, Clip, Unary
 from tilewright.compiler.ops.fixed_point_rows import FixedPointNorm
 from tilewright.compiler.ops.nn import AveragePool, Conv2D, LayerNorm, MatMul, Softmax
 from tilewright.compiler.ops.reductions import Reduce
+from tilewright.compiler.quantize.cells import cell_ends
 from tilewright.compiler.quantize.grids import carried_inputs
 from tilewright.compiler.quantize.overrides import Overrides
 from tilewright.compiler.quantize.resizing import is_linear_resize
@@ -50,6 +52,7 @@ def rounded_inputs(node: Node) -> tuple[Value, ...]:
 
 def choose_precisions(graph: Graph, overrides: Overrides) -> Precisions:
     chosen, reached, late = Precisions(), set[Value](), set[Value]()
+    state, ends = {left.value for _, left in graph.state}, cell_ends(graph)
     before_norm, before_softmax = (_leading_to(kind, graph) for kind in (LayerNorm, Softmax))
 
     def can_read(node: Node, value: Value) -> bool:
@@ -66,7 +69,8 @@ def choose_precisions(graph: Graph, overrides: Overrides) -> Precisions:
             source = _table_source(node, chosen.sources)
             is_fed = not reached.isdisjoint(variables) and all(can_read(node, v) for v in variables)
             follows = is_fed and bool(source or _has_integer_form(node))
-            if is_layer(node) or _is_plain_norm(node) or (wish and follows):
+            is_wanted = wish or node in ends or node.output in state
+            if is_layer(node) or _is_plain_norm(node) or (is_wanted and follows):
                 chosen.anchors.add(node)
             if node in chosen.anchors or follows:
                 reached.add(node.output)
@@ -77,7 +81,7 @@ def choose_precisions(graph: Graph, overrides: Overrides) -> Precisions:
     for node in reversed(graph.nodes):
         # Only int8 operands give sums that the host can take as they are.
         has_sums = is_layer(node) and overrides.get(node.name) != "int16"
-        if node in chosen.anchors and not has_sums:
+        if node in chosen.anchors and (not has_sums or node.output in state):
             chosen.integers.add(node.output)
         if node in chosen.anchors or node.output in chosen.integers:
             chosen.integers.update(reached.intersection(rounded_inputs(node)))

@@ -3,7 +3,8 @@
 The array's operands are int8, since int16 takes two passes. So is all that only leads to them,
 which would be rounded to int8 soon anyway. A norm is different: it divides by the spread of a row,
 and what leads to it is a sum of many layers with a few very large elements. So there, and in the
-logits of a softmax, a value is int16 if the calibration shows that int8 is too coarse for it.
+logits of a softmax and the cell of a recurrent layer, a value is int16 if the calibration shows
+that int8 is too coarse for it.
 """
 
 from collections.abc import Mapping
@@ -13,6 +14,7 @@ from tilewright.compiler.graph.ir import Graph, Node, Value
 from tilewright.compiler.ops.elementwise import Clip
 from tilewright.compiler.ops.nn import AveragePool, LayerNorm, Softmax
 from tilewright.compiler.quantize.calibration import Spread
+from tilewright.compiler.quantize.cells import cell_nodes
 from tilewright.compiler.quantize.equalize import is_equalizer, is_restorer
 from tilewright.compiler.quantize.grids import Grid, carried_inputs
 from tilewright.compiler.quantize.overrides import Overrides
@@ -21,6 +23,9 @@ from tilewright.compiler.quantize.resizing import is_linear_resize
 
 _COARSE_STEP = 1 / 32
 """Of a value's mean magnitude. Rounding to such steps adds under 1% of noise, and it adds up."""
+_COARSE_CELL_STEP = 1 / 64
+"""In a recurrent cell, where a gate turns within a few units. Trained LSTMs then stay within about
+5% of their float results."""
 COARSE_LOGIT_STEP = 0.25
 """Rounding logits to such steps moves a probability by about 7%."""
 
@@ -37,7 +42,7 @@ def choose_widths(
     graph: Graph, precisions: Precisions, spreads: Mapping[Value, Spread], overrides: Overrides
 ) -> Widths:
     widths, wanted_wide = Widths(), set[Value]()
-    read_as_floats = {port.value for port in graph.outputs}
+    read_as_floats, cells = {port.value for port in graph.outputs}, cell_nodes(graph)
     table_wishes: dict[Value, str] = {}  # by the source; one node's holds for all of its table
     for node in reversed(graph.nodes):
         result, wish = node.output, overrides.get(node.name)
@@ -60,6 +65,8 @@ def choose_widths(
                 needed = wish if wish and position == 0 else "int8"
             elif wish or carried_inputs(node) or isinstance(node.op, Clip):
                 needed = dtype
+            elif node in cells:
+                needed = _named(_int8_step(spreads[value]) > _COARSE_CELL_STEP)
             else:
                 needed = _named(_needs_int16(node, dtype, spreads[value]))
             widths.read[node, value] = needed
@@ -84,8 +91,12 @@ def _is_only_int8(node: Node) -> bool:
     return isinstance(node.op, AveragePool) or is_linear_resize(node)
 
 
+def _int8_step(spread: Spread) -> float:
+    return Grid.covering(spread.low, spread.high).scale
+
+
 def _needs_int16(node: Node, result_dtype: str, operand: Spread) -> bool:
-    step = Grid.covering(operand.low, operand.high).scale
+    step = _int8_step(operand)
     if isinstance(node.op, Softmax):
         return step * node.op.beta > COARSE_LOGIT_STEP
     needs_detail = _is_norm(node) or is_equalizer(node) or result_dtype == "int16"
