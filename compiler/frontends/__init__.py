@@ -3,9 +3,13 @@
 import os
 import stat
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from tilewright.accel.errors import TilewrightError, did_you_mean, refuse_lfs_pointer
+from tilewright.compiler.frontends.common.fixed_inputs import Fixed
 from tilewright.compiler.frontends.workloads import WORKLOADS, build_workload, is_workload
 from tilewright.compiler.graph.ir import Graph
 
@@ -26,34 +30,52 @@ def load_graph(
     shapes: Mapping[str, Sequence[int]] | None = None,
     batch: int = 1,
     signature: str | None = None,
+    fixed: Fixed | None = None,
 ) -> Graph:
     """The graph of a model file, which is recognised by its content, or of a built-in workload.
 
     `shapes` gives the shapes of inputs, by name; `batch` multiplies their leading axes.
-    `signature` chooses among the entry points of a TFLite model.
+    `signature` chooses among the entry points of a TFLite model. `fixed` makes inputs constants.
     """
     if batch < 1:
         raise TilewrightError(f"the batch must be at least 1, not {batch}")
+    graph = _imported(source, shapes, batch, signature, fixed or {})
+    return replace(graph, fixed={name: np.ravel(v).tolist() for name, v in (fixed or {}).items()})
+
+
+def _imported(
+    source: str | os.PathLike[str],
+    shapes: Mapping[str, Sequence[int]] | None,
+    batch: int,
+    signature: str | None,
+    fixed: Fixed,
+) -> Graph:
     if isinstance(source, str) and is_workload(source) and not os.path.isfile(source):
         refuse_signature(source, signature)
+        _refuse_fixing(source, fixed)
         return build_workload(source, shapes=shapes, batch=batch)
     path = Path(source)
-    head = _read(path, _HEAD_BYTES)
+    head = read_model_file(path, _HEAD_BYTES)
     if head[4:8] == b"TFL3":
         from tilewright.compiler.frontends.tflite import import_tflite
 
         return import_tflite(
-            _read(path), path.name, shapes=shapes, batch=batch, signature=signature
+            read_model_file(path),
+            path.name,
+            shapes=shapes,
+            batch=batch,
+            signature=signature,
+            fixed=fixed,
         )
     refuse_signature(str(path), signature)
     if head.startswith(b"PK\x03\x04"):
         from tilewright.compiler.frontends.torch import import_pt2
 
-        return import_pt2(path, shapes=shapes, batch=batch)
-    if head[0] == 0x08:  # protobuf's tag for field 1, an ONNX model's IR version
+        return import_pt2(path, shapes=shapes, batch=batch, fixed=fixed)
+    if is_onnx(head):
         from tilewright.compiler.frontends.onnx import import_onnx
 
-        return import_onnx(path, shapes=shapes, batch=batch)
+        return import_onnx(path, shapes=shapes, batch=batch, fixed=fixed)
     for mark, verdict in _NOT_MODELS.items():
         if head.lstrip().startswith(mark):
             raise TilewrightError(f"{path} is {verdict}")
@@ -64,14 +86,19 @@ def load_graph(
         raise TilewrightError(
             f"{path} is truncated, or is not a model; Tilewright reads {_FORMATS}"
         )
+    _refuse_fixing(str(path), fixed)
     if shapes:
         raise TilewrightError(f"{path}: a topology's shapes are set in the file, so it takes none")
-    if len(text := _read(path, _MAX_TOPOLOGY_BYTES + 1)) > _MAX_TOPOLOGY_BYTES:
+    if len(text := read_model_file(path, _MAX_TOPOLOGY_BYTES + 1)) > _MAX_TOPOLOGY_BYTES:
         raise TilewrightError(
             f"{path} is text of over {_MAX_TOPOLOGY_BYTES >> 20} MiB, too long for a topology; "
             f"Tilewright reads {_FORMATS}"
         )
     return import_topology(text, path.name, batch=batch)
+
+
+def is_onnx(head: bytes) -> bool:
+    return head[0] == 0x08  # protobuf's tag for field 1, an ONNX model's IR version
 
 
 def refuse_signature(model: str, signature: str | None) -> None:
@@ -81,7 +108,12 @@ def refuse_signature(model: str, signature: str | None) -> None:
         )
 
 
-def _read(path: Path, size_bytes: int = -1) -> bytes:
+def _refuse_fixing(model: str, fixed: Fixed) -> None:
+    if fixed:
+        raise TilewrightError(f"{model} has seeded weights and no settings; leave out --fix")
+
+
+def read_model_file(path: Path, size_bytes: int = -1) -> bytes:
     try:
         if not stat.S_ISREG(path.stat().st_mode):
             kind = "a folder" if path.is_dir() else "not a regular file"

@@ -155,6 +155,8 @@ class Graph:
     """The records of tuning that a pass has attached, for lowering and the host to apply."""
     origins: Mapping[str, str] = field(default_factory=dict, repr=False)
     """By a node's name, the operator in the model's file that it comes from, where there is one."""
+    fixed: Mapping[str, Sequence[float]] = field(default_factory=dict, repr=False)
+    """The inputs in the model's file that were made constants, with the numbers given for each."""
 
     @property
     def arguments(self) -> tuple[Port, ...]:

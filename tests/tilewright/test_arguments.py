@@ -15,7 +15,7 @@ KERNEL = te.kernel([X], Y)
 MISTAKES = {
     "compile: 'model' must be a string, a path or a Graph, not None": lambda: tw.compile(None),
     "'shapes' must be a dict": lambda: tw.compile("resnet8", shapes=[1, 32, 32, 3]),
-    "each item of 'shapes' must be a whole number, not 1.5": lambda: tw.compile(
+    "each item of 'shapes' must be a whole number or a string, not 1.5": lambda: tw.compile(
         "resnet8", shapes={"x": (1, 1.5)}
     ),
     "'inputs' must be a list, not a Tensor": lambda: te.kernel(X, Y),

@@ -182,8 +182,8 @@ Mix the flour with cold butter, add an egg, and chill the dough for an hour befo
 Sales of electric cars doubled between 2020 and 2022.""".splitlines()
 
 
-@pytest.mark.full
-def test_minilm_keeps_its_embeddings_in_one_launch():
+def minilm():
+    """Its file, and a function from sentences to its inputs at 128 tokens."""
     hub, tokenizers = pytest.importorskip("huggingface_hub"), pytest.importorskip("tokenizers")
     try:
         path, vocabulary = (
@@ -206,15 +206,43 @@ def test_minilm_keeps_its_embeddings_in_one_launch():
             name: np.int64([getattr(row, field) for row in rows]) for name, field in fields.items()
         }
 
-    def embeddings(states):
-        pooled = (states * inputs["attention_mask"][..., None]).sum(axis=1)
+    return path, encoded
+
+
+def cosines_of(states, exact, inputs):
+    def embeddings(each):
+        pooled = (each * inputs["attention_mask"][..., None]).sum(axis=1)
         return pooled / np.linalg.norm(pooled, axis=1, keepdims=True)
 
+    return (embeddings(states) * embeddings(exact)).sum(axis=1)
+
+
+@pytest.mark.full
+def test_minilm_compiled_once_gives_the_bits_of_static_compiles(tmp_path):
+    path, encoded = minilm()
+    samples, long = encoded(SENTENCES[:12]), encoded([" ".join(SENTENCES[12:20])])
+    tw.compile(path, shapes={"input_ids": (1, "1:128")}, quantize=samples).save(tmp_path / "m.twm")
+    module, exact = tw.load(tmp_path / "m.twm"), oracle(onnx.load(path))
+    for count in (1, 7, 64, 128):
+        inputs = {name: rows[:, :count] for name, rows in long.items()}
+        result = module.run(inputs)
+        static = tw.compile(path, shapes={"input_ids": (1, count)}, quantize=samples).run(inputs)
+        (states,), (wanted,) = result.outputs.values(), static.outputs.values()
+        np.testing.assert_array_equal(states, wanted)
+        assert result.report.total_cycles == static.report.total_cycles
+        (cosine,) = cosines_of(states, *exact.run(None, inputs), inputs)
+        print(f"{count} tokens: cosine {cosine:.4f}, {result.report.total_cycles:,} cycles")
+        assert cosine >= 0.95 and result.report.launches == 1
+
+
+@pytest.mark.full
+def test_minilm_keeps_its_embeddings_in_one_launch():
+    path, encoded = minilm()
     inputs = encoded(SENTENCES[12:])
     module = tw.compile(path, shapes={"input_ids": (1, 128)}, quantize=encoded(SENTENCES[:12]))
     result = module.run(inputs)
     (exact,), (states,) = oracle(onnx.load(path)).run(None, inputs), result.outputs.values()
-    cosines = (embeddings(states) * embeddings(exact)).sum(axis=1)
+    cosines = cosines_of(states, exact, inputs)
     print(f"cosine: mean {cosines.mean():.4f}, least {cosines.min():.4f}")
     print(f"{accelerated_share(result.report):.1%} of MACs, {result.report.total_cycles:,} cycles")
     assert cosines.mean() >= 0.985

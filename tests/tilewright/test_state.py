@@ -7,6 +7,7 @@ import pytest
 
 import tilewright as tw
 from tilewright import graph as g
+from tilewright.hardware.verification import verify
 
 WIDTH = 40
 STEPS = np.random.default_rng(0).integers(-20, 20, (6, WIDTH)).astype(np.int8)
@@ -114,3 +115,12 @@ def test_state_keeps_its_type():
         builder.update(state, x)
     with pytest.raises(tw.TilewrightError, match="update takes a value that `state` gave"):
         builder.update(x, x)
+
+
+def test_the_rtl_carries_on_from_the_simulator_and_verifying_changes_no_state():
+    case = BODIES["a delay line"]
+    module = tw.compile(built(*case), "tiny")
+    first = module.run(STEPS[:2]).outputs["y"]
+    assert verify(module, STEPS).problems == []
+    rest = module.run(STEPS[2:], device="rtl").outputs["y"]
+    np.testing.assert_array_equal(np.concatenate([first, rest]), by_numpy(*case))

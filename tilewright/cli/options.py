@@ -76,6 +76,17 @@ def _numbers(flag: str, text: str, kind: Callable[[str], Any]) -> list[Any]:
         raise TilewrightError(f"{flag} takes numbers between commas, not '{text}'") from None
 
 
+def _size(text: str) -> int | str:
+    return text if ":" in text else int(text)
+
+
+def _constant(text: str) -> float:
+    truths = {"false": False, "true": True}
+    if text.strip() in truths:
+        return truths[text.strip()]
+    return int(text) if text.strip().lstrip("+-").isdigit() else float(text)
+
+
 @dataclass(frozen=True)
 class Hardware:
     config: Annotated[
@@ -127,7 +138,15 @@ class Loading(Plugins):
 
     shape: Annotated[
         list[str] | None,
-        Option("--shape", metavar="NAME=1,3,224,224", help="An input's shape. Repeatable."),
+        Option(
+            "--shape",
+            metavar="NAME=1,3,224,224",
+            help="An input's shape. A dimension may be a range, such as 1:128. Repeatable.",
+        ),
+    ] = None
+    fix: Annotated[
+        list[str] | None,
+        Option("--fix", metavar="NAME=VALUE", help="Make an input a constant. Repeatable."),
     ] = None
     batch: Annotated[
         int, Option("--batch", metavar="N", help="Samples per run; they share the weights.")
@@ -172,8 +191,10 @@ class Loading(Plugins):
     def keywords(self) -> dict[str, Any]:
         """As `tilewright.compile` takes them."""
         shapes = _assignments("--shape", self.shape, "image=1,3,224,224")
+        fixed = _assignments("--fix", self.fix, "rate=16000")
         return {
-            "shapes": {name: _numbers("--shape", text, int) for name, text in shapes.items()},
+            "shapes": {name: _numbers("--shape", text, _size) for name, text in shapes.items()},
+            "fix": {name: _numbers("--fix", text, _constant) for name, text in fixed.items()},
             "batch": self.batch,
             "signature": self.signature,
             "quantize": self.quantize,

@@ -29,6 +29,7 @@ class _Tensor(NamedTuple):
 def build_image(module: Module, inputs: Inputs | None = None) -> Image:
     """The image for the first sample of `inputs`, or for a seeded random one. The simulator gives
     the expected results, and what host layers compute is recorded as patches."""
+    module = module.for_inputs(inputs)
     program, graph = module.program, module.source.graph
     if not program.segments:
         raise TilewrightError(

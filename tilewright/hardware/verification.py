@@ -64,6 +64,7 @@ def verify(
     module: Module, inputs: Inputs | None = None, progress: Progress | None = None
 ) -> Verification:
     """Every segment starts from the simulator's DRAM, and all of DRAM is compared after it."""
+    module = module.for_inputs(inputs)
     program, config, graph = module.program, module.config, module.source.graph
     if not program.segments:
         raise TilewrightError("no layer runs on the accelerator, so there is nothing to verify")

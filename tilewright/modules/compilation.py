@@ -15,7 +15,7 @@ from tilewright.accel.errors import TilewrightError
 from tilewright.collector import collecting_rarely
 from tilewright.compiler.checks import checked
 from tilewright.compiler.driver import Dump, accelerator_target, compile_graph, host_target
-from tilewright.compiler.frontends import load_graph, refuse_signature
+from tilewright.compiler.frontends import load_graph
 from tilewright.compiler.graph.ir import Graph
 from tilewright.compiler.loops.intrinsic import Intrinsic
 from tilewright.compiler.pipeline import Pipeline, get_pipeline
@@ -26,6 +26,8 @@ from tilewright.files import PathLike, make_folder, write_text
 from tilewright.modules import module_file
 from tilewright.modules import tuning_pipeline as _registers_its_pipeline  # noqa: F401
 from tilewright.modules.module import Module
+from tilewright.modules.opening import source_of_graph, source_of_model, source_of_module
+from tilewright.modules.ranges import GivenShapes, Ranges, Shapes
 from tilewright.modules.source import Source, check_device
 from tilewright.tensorize_intrins.accelerator import (
     absent_intrinsics,
@@ -45,9 +47,10 @@ def compile(
     config: Config | PathLike | None = None,
     *,
     device: str | None = None,
-    shapes: Mapping[str, Sequence[int]] | None = None,
+    shapes: GivenShapes | None = None,
     batch: int = 1,
     signature: str | None = None,
+    fix: Mapping[str, Any] | None = None,
     quantize: Calibration | None = None,
     precision: Mapping[str, str] | None = None,
     threads: int = 1,
@@ -63,7 +66,9 @@ def compile(
     alone. `dump` is a folder that gets the IR after each stage. A saved module is a model too, and
     keeps its own configuration, device, pipeline and intrinsics unless others are given.
 
-    `signature` chooses the entry point of a TFLite model that has several.
+    `shapes` gives inputs' shapes by name, where a dimension may be a range such as "1:128".
+    `signature` chooses the entry point of a TFLite model that has several. `fix` makes inputs
+    constants, each from one number or from all of its elements.
 
     `quantize` makes a float model integer. It is calibration samples as `Module.run` takes them, a
     .npy or .npz file of them, or "random" for cycle studies. `precision` then sets layers to
@@ -77,22 +82,15 @@ def compile(
     folder = None if dump is None else make_folder(dump)
     records = {} if db is None else _winners(db)
     config = None if config is None else load_config(config)
-    if not isinstance(model, Graph) and module_file.is_module(model):
-        if signature is not None:
-            raise TilewrightError(
-                f"{os.fspath(model)} is compiled for one signature already; "
-                "give --signature with the original model"
-            )
-        source, fixed = module_file.read(model), os.fspath(model)
+    ranges = Ranges.parse(shapes or {})
+    options: dict[str, Any] = {"batch": batch, "signature": signature, "fixed": dict(fix or {})}
+    if isinstance(model, Graph):
+        source = source_of_graph(model, ranges, **options)
+    elif module_file.is_module(model):
+        source = source_of_module(model, ranges, **options)
         intrinsics = source.intrinsics if intrinsics is None else intrinsics
-    elif isinstance(model, Graph):
-        refuse_signature(model.name, signature)
-        source, fixed = Source(model, Config.load()), model.name
     else:
-        graph = load_graph(model, shapes=shapes, batch=batch, signature=signature)
-        source, fixed = Source(graph, Config.load(), batch=batch), None
-    if fixed and (shapes or batch not in (1, source.batch)):
-        raise TilewrightError(f"{fixed} has its shapes already; set them on the original model")
+        source = source_of_model(model, ranges, options)
     config, device = config or source.config, check_device(device or source.device)
     retargeted = (config, device) != (source.config, source.device) or pipeline or records
     stamp = None if retargeted or quantize is not None else source.stamp
@@ -105,10 +103,28 @@ def compile(
     if quantize is not None:
         from tilewright.modules.quantization import quantized
 
-        graph, errors = quantized(
-            source.graph, quantize, source.batch, threads, progress, precision or {}
+        def load(sizes: Shapes) -> Graph:
+            assert not isinstance(model, Graph)
+            return load_graph(model, shapes=sizes, **options)
+
+        if (resizable := source.resizable) and resizable.scales:
+            raise TilewrightError(f"{model} is quantised already; leave out --quantize")
+        ranges, at_size = (resizable.ranges, resizable.imported) if resizable else (ranges, load)
+        graph, errors, scales = quantized(
+            source.graph,
+            ranges,
+            at_size,
+            quantize,
+            source.batch,
+            threads,
+            progress,
+            precision or {},
         )
-        source = source._replace(graph=graph)
+        source = source._replace(
+            graph=graph, resizable=resizable and replace(resizable, scales=scales)
+        )
+    if source.resizable and not source.resizable.ranges.vary:
+        source = source._replace(resizable=None)
     module = _build(source, pipeline, intrinsics, threads, folder, progress)
     module.quantization_errors = errors
     return module

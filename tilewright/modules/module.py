@@ -21,16 +21,20 @@ from tilewright.compiler.loops.kernel import Kernel
 from tilewright.compiler.program import Program
 from tilewright.compiler.target import Progress, Target
 from tilewright.files import PathLike, atomic_writer
+from tilewright.modules.ranges import Ranges
 from tilewright.modules.source import Source, Stamp, check_device
 from tilewright.report import Report, WhatIf, build_report
 from tilewright.runtime.devices import Rtl, simulate, simulated_traces
-from tilewright.runtime.samples import RANDOM_NOTE, join_outputs, split_samples
+from tilewright.runtime.samples import RANDOM_NOTE, input_arrays, join_outputs, split_samples
 
 if TYPE_CHECKING:
     from tilewright.compiler.quantize.post_training import LayerError
     from tilewright.runtime.executor import Executor
 
 Inputs = ArrayLike | Mapping[str, ArrayLike]
+
+_SIZES_KEPT = 8
+"""Programs for the sizes that ran most recently. Each holds its own copy of the weights."""
 
 
 def object_header_path(path: PathLike) -> Path:
@@ -63,6 +67,9 @@ class Module:
         """The error of each layer, if `compile` was asked to quantise."""
         self._target, self._threads, self._recompile = target, threads, recompile
         self._reports: dict[tuple[str, ...], Report] = {}
+        self._smaller: dict[str, Module] = {}
+        """If its sizes vary, modules for those below the largest. The last is the latest wanted."""
+        self._last_run: Module | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Machine code cannot be pickled, so a pickle is compiled again, as a saved module is."""
@@ -88,6 +95,35 @@ class Module:
         samples are consecutive steps, and the next call carries on from the last of them.
         """
         device = self._runnable(device or self.source.device, waves)
+        sized, earlier = self.for_inputs(inputs), self._latest
+        if sized is not earlier and self.program.state:
+            sized.executor.carry_on_from(earlier.executor)
+        self._last_run = None if sized is self else sized
+        return sized._run(inputs, device, waves, progress)
+
+    def for_inputs(self, inputs: Inputs | None) -> Module:
+        """The module whose program takes inputs of these sizes: itself, unless its sizes vary."""
+        if (resizable := self.source.resizable) is None or inputs is None:
+            return self._latest
+        sizes = resizable.ranges.sizes_in(input_arrays(inputs, self.source.graph))
+        if sizes == resizable.ranges.largest:
+            return self
+        if not (module := self._smaller.pop(str(sizes), None)):
+            narrowed = resizable.narrowed(Ranges.parse(sizes))
+            graph = narrowed.graph(sizes)
+            module = self._recompile(
+                self.source._replace(graph=graph, stamp=None, resizable=narrowed)
+            )
+        self._smaller = dict([*self._smaller.items(), (str(sizes), module)][-_SIZES_KEPT:])
+        return module
+
+    @property
+    def _latest(self) -> Module:
+        return self._last_run or self
+
+    def _run(
+        self, inputs: Inputs | None, device: str, waves: PathLike | None, progress: Progress | None
+    ) -> Result:
         graph = self.source.graph
         given = random_sample(graph) if inputs is None else inputs
         samples, padding = split_samples(given, graph, self.source.batch)
@@ -108,19 +144,21 @@ class Module:
 
     def reset(self) -> None:
         """Return to the initial state. A model with no state has nothing to forget."""
-        if "executor" in vars(self):
-            self.executor.reset()
+        if "executor" in vars(self._latest):
+            self._latest.executor.reset()
 
     def report(self) -> Report:
-        """The simulator's cycle report. Timing does not depend on data, so nothing is computed."""
-        return self._simulated_report("sim" if self.source.device == "rtl" else self.source.device)
+        """The simulator's cycle report. Timing does not depend on data, so nothing is computed.
+        If sizes vary, it is for those that ran last, or else the largest."""
+        device = "sim" if self.source.device == "rtl" else self.source.device
+        return self._latest._simulated_report(device)
 
     @checked
     def what_if(self, progress: Progress | None = None) -> list[WhatIf]:
         """Compile and simulate again with each resource doubled. The fastest comes first."""
         from tilewright.report.what_if import try_changes
 
-        source = self.source
+        source = self._latest.source
 
         def simulate_on(config: Config) -> Report:
             return self._recompile(source._replace(config=config, tuned={}, stamp=None)).report()
@@ -146,6 +184,11 @@ class Module:
         from tilewright.compiler.host.cross import cpu_for_triple, cross_compile
         from tilewright.tensorize_intrins.cpu import cpu_intrinsics
 
+        if resizable := self.source.resizable:
+            raise TilewrightError(
+                f"an object file is for one size, and the module is for {resizable.ranges}. Give "
+                f"one of those sizes, such as {resizable.ranges.largest_as_flags()}"
+            )
         cpu, header_path = cpu_for_triple(triple), object_header_path(path)
         intrinsics = (*self._target.host_intrinsics, *cpu_intrinsics(cpu))
         code, header = cross_compile(self.program, header_path.stem, cpu, intrinsics)
@@ -195,6 +238,9 @@ class Module:
 
     def _report_of(self, traces: list[Trace], device: str, notes: tuple[str, ...]) -> Report:
         graph, file, batch = self.source.graph, self.source.file, self.source.batch
+        if resizable := self.source.resizable:
+            sizes = Ranges.parse(resizable.ranges.largest)
+            notes += (f"The model's sizes vary; the figures are for {sizes}.",)
         if state := [port.value.size_bytes for port, _ in self.program.state]:
             streams = f" Each of the {batch} samples is a stream of its own." * (batch > 1)
             notes += (

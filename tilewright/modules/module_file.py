@@ -5,28 +5,44 @@ from the file, and a module outlives the ISA that it was first compiled for.
 """
 
 import hashlib
+import json
 import os
 import struct
 from dataclasses import replace
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
 from tilewright.accel.config import Config
 from tilewright.accel.errors import TilewrightError
 from tilewright.files import PathLike, atomic_writer, read_bytes
+from tilewright.modules.ranges import Ranges
+from tilewright.modules.resizing import Resizable
 from tilewright.modules.source import Source, Stamp, check_device
 
 FORMAT_VERSION = 2
-"""Version 1 lacks the last two keys of the header, and its configuration has fewer keys."""
+"""Version 1 lacks the last four keys of the header, and its configuration has fewer keys."""
 
 _MARK = b"\x89TWM\r\n\x1a\n"
 _PREFIX = struct.Struct("<8sII32s")  # the mark, the version, header bytes, SHA-256 of the rest
 
 
-class _Header(BaseModel):
-    model_config = ConfigDict(extra="forbid", defer_build=True)
+class _Record(BaseModel):
+    model_config = ConfigDict(extra="forbid", defer_build=True, ser_json_inf_nan="constants")
 
+
+class _Resizable(_Record):
+    """The model's own file follows the graph."""
+
+    name: str
+    size_bytes: int = Field(ge=0)
+    shapes: dict[str, list[str]]
+    signature: str | None
+    scales: str | None
+    """As JSON of its own, so that only such a module imports the types that check it."""
+
+
+class _Header(_Record):
     config: dict[str, Any]
     device: str
     batch: int = Field(ge=1)
@@ -36,6 +52,8 @@ class _Header(BaseModel):
     stamp: Stamp | None = None
     aliases: dict[str, str] = {}
     origins: dict[str, str] = {}
+    fixed: dict[str, list[bool | int | float]] = {}
+    resizable: _Resizable | None = None
 
 
 def is_module(path: PathLike) -> bool:
@@ -55,9 +73,12 @@ def write(path: PathLike, source: Source) -> None:
         stamp=source.stamp,
         aliases=source.graph.aliases,
         origins=dict(source.graph.origins),
+        fixed={name: list(numbers) for name, numbers in source.graph.fixed.items()},
+        resizable=_described(source.resizable) if source.resizable else None,
     )
     text = header.model_dump_json().encode()
     rest = text + graph_to_bytes(source.graph)
+    rest += source.resizable.model.data if source.resizable else b""
     with atomic_writer(path) as file:
         file.write(_PREFIX.pack(_MARK, FORMAT_VERSION, len(text), hashlib.sha256(rest).digest()))
         file.write(rest)
@@ -92,10 +113,15 @@ def _parse(data: bytes) -> Source:
         header = _Header.model_validate_json(rest[:header_bytes])
     except ValidationError:
         raise damaged from None
-    config, graph = Config.from_dict(header.config), graph_from_bytes(rest[header_bytes:])
+    graph_end = len(rest) - (header.resizable.size_bytes if header.resizable else 0)
+    config, graph = Config.from_dict(header.config), graph_from_bytes(rest[header_bytes:graph_end])
+    try:
+        resizable = _restored(header, rest[graph_end:])
+    except ValueError:
+        raise damaged from None
     device = check_device(header.device)
     return Source(
-        replace(graph.with_aliases(header.aliases), origins=header.origins),
+        replace(graph.with_aliases(header.aliases), origins=header.origins, fixed=header.fixed),
         config,
         device,
         header.batch,
@@ -103,4 +129,26 @@ def _parse(data: bytes) -> Source:
         header.intrinsics,
         header.tuned,
         header.stamp,
+        resizable=resizable,
     )
+
+
+def _described(resizable: Resizable) -> _Resizable:
+    return _Resizable(
+        name=resizable.model.name,
+        size_bytes=len(resizable.model.data),
+        shapes={name: list(map(str, shape)) for name, shape in resizable.ranges.items()},
+        signature=resizable.options["signature"],
+        scales=json.dumps(resizable.scales) if resizable.scales else None,
+    )
+
+
+def _restored(header: _Header, data: bytes) -> Resizable | None:
+    if (record := header.resizable) is None:
+        return None
+    from tilewright.compiler.frontends.portable import PortableModel
+    from tilewright.compiler.quantize.post_training import Scales
+
+    scales = TypeAdapter(Scales).validate_json(record.scales) if record.scales else None
+    options = {"batch": header.batch, "signature": record.signature, "fixed": header.fixed}
+    return Resizable(PortableModel(record.name, data), Ranges.parse(record.shapes), options, scales)

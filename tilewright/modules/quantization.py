@@ -1,7 +1,8 @@
 """From what users give as calibration to a quantised graph."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -9,14 +10,16 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tilewright.accel.errors import TilewrightError
-from tilewright.compiler.graph.ir import Graph
+from tilewright.compiler.graph.ir import Graph, by_input_name
 from tilewright.compiler.graph.random_inputs import random_sample
-from tilewright.compiler.quantize.post_training import LayerError, quantize_with_notes
+from tilewright.compiler.quantize.post_training import LayerError, Scales, quantize_with_notes
+from tilewright.compiler.quantize.transfer import Findings
 from tilewright.compiler.target import Progress
 from tilewright.files import PathLike
+from tilewright.modules.ranges import Ranges, Shapes
 from tilewright.report.build import KEPT_IN_FLOAT_NOTE
 from tilewright.runtime.array_files import read_arrays
-from tilewright.runtime.samples import split_samples
+from tilewright.runtime.samples import input_arrays, split_samples
 from tilewright.tensorize_intrins.cpu import cpu_intrinsics
 
 Calibration = PathLike | ArrayLike | Mapping[str, ArrayLike]
@@ -30,23 +33,43 @@ _PENDING_NOTE = ""
 
 def quantized(
     graph: Graph,
+    ranges: Ranges,
+    load: Callable[[Shapes], Graph],
     calibration: Calibration,
     batch: int,
     threads: int,
     progress: Progress | None,
     precision: Mapping[str, str],
-) -> tuple[Graph, list[LayerError]]:
+) -> tuple[Graph, list[LayerError], Scales]:
+    """Inputs whose shapes the user gave, which are the `ranges`, may have samples of another size.
+    The model is then calibrated as `load` gives it for that size."""
+    calibrated, count = graph, None
     if isinstance(calibration, str) and calibration == "random":
-        samples, count = [random_sample(graph, seed) for seed in range(_RANDOM_SAMPLES)], None
+        samples = [random_sample(graph, seed) for seed in range(_RANDOM_SAMPLES)]
     else:
-        samples, count = _given_samples(graph, calibration, batch)
-    graph, errors = quantize_with_notes(
-        graph, samples, _PENDING_NOTE, cpu_intrinsics(), threads, progress, precision
+        try:
+            arrays = _given_arrays(graph, calibration)
+            ranges = Ranges(by_input_name(ranges, graph.aliases))
+            if (sizes := ranges.sizes_in(arrays, any_axis=True)) != ranges.largest:
+                with suppress(TilewrightError):  # It is the samples that are wrong, then.
+                    split_samples(arrays, other := load(sizes), batch)
+                    calibrated = other
+            runs, padding = split_samples(arrays, calibrated, batch)
+        except TilewrightError as error:
+            raise TilewrightError(f"calibration: {error}") from None
+        samples, count = [dict(run) for run in runs], len(runs) * batch - padding
+    findings: list[Findings] = []
+    result, errors = quantize_with_notes(
+        calibrated, samples, _PENDING_NOTE, cpu_intrinsics(), threads, progress, precision, findings
     )
     notes = []
-    for note in graph.notes:
+    for note in result.notes:
         notes += _what_was_done(errors, count) if note == _PENDING_NOTE else [note]
-    return replace(graph, notes=tuple(notes)), errors
+    scales = Scales(findings, dict(precision), notes)
+    if calibrated is graph:
+        return replace(result, notes=tuple(notes)), errors, scales
+    notes.append(f"The calibration's samples have the shape {Ranges.parse(sizes)}.")
+    return scales.applied(graph), errors, scales
 
 
 def _what_was_done(errors: Sequence[LayerError], sample_count: int | None) -> list[str]:
@@ -62,16 +85,11 @@ def _what_was_done(errors: Sequence[LayerError], sample_count: int | None) -> li
     return [f"Quantised to {integers}, calibrated on {samples}.", *notes]
 
 
-def _given_samples(
-    graph: Graph, calibration: Calibration, batch: int
-) -> tuple[list[dict[str, NDArray[Any]]], int]:
+def _given_arrays(graph: Graph, calibration: Calibration) -> dict[str, NDArray[Any]]:
     is_file = isinstance(calibration, str | os.PathLike)
-    try:
-        arrays = read_arrays(calibration) if is_file else calibration  # type: ignore[arg-type]
-        runs, padding = split_samples(arrays, graph, batch)  # type: ignore[arg-type]
-    except TilewrightError as error:
-        raise TilewrightError(f"calibration: {error}") from None
-    for name, array in (item for run in runs for item in run.items()):
+    given = read_arrays(calibration) if is_file else calibration  # type: ignore[arg-type]
+    arrays = input_arrays(given, graph)  # type: ignore[arg-type]
+    for name, array in arrays.items():
         if np.isnan(array).any():
-            raise TilewrightError(f"calibration: input '{name}' holds NaN")
-    return [dict(run) for run in runs], len(runs) * batch - padding
+            raise TilewrightError(f"input '{name}' holds NaN")
+    return arrays

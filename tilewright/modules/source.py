@@ -11,6 +11,7 @@ from tilewright.accel.errors import TilewrightError
 from tilewright.accel.isa import ISA_VERSION
 from tilewright.compiler.graph.ir import Graph
 from tilewright.compiler.program import Program
+from tilewright.modules.resizing import Resizable
 
 DEVICES = ("sim", "rtl", "host", "opencl")
 
@@ -49,3 +50,5 @@ class Source(NamedTuple):
     """What it compiled to when it was saved."""
     file: str = ""
     """The file that was opened, with its folder. It is not saved."""
+    resizable: Resizable | None = None
+    """If its sizes vary. The graph is then for the largest."""

@@ -40,6 +40,12 @@ class Executor:
             for port, address in self._program.state:
                 self._array(address, port.value)[...] = port.initial
 
+    def carry_on_from(self, other: "Executor") -> None:
+        """Take the state of the same model's program for another size."""
+        theirs = {port.name: other._array(at, port.value) for port, at in other._program.state}
+        for port, address in self._program.state:
+            self._array(address, port.value)[...] = theirs.get(port.name, port.initial)
+
     def run_all(
         self, samples: Sequence[Arrays], device: Device, progress: Progress | None = None
     ) -> list[Arrays]:

@@ -7,20 +7,22 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tilewright.accel.errors import TilewrightError
-from tilewright.compiler.graph.ir import Graph, Port, by_input_name
+from tilewright.compiler.graph.ir import Graph, Port, Value, by_input_name
 
 RANDOM_NOTE = "No input was given, so a seeded random sample was used."
 
 Arrays = Mapping[str, NDArray[Any]]
 
 
-def split_samples(
-    given: ArrayLike | Mapping[str, ArrayLike], graph: Graph, batch: int = 1
-) -> tuple[list[Arrays], int]:
-    """The inputs of each run, and how many samples were added to fill the last batch."""
+def input_arrays(
+    given: ArrayLike | Mapping[str, ArrayLike], graph: Graph
+) -> dict[str, NDArray[Any]]:
+    """By the inputs' own names and in their types, whatever their shapes."""
     names = [port.name for port in graph.arguments]
     named = given if isinstance(given, Mapping) else {names[0] if names else "": given}
     arrays = by_input_name(named, graph.aliases)
+    for name in arrays.keys() & graph.fixed.keys():
+        _check_as_fixed(name, arrays.pop(name), graph.fixed[name])
     if len(names) == len(arrays) == 1:
         arrays = dict(zip(names, arrays.values(), strict=True))
     if arrays.keys() != set(names):
@@ -34,9 +36,16 @@ def split_samples(
             f"the model's inputs are {wanted} and it was given {found}. "
             "Give each by name, in a dict or an .npz file."
         )
-    stacks, padding = {}, 0
+    return {port.name: _converted(arrays[port.name], port) for port in graph.arguments}
+
+
+def split_samples(
+    given: ArrayLike | Mapping[str, ArrayLike], graph: Graph, batch: int = 1
+) -> tuple[list[Arrays], int]:
+    """The inputs of each run, and how many samples were added to fill the last batch."""
+    arrays, stacks, padding = input_arrays(given, graph), {}, 0
     for port in graph.arguments:
-        stacks[port.name], padding = _stacked(_converted(arrays[port.name], port), port, batch)
+        stacks[port.name], padding = _stacked(arrays[port.name], port, batch)
     if padding and graph.state:
         raise TilewrightError(
             f"the model has state, so each step takes a sample for each of the {batch} streams in "
@@ -58,6 +67,16 @@ def join_outputs(results: Sequence[Arrays], padding: int, batch: int) -> dict[st
         whole = np.concatenate([np.atleast_1d(result[name]) for result in results])
         joined[name] = whole[: len(whole) - padding * (len(np.atleast_1d(first)) // batch)]
     return joined
+
+
+def _check_as_fixed(name: str, values: ArrayLike, fixed: Sequence[float]) -> None:
+    """A file of samples for the original model may be used as it is, if it agrees."""
+    given = _converted(values, Port(name, Value(name, (), "float32"))).ravel()
+    if not np.array_equal(given, np.resize(np.array(fixed, np.float32), given.shape)):
+        raise TilewrightError(
+            f"input '{name}' is fixed, and was given other values. Leave it out of the samples, "
+            "or compile again with --fix for those."
+        )
 
 
 def _converted(values: ArrayLike, port: Port) -> NDArray[Any]:

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 import onnx
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError, EncodeError
 from numpy.typing import NDArray
-from onnx import TensorProto, numpy_helper
+from onnx import TensorProto, external_data_helper, numpy_helper
 
 from tilewright.accel.errors import TilewrightError
 from tilewright.compiler.graph import limits
@@ -47,6 +47,22 @@ def read_model(path: Path) -> onnx.ModelProto:
                 f"{onnx.IR_VERSION}; export it with an older opset and IR version"
             )
     return model
+
+
+def with_external_data(path: Path) -> bytes:
+    """The model as one file."""
+    model = read_model(path)
+    for tensor in external_data_helper._get_all_tensors(model):
+        if tensor.data_location == TensorProto.EXTERNAL and tensor.data_type in DTYPES:
+            stored = onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type)
+            array = read_tensor(tensor, path.parent).astype(stored)
+            tensor.CopyFrom(numpy_helper.from_array(array, tensor.name))
+    try:
+        return bytes(model.SerializeToString())
+    except (EncodeError, ValueError):
+        raise TilewrightError(
+            f"{path}: with a range of sizes, a model may take 2 GiB at most; give it one size"
+        ) from None
 
 
 def dtype_of(code: int) -> str:

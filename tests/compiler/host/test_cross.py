@@ -206,3 +206,17 @@ def test_the_command_refuses_before_it_writes(name, triple, message, tmp_path):
     done = run_cli("compile", "resnet8", "-o", tmp_path / name, "--triple", triple)
     assert (done.returncode, list(tmp_path.iterdir())) == (2, [])
     assert message in " ".join(done.stderr.split())
+
+
+def test_c_keeps_state_between_runs_until_it_is_reset(tmp_path):
+    builder = GraphBuilder("sum")
+    x, total = builder.input("x", (3,), "int32"), builder.state("total", np.int32([10, 20, 30]))
+    builder.update(total, builder.apply(tw.graph.op("add"), total, x))
+    builder.output("y", total)
+    tw.compile(builder.build(), device="host").save_object(tmp_path / "net.o", "riscv64-linux-gnu")
+    main = MAIN.replace("    int result", "    if (x[0] < 0) net_reset(memory);\n    int result")
+    command = build(tmp_path, "riscv64", main, "-DINPUT=int32_t", "-DOUTPUT=int32_t")
+    steps = np.int32([[-1, 1, 1], [2, 2, 2], [3, 3, 3], [-1, 5, 5], [0, 0, 0]])
+    done = subprocess.run(command, input=steps.tobytes(), capture_output=True, check=True)
+    expected = [[10, 20, 30], [9, 21, 31], [11, 23, 33], [10, 20, 30], [9, 25, 35]]
+    assert np.frombuffer(done.stdout, np.int32).reshape(-1, 3).tolist() == expected
