@@ -31,4 +31,9 @@ def cpu(intrinsics: Sequence[Intrinsic], threads: int, tuned: Records | None = N
 def opencl(kernels: Sequence[Kernel]) -> list[Bind]:
     from tilewright.compiler.opencl import OpenClFunction, schedule_for_opencl
 
-    return [partial(partial, OpenClFunction(schedule_for_opencl(kernel))) for kernel in kernels]
+    def build(kernel: Kernel) -> Bind:
+        if kernel.algorithm:  # Its steps follow each other, and the tensors are on the host anyway.
+            return jit([kernel])[0].bind
+        return partial(partial, OpenClFunction(schedule_for_opencl(kernel)))
+
+    return list(map(build, kernels))

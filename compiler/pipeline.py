@@ -14,6 +14,7 @@ from tilewright.compiler.graph.ir import Graph, Node
 from tilewright.compiler.graph.operator import Operator
 from tilewright.compiler.loops.verify import verify
 from tilewright.compiler.passes import fuse_ops as fusion
+from tilewright.compiler.passes.dispatch_algorithms import dispatch_algorithms
 from tilewright.compiler.passes.fold_constants import fold_constants
 from tilewright.compiler.records.apply import apply_tuning
 from tilewright.compiler.registry import Registry
@@ -104,7 +105,10 @@ register_pipeline(
     "zero", Pipeline(fold_constants, legalize, fuse_ops, apply_tuning, plan_memory=False)
 )
 register_pipeline(
-    "default", Pipeline(fold_constants, dispatch_external, legalize, fuse_ops, apply_tuning)
+    "default",
+    Pipeline(
+        fold_constants, dispatch_external, dispatch_algorithms, legalize, fuse_ops, apply_tuning
+    ),
 )
 
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, ClassVar, Self, TypeVar, dataclass_transform
 
 from tilewright.accel.errors import TilewrightError
 from tilewright.compiler.loops import te
+from tilewright.compiler.loops.algorithms import Algorithm
 from tilewright.compiler.loops.kernel import Kernel
 from tilewright.compiler.loops.te import Tensor
 
@@ -65,8 +66,28 @@ class Operator:
         is used only where the accelerator can run all of it."""
         return None
 
+    @property
+    def has_algorithm(self) -> bool:
+        return type(self).algorithm is not Operator.algorithm
+
+    def algorithm(self, *inputs: Tensor) -> Algorithm:
+        """A faster way for the host to get what `compute` says, if there is one."""
+        raise NotImplementedError
+
     def macs(self, *inputs: Tensor) -> int:
         return self.as_kernel(*inputs).macs
+
+
+class ByAlgorithm(Operator):
+    """One that runs as its algorithm, so that `compute` need give only the output's type."""
+
+    has_expression = False
+
+    def as_kernel(self, *inputs: Tensor) -> Kernel:
+        result = self.compute(*inputs)
+        output = te.placeholder(result.shape, result.dtype, result.name)
+        name = "_".join(self.labels)
+        return Kernel(name, inputs, (output,), body=(), algorithm=self.algorithm(*inputs))
 
 
 _OPERATORS: dict[str, type[Operator]] = {}

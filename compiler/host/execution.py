@@ -107,8 +107,8 @@ def jit(
     cpu = cpu or Cpu.native()
     codes = [emit_kernel(kernel, cpu.vector_lanes, threads) for kernel in kernels]
     module = kernel_module(codes)
-    optimize = sum(map(operation_count, kernels)) >= _OPERATIONS_WORTH_OPTIMIZING
-    library = Library(module, cpu, optimize)
+    operations = (k.algorithm.operations if k.algorithm else operation_count(k) for k in kernels)
+    library = Library(module, cpu, optimize=sum(operations) >= _OPERATIONS_WORTH_OPTIMIZING)
     return [
         HostFunction(kernel, code, library, symbol, threads)
         for kernel, code, symbol in zip(kernels, codes, module.symbols, strict=True)

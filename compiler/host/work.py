@@ -24,6 +24,9 @@ class HostWork(NamedTuple):
 
 def host_work(kernel: Kernel) -> HostWork:
     """Counted on the loops that run, in which fused operators pass no tensors to each other."""
+    if kernel.algorithm:
+        sizes = tuple(buffer.size_bytes for buffer in (*kernel.inputs, *kernel.outputs))
+        return HostWork(kernel.algorithm.operations, sizes)
     executed = kernel if kernel.external or is_scheduled(kernel) else streamlined(kernel)
     # Each form overstates in its own way: a tensor that is inlined need not be made whole, and an
     # inlined read under a mask is not made for every result.

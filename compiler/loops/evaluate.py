@@ -38,6 +38,8 @@ _ELEMENTS_AT_ONCE = 1 << 20
 
 
 def evaluate(kernel: Kernel, inputs: Sequence[NDArray[Any]]) -> list[NDArray[Any]]:
+    if kernel.algorithm:
+        raise TilewrightError(f"'{kernel.name}' is a host algorithm, with no loops to evaluate")
     arrays = dict(zip(kernel.inputs, inputs, strict=True))
     run_statements(kernel.body, arrays)
     return [arrays[buffer] for buffer in kernel.outputs]

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from fractions import Fraction
 
+from tilewright.compiler.loops.algorithms import Algorithm
 from tilewright.compiler.loops.expr import Buffer
 from tilewright.compiler.loops.stmt import Allocate, Block, Stmt, is_dot_product, statements
 from tilewright.compiler.loops.stmt_printer import declaration, statement_lines
@@ -21,6 +22,8 @@ class Kernel:
     body: tuple[Stmt, ...]
     external: Callable[..., None] | None = None
     """A function on arrays, inputs first, that runs in place of the body, which may be empty."""
+    algorithm: Algorithm | None = None
+    """What the host does for a kernel that has no body."""
 
     @property
     def macs(self) -> int:
@@ -39,7 +42,8 @@ class Kernel:
     def __str__(self) -> str:
         inputs, outputs = (", ".join(map(declaration, b)) for b in (self.inputs, self.outputs))
         heading = f"kernel {self.name}({inputs}) -> {outputs}:"
-        return "\n".join([heading, *statement_lines(self.body, "  ")])
+        lines = [f"  {self.algorithm}"] if self.algorithm else statement_lines(self.body, "  ")
+        return "\n".join([heading, *lines])
 
 
 def storage(kernel: Kernel) -> dict[Buffer, Allocate]:

@@ -42,7 +42,7 @@ def structure_of(kernel: Kernel, *, with_numbers: bool = True) -> Structure:
     outputs = tuple(map(numbering.buffer, kernel.outputs))
     body = numbering.body(kernel.body)
     # Only its name says what an external function computes.
-    external = kernel.name if kernel.external else None
+    external = kernel.name if kernel.external else kernel.algorithm
     form = (inputs, outputs, body, external, tuple(numbering.definitions))
     return Structure(form, tuple(numbering.names))
 

@@ -7,6 +7,8 @@ from tilewright.accel.errors import TilewrightError, did_you_mean
 from tilewright.compiler.graph.fused import Fused
 from tilewright.compiler.graph.operator import Operator, registered_operators
 from tilewright.compiler.ops.elementwise import BINARY, UNARY, Binary, Clip, Unary
+from tilewright.compiler.ops.reductions import CumulativeSum
+from tilewright.compiler.ops.selection import TopK
 
 
 def op(name: str, **attributes: Any) -> Operator:
@@ -18,6 +20,8 @@ def op(name: str, **attributes: Any) -> Operator:
         **{function: (Unary, {"function": function}) for function in UNARY},
         **{function: (Binary, {"function": function}) for function in BINARY},
         "relu": (Clip, {"low": 0}),
+        "cumsum": (CumulativeSum, {"axis": -1}),
+        "topk": (TopK, {}),
         **{known: (cls, {}) for known, cls in registered_operators().items() if cls is not Fused},
     }
     if name not in implied:

@@ -3,8 +3,9 @@
 import math
 
 from tilewright.accel.errors import TilewrightError
-from tilewright.compiler.graph.operator import Operator, OpKind, operator
+from tilewright.compiler.graph.operator import ByAlgorithm, Operator, OpKind, operator
 from tilewright.compiler.loops import te
+from tilewright.compiler.loops.algorithms import Suppression
 from tilewright.compiler.loops.expr import Expr, call
 from tilewright.compiler.loops.index import Var
 from tilewright.compiler.loops.te import Tensor
@@ -105,3 +106,37 @@ def _best(live: Tensor) -> Tensor:
         return te.where(peak[n, 0] > -math.inf, first, -1)
 
     return te.compute(peak.shape, element, "choice")
+
+
+@operator("select_boxes", OpKind.OPAQUE)
+class SelectBoxes(ByAlgorithm):
+    """Non-maximum suppression as ONNX has it: up to `count` boxes of each image and class, as rows
+    of (image, class, box) in that order and best first. The rows that are left over hold -1.
+
+    A box is two opposite corners or, if `centred`, a centre and two sizes. It is chosen if its
+    score is above `min_score`, where there is one, and its intersection over union with each
+    earlier choice is at most `max_overlap`. Of equal scores, the first wins.
+    """
+
+    count: int
+    centred: bool = False
+
+    def compute(
+        self, boxes: Tensor, scores: Tensor, max_overlap: Tensor, min_score: Tensor | None = None
+    ) -> Tensor:
+        thresholds = [max_overlap, *filter(None, [min_score])]
+        expect(scores, "float32", rank=3)
+        for tensor in (boxes, *thresholds):
+            expect(tensor, "float32")
+        if boxes.shape != (scores.shape[0], scores.shape[2], 4):
+            raise TilewrightError(f"boxes {list(boxes.shape)} do not fit {list(scores.shape)}")
+        if any(math.prod(threshold.shape) != 1 for threshold in thresholds):
+            raise TilewrightError("each threshold must be one number")
+        if not 0 <= self.count <= boxes.shape[1]:
+            raise TilewrightError(f"it can find 0 to {boxes.shape[1]} boxes, not {self.count}")
+        return te.placeholder((self.algorithm(boxes, scores, *thresholds).rows, 3), "int64", "rows")
+
+    def algorithm(self, *inputs: Tensor) -> Suppression:
+        _, scores, _, *min_score = inputs
+        batch, classes, boxes = scores.shape
+        return Suppression(batch, classes, boxes, self.count, self.centred, bool(min_score))

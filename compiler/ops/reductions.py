@@ -8,6 +8,7 @@ import numpy as np
 from tilewright.accel.errors import TilewrightError, did_you_mean
 from tilewright.compiler.graph.operator import Operator, OpKind, operator
 from tilewright.compiler.loops import te
+from tilewright.compiler.loops.algorithms import Rows, Scan
 from tilewright.compiler.loops.expr import Expr, call
 from tilewright.compiler.loops.index import Var
 from tilewright.compiler.loops.te import Tensor
@@ -173,11 +174,19 @@ class CumulativeSum(Operator):
 
     def compute(self, values: Tensor) -> Tensor:
         axis = resolve_axis(self.axis, len(values.shape))
+        if values.dtype == "bool":
+            raise TilewrightError("it cannot add booleans; cast them to integers first")
         k = te.reduce_axis(values.shape[axis])
 
         def element(*at: Var) -> Expr:
-            distance = k + self.exclusive
+            # The farthest element comes first, so that floats round as in a running sum.
+            distance = k.extent - 1 - k + self.exclusive
             source = at[axis] + distance if self.reverse else at[axis] - distance
             return te.sum(values.padded(*at[:axis], source, *at[axis + 1 :], fill=0), k)
 
         return te.compute(values.shape, element, "running")
+
+    def algorithm(self, *inputs: Tensor) -> Scan:
+        shape = inputs[0].shape
+        rows = Rows.along(shape, resolve_axis(self.axis, len(shape)))
+        return Scan(rows, self.exclusive, self.reverse)

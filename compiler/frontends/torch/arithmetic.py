@@ -14,7 +14,7 @@ from tilewright.compiler.frontends.torch.handlers import (
 )
 from tilewright.compiler.graph.ir import Value
 from tilewright.compiler.ops.elementwise import Clip
-from tilewright.compiler.ops.reductions import ArgMax, CumulativeSum
+from tilewright.compiler.ops.reductions import ArgMax
 
 Axes = int | Sequence[int] | None
 
@@ -266,12 +266,6 @@ def _vector_norm(
     return emit.power(_reduce("sum", emit, emit.power(sizes, ord), dim, keepdim), 1 / ord)
 
 
-@handles("cumsum")
-def _cumsum(emit: Emitter, x: Value, dim: int, dtype: str = "") -> Value:
-    wide = emit.cast(x, dtype or (x.dtype if "float" in x.dtype else "int64"))
-    return emit.apply(CumulativeSum(dim), wide)
-
-
 @handles("diff")
 def _diff(
     emit: Emitter,
@@ -289,10 +283,3 @@ def _diff(
         later, earlier = emit.slice(x, {dim: slice(1, None)}), emit.slice(x, {dim: slice(-1)})
         x = emit.binary(function, later, earlier)
     return x
-
-
-@handles("topk")
-def _topk(
-    emit: Emitter, x: Value, k: int, dim: int = -1, largest: bool = True, sorted: bool = True
-) -> list[Value]:
-    return emit.top_k(x, k, dim, largest)

@@ -120,6 +120,11 @@ class Value:
     def differs(self, other: Operand) -> Value:
         return self.binary(self.by_kind("icmp ne", "icmp ne", "fcmp une"), other, "bool")
 
+    def any_lane(self) -> Value:
+        if self.lanes == 1:
+            return self
+        return self.function.assign(f"call i1 @llvm.vector.reduce.or({self})", "bool")
+
     def within(self, limit: int) -> Value:
         """`0 <= self < limit`, for integers."""
         return self.binary("icmp ult", limit, "bool")
@@ -162,6 +167,22 @@ class Value:
 
 
 Operand: TypeAlias = Value | int | float
+
+
+@dataclass(frozen=True)
+class Variable:
+    """A place on the stack for values of one type, which LLVM turns into registers."""
+
+    address: Value
+    first: Value
+
+    def get(self) -> Value:
+        load = f"load {self.first.type}, {self.address}"
+        return self.address.function.assign(load, self.first.dtype, self.first.lanes)
+
+    def set(self, value: Value | int) -> None:
+        stored = value if isinstance(value, Value) else self.first.like(value)
+        self.address.function.emit(f"store {stored}, {self.address}")
 
 
 @dataclass
@@ -214,6 +235,18 @@ class Function:
         self._stack.append(f"  {result.text} = alloca {array}, align {alignment_bytes}")
         return result
 
+    def variable(self, first: Value | int) -> Variable:
+        """One that is given this value here. A number is an index."""
+        first = first if isinstance(first, Value) else self.constant(first, INDEX)
+        variable = Variable(self.fresh(POINTER), first)
+        self._stack.append(f"  {variable.address.text} = alloca {first.type}")
+        variable.set(first)
+        return variable
+
+    def lane_numbers(self, lanes: int, dtype: str) -> Value:
+        numbers = ", ".join(f"{type_text(dtype)} {lane}" for lane in range(lanes))
+        return Value(self, f"<{numbers}>" if lanes > 1 else "0", dtype, lanes)
+
     def offset(self, pointer: Value, dtype: str, elements: Value | int) -> Value:
         step = elements if isinstance(elements, Value) else self.constant(elements, INDEX)
         text = f"getelementptr {type_text(dtype)}, {pointer}, {step}"
@@ -251,6 +284,34 @@ class Function:
         again = self.assign(f"icmp slt {following}, {end}", "bool")
         self.emit(f"br {again}, label %{body}, label %{done}")
         self._open(done)
+
+    @contextmanager
+    def repeating(self, condition: Callable[[], Value]) -> Iterator[None]:
+        """A `while` loop."""
+        test, body, done = self._labels(3)
+        self._fall_into(test)
+        self.emit(f"br {condition()}, label %{body}, label %{done}")
+        self._open(body)
+        yield
+        self.emit(f"br label %{test}")
+        self._open(done)
+
+    @contextmanager
+    def counting(self, stop: Value | int, step: int = 1) -> Iterator[Value]:
+        """A loop over `range(0, stop, step)`, which may be empty."""
+        counter = self.variable(0)
+        with self.repeating(lambda: counter.get() < stop):
+            yield counter.get()
+            counter.set(counter.get() + step)
+
+    def in_vectors(self, count: int, lanes: int, body: Callable[[Value, int], None]) -> None:
+        """`body(first, lanes)` for whole vectors, then for a narrower one with what is left."""
+        rest = count % lanes
+        if count >= lanes:
+            with self.counting(count - rest, step=lanes) as first:
+                body(first, lanes)
+        if rest:
+            body(self.constant(count - rest, INDEX), rest)
 
     @contextmanager
     def when(self, condition: Value | None) -> Iterator[None]:

@@ -87,6 +87,6 @@ class Expressions:
         self._faults.append(message)
         if scope.mask is not None:
             condition = condition & scope.mask
-        with scope.function.when(scope.any_lane(condition)):
+        with scope.function.when(condition.any_lane()):
             number = len(self._faults)
             scope.function.emit(f"store atomic i32 {number}, {scope.status} monotonic, align 4")

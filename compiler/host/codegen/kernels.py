@@ -22,10 +22,15 @@ from tilewright.compiler.host.codegen.bounds import clamp_reads
 from tilewright.compiler.host.codegen.builder import INDEX, POINTER, Function, Imports, Value
 from tilewright.compiler.host.codegen.constants import precompute
 from tilewright.compiler.host.codegen.expressions import Expressions
+from tilewright.compiler.host.codegen.frames import Array, Frame
 from tilewright.compiler.host.codegen.intrinsic_calls import emit_call
 from tilewright.compiler.host.codegen.narrowing import narrow
+from tilewright.compiler.host.codegen.scans import emit_sampling, emit_scan
 from tilewright.compiler.host.codegen.scope import Scope, Storage, stored_dtype
+from tilewright.compiler.host.codegen.sorting import emit_sorting
+from tilewright.compiler.host.codegen.suppression import emit_suppression
 from tilewright.compiler.host.codegen.tails import has_short_end, live_extent
+from tilewright.compiler.loops.algorithms import Algorithm, Sampling, Scan, Sorting, Suppression
 from tilewright.compiler.loops.expr import walk
 from tilewright.compiler.loops.index import IndexLike, Var
 from tilewright.compiler.loops.kernel import Kernel
@@ -66,7 +71,42 @@ class KernelCode:
 def emit_kernel(kernel: Kernel, vector_lanes: int, threads: int = 1) -> KernelCode:
     if kernel.external and not kernel.body:
         raise TilewrightError(f"'{kernel.name}' is an external function, with no code to compile")
+    if kernel.algorithm:
+        return _emit_algorithm(kernel, kernel.algorithm, vector_lanes)
     return _Emitter(vector_lanes, threads).kernel(kernel)
+
+
+def _emit_algorithm(kernel: Kernel, algorithm: Algorithm, vector_lanes: int) -> KernelCode:
+    function = Function(Imports())
+    buffers = (*kernel.inputs, *kernel.outputs)
+    arrays = tuple(Array(function.fresh(POINTER), stored_dtype(b.dtype)) for b in buffers)
+    arena = _Arena(function.fresh(POINTER))
+    frame = Frame(function, arrays, vector_lanes, arena.take)
+    match algorithm:
+        case Sorting():
+            emit_sorting(algorithm, frame)
+        case Scan():
+            emit_scan(algorithm, frame)
+        case Sampling():
+            emit_sampling(algorithm, frame)
+        case Suppression():
+            emit_suppression(algorithm, frame)
+    function.emit("ret i32 0")
+    pointers = [*(array.start for array in arrays), arena.base]
+    return KernelCode(
+        _definition(function, pointers, pool=function.fresh(POINTER)),
+        function.imports,
+        constants=(),
+        uses_argument=(True,) * len(buffers),
+        workspace_bytes=arena.peak_bytes,
+        faults=(),
+        is_parallel=False,
+    )
+
+
+def _definition(function: Function, pointers: Iterable[Value], pool: Value) -> str:
+    parameters = ", ".join([*map(_unaliased, pointers), str(pool)])
+    return function.text(f"define i32 {NAME}({parameters}) noinline nounwind")
 
 
 def aligned(size_bytes: int) -> int:
@@ -114,8 +154,7 @@ class _Emitter:
         function.emit(f"store i32 0, {status}")
         self._body(lower_reductions(kernel.body), Scope(function, status, buffers))
         function.emit(f"ret {function.assign(f'load i32, {status}', 'int32')}")
-        parameters = ", ".join([*map(_unaliased, (*pointers, workspace)), str(pool)])
-        text = function.text(f"define i32 {NAME}({parameters}) noinline nounwind")
+        text = _definition(function, (*pointers, workspace), pool)
         used = {b for block in blocks(kernel.body) for b in (block.buffer, *block.inputs)}
         return KernelCode(
             "\n".join([text, *self._tasks]),

@@ -128,7 +128,7 @@ class Scope:
             value = plain()
         elif lanes == 1:
             value = self.function.choose(
-                self.any_lane(self._active()), plain, lambda: self.function.constant(0, dtype)
+                self._active().any_lane(), plain, lambda: self.function.constant(0, dtype)
             )
         else:
             name = "load" if pointer.lanes == 1 else "gather"
@@ -150,11 +150,6 @@ class Scope:
         arguments = f"{value.broadcast(self.lanes)}, {pointer}, i32 {align}, {self._active()}"
         symbol = self._masked_intrinsic(name, value.dtype, pointer)
         self.function.emit(f"call void {symbol}({arguments})")
-
-    def any_lane(self, condition: Value) -> Value:
-        if condition.lanes == 1:
-            return condition
-        return self.function.assign(f"call i1 @llvm.vector.reduce.or({condition})", "bool")
 
     def _masked_intrinsic(self, name: str, dtype: str, pointer: Value) -> str:
         """These are declared in full, so that newer LLVMs can upgrade their alignment operand."""
@@ -185,8 +180,7 @@ class Scope:
 
     def _atom(self, atom: Atom) -> Value:
         if atom is self.lane:
-            steps = ", ".join(f"i64 {lane}" for lane in range(self.lanes))
-            return Value(self.function, f"<{steps}>", INDEX, self.lanes)
+            return self.function.lane_numbers(self.lanes, INDEX)
         if isinstance(atom, Var):
             if atom not in self.counters:
                 raise TilewrightError(f"'{atom.name}' is used outside its loop")

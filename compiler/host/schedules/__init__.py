@@ -24,7 +24,7 @@ def schedule_for_host(
 ) -> Kernel:
     """Inline, hand matrix products to the intrinsics, and vectorize and parallelize the rest.
     A kernel that is scheduled already is left as it is."""
-    is_scheduled = _unscheduled(kernel) != blocks(kernel.body)
+    is_scheduled = kernel.algorithm or _unscheduled(kernel) != blocks(kernel.body)
     is_small = operation_count(kernel) < _OPERATIONS_WORTH_SCHEDULING
     if is_scheduled or (is_small and not any(map(is_routines, intrinsics))):
         return kernel
