@@ -12,8 +12,8 @@ from tilewright.compiler.frontends.onnx import (  # noqa: F401
 )
 from tilewright.compiler.frontends.onnx.functions import EXPANDED
 from tilewright.compiler.frontends.onnx.handlers import HANDLERS
-from tilewright.compiler.frontends.onnx.importer import import_onnx
+from tilewright.compiler.frontends.onnx.importer import CONTROL_FLOW, import_onnx
 
-SUPPORTED_OPERATORS = tuple(sorted({*HANDLERS, *EXPANDED, "If"}))
+SUPPORTED_OPERATORS = tuple(sorted({*HANDLERS, *EXPANDED, *CONTROL_FLOW}))
 
 __all__ = ["SUPPORTED_OPERATORS", "import_onnx"]

@@ -13,16 +13,11 @@ _ONNXRUNTIME = (
     "onnxruntime's optimiser and quantiser write such operators. Use the model from before they "
     "ran; --quantize makes a float model int8."
 )
-_UNROLL = "Export it by tracing at a fixed length, which unrolls its loops."
-_BY_KIND = {
-    "com.microsoft.": _ONNXRUNTIME,
-    "Loop": _UNROLL,
-    "Scan": _UNROLL,
-    "NonMaxSuppression": (
-        "Export the detector without NonMaxSuppression, so that it gives boxes and scores, and "
-        "choose among them in your own code."
-    ),
-}
+FOR_CHOSEN_BOXES = (
+    "Export the detector so that it ends with the boxes that NonMaxSuppression chooses, and do the "
+    "rest in your own code."
+)
+_BY_KIND = {"com.microsoft.": _ONNXRUNTIME}
 """By the start of an operator's name, with its domain."""
 
 

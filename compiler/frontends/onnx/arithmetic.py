@@ -33,6 +33,12 @@ _BINARY = {
     "Mul": "multiply", "Or": "or", "PRelu": "prelu", "Sub": "subtract", "Sum": "add", "Xor": "xor",
 }  # fmt: skip
 
+ELEMENTWISE = (
+    *_UNARY, *_BINARY, "Cast", "Celu", "Clip", "Elu", "Gelu", "HardSigmoid", "IsInf", "LeakyRelu",
+    "Mean", "Mod", "Pow", "Relu", "Selu", "Swish", "ThresholdedRelu", "Where",
+)  # fmt: skip
+"""Each element of the result depends only on the inputs' elements that broadcast to it."""
+
 
 def _unary(function: str, emit: Emitter, x: Value, /) -> Value:
     return emit.unary(function, x)
@@ -159,7 +165,7 @@ def _log_sum_exp(emit: Emitter, x: Value, axes: Sequence[int], fold: Fold) -> Va
     return emit.binary("add", total, emit.reshape(peak, total.shape))
 
 
-_REDUCTIONS: dict[str, Callable[[Emitter, Value, Sequence[int], Fold], Value]] = {
+REDUCTIONS: dict[str, Callable[[Emitter, Value, Sequence[int], Fold], Value]] = {
     "ReduceSum": lambda emit, x, axes, fold: fold("sum", x),
     "ReduceMean": lambda emit, x, axes, fold: fold("mean", x),
     "ReduceProd": lambda emit, x, axes, fold: fold("product", x),
@@ -188,7 +194,7 @@ def _reduce(
 ) -> Value:
     chosen = integers(given or axes) or range(0 if noop_with_empty_axes else len(x.shape))
     fold = partial(emit.reduce, axes=chosen, keep_dims=bool(keepdims))
-    return _REDUCTIONS[kind](emit, x, chosen, fold)
+    return REDUCTIONS[kind](emit, x, chosen, fold)
 
 
 def _arg(
@@ -204,7 +210,7 @@ def _arg(
     return emit.apply(ArgMax(axis, bool(keepdims), "int64", smallest, bool(select_last_index)), x)
 
 
-HANDLERS.update({kind: partial(_reduce, kind) for kind in _REDUCTIONS})
+HANDLERS.update({kind: partial(_reduce, kind) for kind in REDUCTIONS})
 HANDLERS.update({"ArgMax": partial(_arg, False), "ArgMin": partial(_arg, True)})
 
 

@@ -1,7 +1,8 @@
 """Walking an ONNX graph and handing each node to its handler."""
 
 from collections import ChainMap
-from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -26,7 +27,10 @@ from tilewright.compiler.frontends.onnx.handlers import (
     UnknownValueError,
     known,
 )
+from tilewright.compiler.frontends.onnx.liveness import live_nodes
 from tilewright.compiler.frontends.onnx.local_functions import inline_functions
+from tilewright.compiler.frontends.onnx.padded_rows import PaddedRows, PaddingSeenError
+from tilewright.compiler.frontends.onnx.unrolling import Scope, Unroller
 from tilewright.compiler.graph import limits
 from tilewright.compiler.graph.ir import Graph, Value
 from tilewright.compiler.passes.simplify import simplify
@@ -35,8 +39,7 @@ from tilewright.compiler.quantize.lower import lower_to_integers
 Initializer = Any
 """A `TensorProto` or a `SparseTensorProto`."""
 
-Scope = MutableMapping[str, Value | None]
-"""Values by name. Those that follow from a refused node or tensor are None."""
+CONTROL_FLOW = ("If", "Loop", "Scan")
 
 
 def import_onnx(
@@ -58,7 +61,7 @@ def import_onnx(
             importer = partial(_Importer, model, path, fixed or {})
             _check_fixed_sizes(model, importer, declared, resolve_shapes(declared, shapes or {}))
             graph = build_with_shapes(
-                lambda sizes: importer().graph(sizes, stored), declared, shapes, batch
+                lambda sizes: importer().graph(sizes, stored, batch), declared, shapes, batch
             )
         return lower_to_integers(simplify(graph))
     except TilewrightError as error:
@@ -73,7 +76,7 @@ def _check_fixed_sizes(
         f"'{name}' is fixed at {list(own[name])}" for name in own if own[name] != shapes[name]
     ]
     if changes:
-        nodes, _ = _live(model.graph.node, [each.name for each in model.graph.output])
+        nodes, _ = live_nodes(model.graph.node, [each.name for each in model.graph.output])
         fixed, resized = (importer().values(each) for each in (own, shapes))
         fixed_sizes.check_no_size_is_built_in(nodes, fixed, resized, ", ".join(changes))
 
@@ -82,21 +85,37 @@ class _Importer:
     def __init__(self, model: onnx.ModelProto, path: Path, fixed: Fixed) -> None:
         self._model, self._folder, self._fixed = model, path.parent, fixed
         self._emit = OnnxEmitter(path.stem)
-        self._refusals = Refusals()
+        self._refusals, self._rows = Refusals(), PaddedRows(self._emit)
+        self._unroller = Unroller(self._emit, self._rows, self._subgraph)
         self._emit.opset = opsets.standard_opset(model)
         self._opsets = opsets.versions(model)
 
-    def graph(self, shapes: Shapes, stored: onnx.ModelProto) -> Graph:
+    def graph(self, shapes: Shapes, stored: onnx.ModelProto, batch: int) -> Graph:
         """Advice is in terms of the `stored` model, whose functions are not inlined."""
         scope = self.values(shapes)
+        for output in self._model.graph.output:
+            # One that is refused counts as lost, so that the advice cuts the model before it.
+            value, scope[output.name] = scope[output.name], None
+            with self._collecting("the output", _text(output.name)):
+                self._rows.check_output(value)
+                scope[output.name] = value
         self._refusals.advise(*advice.for_cutting(stored.graph, scope))
         self._refusals.check()
+        outputs = {}
         for output in self._model.graph.output:
             value = scope[output.name]
             if value is None:
                 raise TilewrightError(f"nothing computes the output '{output.name}'")
             self._emit.output(_text(output.name), value)
-        return self._emit.build()
+            outputs[_text(output.name)] = value
+        self._rows.add_lengths(outputs)
+        graph = self._emit.build()
+        if batch > 1 and any(port.length_of for port in graph.outputs):
+            raise TilewrightError(
+                "NonMaxSuppression lists the boxes of all its images together, so --batch cannot "
+                "keep samples apart; give the number of images with --shape instead"
+            )
+        return graph
 
     def values(self, shapes: Shapes) -> Scope:
         scope: Scope = {}
@@ -124,7 +143,7 @@ class _Importer:
     def _subgraph(self, graph: onnx.GraphProto, scope: Scope) -> list[Value | None]:
         limits.check_node_count(self._emit.name, len(graph.node))
         outputs = [each.name for each in graph.output]
-        nodes, needed = _live(graph.node, outputs)
+        nodes, needed = live_nodes(graph.node, outputs)
         for name, tensor in _initializers(graph):
             if name in needed:
                 scope[name] = self._initializer(_text(name), tensor)
@@ -135,16 +154,25 @@ class _Importer:
                 self._refusals.add(_kind(node), name)
                 self._refusals.advise(*advice.for_operator(_kind(node)))
                 continue
-            with self._refusals.collecting(_kind(node), name):
+            with self._collecting(_kind(node), name):
                 self._emit.scope, self._emit.origin = name, _kind(node)
                 opsets.check_version(node, self._opsets)
-                try:
-                    self._node(node, scope, needed)
-                except UnknownValueError as error:
-                    inputs = self._emit.inputs_behind(error.value)
-                    self._refusals.advise(*advice.for_unknown_value(inputs))
-                    raise
+                self._node(node, scope, needed)
         return [_look_up(scope, name) for name in outputs]
+
+    @contextmanager
+    def _collecting(self, kind: str, name: str) -> Iterator[None]:
+        """Records a refusal, with any advice that its cause calls for."""
+        with self._refusals.collecting(kind, name):
+            try:
+                yield
+            except UnknownValueError as error:
+                inputs = self._emit.inputs_behind(error.value)
+                self._refusals.advise(*advice.for_unknown_value(inputs))
+                raise
+            except PaddingSeenError:
+                self._refusals.advise(advice.FOR_CHOSEN_BOXES)
+                raise
 
     def _initializer(self, name: str, tensor: Initializer) -> Value | None:
         is_sparse = isinstance(tensor, onnx.SparseTensorProto)
@@ -163,10 +191,14 @@ class _Importer:
             return
         results: Sequence[Value | None]
         if kind == "If" and inputs[0]:
+            self._rows.check_none_in(inputs)
             branch = "then_branch" if known(inputs[0]).item() else "else_branch"
             results = self._subgraph(helper.get_node_attr_value(node, branch), ChainMap({}, scope))
+        elif kind in ("Loop", "Scan"):
+            results = self._unroller.unroll(node, inputs, scope, needed)
         elif kind in EXPANDED:
             self._check(node)
+            self._rows.check_none_in(inputs)
             results = self._expand(node, inputs)
         else:
             self._check(node)
@@ -190,11 +222,9 @@ class _Importer:
                 raise TilewrightError(str(error).splitlines()[0]) from None
 
     def _handle(self, node: onnx.NodeProto, inputs: list[Value | None]) -> Sequence[Value]:
-        handler = HANDLERS[_kind(node)]
         attributes = {each.name: self._attribute(each) for each in node.attribute}
         self._emit.output_count = len(node.output)
-        result = handler(self._emit, *inputs, **attributes)
-        return [result] if isinstance(result, Value) else result
+        return self._rows.handle(_kind(node), inputs, attributes)
 
     def _attribute(self, attribute: AttributeProto) -> Any:
         value = helper.get_attribute_value(attribute)
@@ -214,7 +244,7 @@ class _Importer:
         body = function_body(node, inputs, opset)
         scope: Scope = dict(zip(body.input, inputs, strict=False))
         wanted = [inner for inner, outer in zip(body.output, node.output, strict=False) if outer]
-        nodes, needed = _live(body.node, wanted)
+        nodes, needed = live_nodes(body.node, wanted)
         self._emit.opset = next((e.version for e in body.opset_import if not e.domain), opset)
         try:
             for inner in nodes:
@@ -240,7 +270,7 @@ def _kind(node: onnx.NodeProto) -> str:
 
 
 def _is_supported(node: onnx.NodeProto) -> bool:
-    return (kind := _kind(node)) in HANDLERS or kind in EXPANDED or kind == "If"
+    return (kind := _kind(node)) in HANDLERS or kind in EXPANDED or kind in CONTROL_FLOW
 
 
 def _initializers(graph: onnx.GraphProto) -> list[tuple[str, Initializer]]:
@@ -265,41 +295,3 @@ def _dimensions(value: onnx.ValueInfoProto) -> list[int | str] | None:
         return None
     dimensions = value.type.tensor_type.shape.dim
     return [each.dim_value if each.dim_value > 0 else _text(each.dim_param) for each in dimensions]
-
-
-def _reads(node: onnx.NodeProto) -> Iterator[str]:
-    yield from filter(None, node.input)
-    for attribute in node.attribute:
-        if attribute.type == AttributeProto.GRAPH:
-            yield from (each.name for each in attribute.g.output)
-            for inner in attribute.g.node:
-                yield from _reads(inner)
-
-
-def _live(
-    nodes: Sequence[onnx.NodeProto], outputs: Iterable[str]
-) -> tuple[list[onnx.NodeProto], set[str]]:
-    """The nodes that the outputs need, producers first, and the names that are read."""
-    producers: dict[str, int] = {}
-    for index, node in enumerate(nodes):
-        for name in filter(None, node.output):
-            if producers.setdefault(name, index) != index:
-                raise TilewrightError(f"two nodes compute '{name}'; export the model again")
-    needed, entered, ordered = set(outputs), set(), []
-    for name in (pending := list(needed)):
-        if name in producers and producers[name] not in entered:
-            entered.add(producers[name])
-            fresh = set(_reads(nodes[producers[name]])) - needed
-            needed |= fresh
-            pending += fresh
-    # The standard asks for sorted nodes, but converters that insert casts do not all comply.
-    stack, entered = [(index, False) for index in sorted(entered, reverse=True)], set()
-    while stack:
-        index, expanded = stack.pop()
-        if expanded:
-            ordered.append(nodes[index])
-        elif index not in entered:
-            entered.add(index)
-            stack.append((index, True))
-            stack += [(producers[n], False) for n in _reads(nodes[index]) if n in producers]
-    return ordered, needed

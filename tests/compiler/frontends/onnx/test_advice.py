@@ -29,18 +29,18 @@ def advice_for(model, folder, **options):
     return "\n".join(line for line in str(refusal.value).splitlines()[1:] if line[0] != " ")
 
 
-def test_a_detector_is_cut_before_its_suppression(tmp_path):
+def test_a_model_is_cut_before_its_unsupported_end(tmp_path):
     nodes = [
         node("Relu", "x", "boxes"),
         node("Sigmoid", "u", "scores"),
-        node("NonMaxSuppression", "boxes scores most", "y"),
+        node("acme.Choose", "boxes scores", "y"),
     ]
-    model = make_model(nodes, {"x": (1, 5, 4), "u": (1, 1, 5)}, {"most": np.int64([2])})
+    model = make_model(nodes, {"x": (1, 5, 4), "u": (1, 1, 5)})
+    model.opset_import.append(helper.make_opsetid("acme", 1))
     model.graph.output[0].CopyFrom(
         helper.make_tensor_value_info("y", onnx.TensorProto.INT64, ["n", 3])
     )
     advice = advice_for(model, tmp_path)
-    assert "without NonMaxSuppression" in advice
     inputs, outputs = ast.literal_eval(re.search(r"'cut.onnx', (.*)\)", advice)[1])
     assert outputs == ["boxes", "scores"]
     onnx.utils.extract_model(tmp_path / "model.onnx", tmp_path / "cut.onnx", inputs, outputs)
@@ -51,9 +51,7 @@ def test_a_detector_is_cut_before_its_suppression(tmp_path):
 @pytest.mark.parametrize(
     ("kind", "way_out"),
     [
-        ("NonMaxSuppression", "in your own code"),
         ("com.microsoft.FusedConv", "from before they ran"),
-        ("Loop", "unrolls"),
         ("acme.Magic", "Export the model without them"),
     ],
 )

@@ -24,6 +24,7 @@ STATED_LIMITS = {
     "tf_crop_and_resize": r"tf_crop_and_resize",
     "MaxPool indices": r"MaxPool .* optional output",
     "Einsum diagonals": r"takes a diagonal",
+    "Scan of opset 8": r"Scan .* opset 9 or newer",
     "LSTM peepholes": r"peepholes",
 }
 
@@ -54,7 +55,7 @@ def imported(model, feeds, folder):
         try:
             return import_onnx(saved(model, folder), shapes=shapes)
         except TilewrightError as error:
-            if not (found := re.search(r"'([^']*)' must be known", str(error))):
+            if not (found := re.search(r"'([^']*)' (must be known|depends on)", str(error))):
                 raise
             fix(found[1] if found[1] in feeds else list(feeds)[-1])
 
@@ -64,6 +65,8 @@ def check(case, folder):
     feeds = {each.name: as_array(a) for each, a in zip(case.model.graph.input, inputs, strict=True)}
     graph = imported(case.model, feeds, folder)
     actual = host_runner(graph)(*(feeds[port.name] for port in graph.inputs))
+    if graph.outputs[-1].length_of:
+        actual = [rows[: actual[-1].item()] for rows in actual[:-1]]
     for got, wanted in zip(actual, map(np.asarray, map(as_array, outputs)), strict=True):
         is_half = wanted.dtype.name in ("float16", "bfloat16")
         assert (got.shape, got.dtype) == (wanted.shape, np.float32 if is_half else wanted.dtype)
