@@ -25,6 +25,7 @@ def sections(models: Path, peers: Peers) -> dict[str, Callable[[], str]]:
         "throughput": lambda: speed.throughput_table(peers),
         "scaling": speed.scaling_table,
         "host": lambda: import_module("benchmarks.host").table(models),
+        "ordering": lambda: import_module("benchmarks.ordering").table(),
         "tuning": lambda: import_module("benchmarks.tuning").table(models),
         "exploration": lambda: exploration.table(models, peers),
     }
