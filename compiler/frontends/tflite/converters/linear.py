@@ -30,7 +30,6 @@ from tilewright.compiler.ops.int16_layers import (
 )
 from tilewright.compiler.ops.nn import Conv2D, MatMul
 from tilewright.compiler.ops.quantized import QuantizedConv2D, QuantizedMatMul
-from tilewright.compiler.ops.shapes import Window
 from tilewright.compiler.ops.tflite_int16_products import Int16Dense, Int16MatMul
 from tilewright.compiler.ops.tflite_kernels import Float64Requantize
 

@@ -19,8 +19,6 @@ SHAPE_AND_AXIS = {
     "EMBEDDING_LOOKUP": ((4, 4), 0),
 }
 CHANNELS = np.array([0.01, 0.02, 0.04, 0.08])
-# LiteRT rounds the inputs of these layers to 8 bits, and Tilewright does not.
-ROUNDING_ERROR = 0.02
 
 
 def layer(kind, dtype, *, inputs="float32", activation=NONE, is_input=False, **quantization):
@@ -71,7 +69,7 @@ def test_a_float_layer_reads_its_weights_as_symmetric_int8(kind, dtype, options)
     data, samples = layer(kind, dtype, **options)
     (result,) = evaluate_graph(import_tflite(data, "model"), *samples)
     (expected,) = run_litert(data, samples)
-    np.testing.assert_allclose(result, expected, 0, ROUNDING_ERROR * np.abs(expected).max())
+    np.testing.assert_allclose(result, expected, 0, 1e-6 * np.abs(expected).max())
 
 
 @pytest.mark.parametrize(
