@@ -12,6 +12,7 @@ from typing import TypeVar
 from tilewright.compiler.graph.ir import Graph, Node, Value
 from tilewright.compiler.graph.operator import Operator, OpKind
 from tilewright.compiler.graph.rewriter import Rewriter
+from tilewright.compiler.ops.dynamic import DynamicQuantize
 from tilewright.compiler.ops.elementwise import Binary, DequantizeChannels, Where
 from tilewright.compiler.ops.movement import Concatenate, Pad, Reshape, Slice, Tile, Transpose
 from tilewright.compiler.ops.nn import LayerNorm, MatMul, Softmax
@@ -26,7 +27,7 @@ from tilewright.compiler.ops.resize import Resize
 from tilewright.compiler.passes.views import View
 
 _T = TypeVar("_T")
-_BROADCASTING = Binary, Where, DequantizeChannels, QuantizedAdd, QuantizedMultiply
+_BROADCASTING = Binary, Where, DequantizeChannels, DynamicQuantize, QuantizedAdd, QuantizedMultiply
 
 
 def cancel_transposes(graph: Graph) -> Graph:
@@ -62,6 +63,11 @@ class _Layouts:
                 op, views[0].base, *map(self.realize, views[1:]), name=node.name
             )
             result = replace(views[0], base=base)
+        elif isinstance(op, Reduce) and op.function in ("min", "max") and not node.output.shape:
+            # The extreme of a whole tensor is the same in any order.
+            base = views[0].base
+            whole = replace(op, axes=tuple(range(len(base.shape))))
+            result = self._apply(node, whole, [View.of(base)])
         elif isinstance(op, _BROADCASTING):
             result = self._broadcast(node, views)
         else:

@@ -75,10 +75,18 @@ def convolve(
     emit: Emitter, op: Operator, image: Value, weights: Value, bias: Value | None
 ) -> Value:
     """With weights [out, in / groups, *kernel]."""
+    biases = [bias] if bias else []
+    return convolve_with(emit, lambda *both: emit.apply(op, *both, *biases), image, weights)
+
+
+def convolve_with(
+    emit: Emitter, layer: Callable[[Value, Value], Value], image: Value, weights: Value
+) -> Value:
+    """The same for a `layer` that is a function of the image and the weights, channels last."""
     if len(weights.shape) != len(image.shape):
         raise TilewrightError(f"weights {list(weights.shape)} do not fit {list(image.shape)}")
-    operands = [_channels_last(emit, weights), *([bias] if bias else [])]
-    return _in_channels_last(emit, image, lambda nhwc: emit.apply(op, nhwc, *operands))
+    kernel = _channels_last(emit, weights)
+    return _in_channels_last(emit, image, lambda nhwc: layer(nhwc, kernel))
 
 
 def convolve_transposed(

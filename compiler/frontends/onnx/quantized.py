@@ -11,11 +11,10 @@ import numpy as np
 from tilewright.accel.errors import TilewrightError
 from tilewright.compiler.frontends.common import channels_first
 from tilewright.compiler.frontends.common.emitter import Emitter
-from tilewright.compiler.frontends.onnx import layers, windows
+from tilewright.compiler.frontends.onnx import dynamic, layers, windows  # noqa: F401
 from tilewright.compiler.frontends.onnx.files import HALF_TYPES, dtype_of
 from tilewright.compiler.frontends.onnx.handlers import (
     HANDLERS,
-    OnnxEmitter,
     handles,
     known,
     refuse,
@@ -23,8 +22,6 @@ from tilewright.compiler.frontends.onnx.handlers import (
 from tilewright.compiler.graph.ir import Value
 from tilewright.compiler.ops.elementwise import Clip, Dequantize, DequantizeChannels, Quantize
 from tilewright.compiler.ops.movement import resolve_axis
-from tilewright.compiler.ops.nn import Conv2D
-from tilewright.compiler.ops.quantized import QuantizedMatMul
 
 
 def _per_tensor(scale: Value, zero: Value | None) -> tuple[float, int] | None:
@@ -198,56 +195,3 @@ def _concat(emit: Emitter, scale: Value, zero: Value, *inputs: Any, axis: int) -
 def _where(emit: Emitter, condition: Value, *inputs: Any) -> Value:
     sides = [(*inputs[:3], 0), (*inputs[3:6], 0)]
     return _annotated(emit, partial(emit.where, condition), sides, *inputs[6:8])
-
-
-def _centred(emit: Emitter, x: Value, zero: Value | None, axis: int) -> Value:
-    wide = emit.cast(x, "int32")
-    return (
-        emit.binary("subtract", wide, emit.cast(_along(emit, zero, x, axis), "int32"))
-        if zero
-        else wide
-    )
-
-
-@handles("ConvInteger")
-def _conv_integer(
-    emit: Emitter,
-    x: Value,
-    w: Value,
-    x_zero: Value | None = None,
-    w_zero: Value | None = None,
-    *,
-    group: int = 1,
-    **window: Any,
-) -> Value:
-    x, sliding = windows.convolution_window(emit, x, w, **window)
-    image, weights = _centred(emit, x, x_zero, 1), _centred(emit, w, w_zero, 0)
-    return channels_first.convolve(emit, Conv2D(sliding.window, group), image, weights, None)
-
-
-@handles("MatMulInteger")
-def _matmul_integer(
-    emit: OnnxEmitter, a: Value, b: Value, a_zero: Value | None = None, b_zero: Value | None = None
-) -> Value:
-    """The zero points may be known only at run time, so they are taken out of the raw product:
-    (a - p)(b - q) = ab - q sum(a) - p sum(b - q)."""
-    if min(len(a.shape), len(b.shape)) < 2:
-        return emit.matmul(_centred(emit, a, a_zero, -1), _centred(emit, b, b_zero, -1))
-    name, emit.scope = emit.scope, f"{emit.scope}/zero_points"
-
-    def signed(x: Value, zero: Value | None, axis: int) -> tuple[Value, Value]:
-        offset = emit.cast(_along(emit, zero or emit.like(0, x.dtype), x, axis), "int32")
-        if x.dtype == "int8":
-            return x, offset
-        return emit.cast(emit.binary("xor", x, 128), "int8"), emit.binary("subtract", offset, 128)
-
-    (left, p), (right, q) = signed(a, a_zero, -2), signed(b, b_zero, -1)
-    total = emit.apply(QuantizedMatMul(output=None), left, emit.swap_axes(right), name=name)
-    for zero, other, axis in (
-        (q, emit.cast(left, "int32"), -1),
-        (p, _centred(emit, right, q, -1), -2),
-    ):
-        if zero.data is None or zero.data.any():
-            sums = emit.reduce("sum", other, [axis], keep_dims=True)
-            total = emit.binary("subtract", total, emit.binary("multiply", zero, sums))
-    return total
