@@ -14,6 +14,7 @@ from tilewright.accel.trace import Trace
 from tilewright.accel.units.base import BusUnit
 from tilewright.compiler.graph.ir import Graph
 from tilewright.compiler.host.work import host_work
+from tilewright.compiler.ops.dynamic import DynamicQuantize
 from tilewright.compiler.program import HostCall, Program, Segment
 from tilewright.report.analysis.breakdown import split_windows
 from tilewright.report.analysis.causes import (
@@ -29,11 +30,18 @@ from tilewright.report.analysis.traffic import traffic_of
 from tilewright.report.model import FORMAT_VERSION, Breakdown, Details, EnergyEstimate, LayerReport
 from tilewright.report.report import Report
 
-_QUANTIZE_NOTE = (
-    "Float layers run on the host. To put them on the accelerator, add --quantize with a .npy or "
-    ".npz file of sample inputs, or --quantize random if only the cycles matter."
+_ADD_QUANTIZE = (
+    "add --quantize with a .npy or .npz file of sample inputs, or --quantize random if only the "
+    "cycles matter."
+)
+_FLOAT_NOTE = f"Float layers run on the host. To put them on the accelerator, {_ADD_QUANTIZE}"
+_DYNAMIC_NOTE = (
+    "The model is quantised dynamically, so the host finds scales and rounds between its layers. "
+    f"To make it fully integer, {_ADD_QUANTIZE}"
 )
 KEPT_IN_FLOAT_NOTE = "The layers that --precision keeps in float run on the host."
+_QUANTIZER_NOTES = (KEPT_IN_FLOAT_NOTE, "Quantised to ", "Quantised with ", "Nothing was quantised")
+"""How the notes begin of which --quantize leaves at least one."""
 
 
 def build_report(
@@ -68,7 +76,7 @@ def build_report(
     breakdown = Breakdown(**_added(layer.breakdown for layer in layers))
     causes = _added(layer.causes.items() for layer in layers)
     whole = with_host(causes, (host_seconds + starting_seconds) * config.clock_mhz * 1e6)
-    needs_quantizing = device in ("sim", "rtl") and _has_float_products(program, graph)
+    advice = _quantizing_advice(program, graph) if device in ("sim", "rtl") else []
 
     @cache
     def details() -> Details:
@@ -97,7 +105,7 @@ def build_report(
         dram_write_bytes=sum(trace.dram_write_bytes for trace in traces),
         energy_joules_estimate=math.fsum(layer.energy_joules_estimate for layer in layers),
         energy=EnergyEstimate(**_added(energies)),
-        notes=[*graph.notes, *notes, *([_QUANTIZE_NOTE] if needs_quantizing else [])],
+        notes=[*graph.notes, *notes, *advice],
         layers=layers,
     ).with_details_from(details)
 
@@ -152,10 +160,17 @@ def _utilization(macs: int, cycles: int, config: Config) -> float:
     return min(macs / (config.multipliers * cycles), 1.0) if cycles else 0.0
 
 
+def _quantizing_advice(program: Program, graph: Graph) -> list[str]:
+    if any(note.startswith(_QUANTIZER_NOTES) for note in graph.notes):
+        return []
+    if _has_float_products(program, graph):
+        return [_FLOAT_NOTE]
+    is_dynamic = any(isinstance(node.op, DynamicQuantize) for node in graph.nodes)
+    return [_DYNAMIC_NOTE] if is_dynamic else []
+
+
 def _has_float_products(program: Program, graph: Graph) -> bool:
-    """Of the kind that quantising would put on the accelerator, and that the user did not keep."""
-    if KEPT_IN_FLOAT_NOTE in graph.notes:
-        return False
+    """Of the kind that quantising would put on the accelerator."""
     if not any(layer.device == "host" and layer.macs for layer in program.layers):
         return False
     from tilewright.compiler.quantize.precision import has_float_layers
