@@ -1,4 +1,5 @@
-"""Loading a layer's constants in fewer bytes, where the bus is what it would wait for.
+"""Loading a layer's constants in fewer bytes, where the bus is what it would wait for, or where
+its weights have few bits.
 
 The shorter form of a load's bytes takes their place in DRAM, so no address changes.
 """
@@ -33,6 +34,10 @@ _LEAST_BUS_SHARE = 0.7
 """Of a layer's arithmetic. Weights that take less of the bus's time are hidden behind it, and are
 not worth the compiler's time to look at."""
 
+_LOW_BIT_REACH = 32
+"""Weights this near their zero point have six bits or fewer. Packing them saves DRAM's energy even
+where it saves no cycles."""
+
 _LEAST_SAVING = 0.02
 """Of a load's bytes."""
 
@@ -43,14 +48,19 @@ class _Shorter(NamedTuple):
 
 
 def compressed(
-    layer: Sequence[Instruction], constants: Mapping[int, Maker], config: Config
+    layer: Sequence[Instruction],
+    constants: Mapping[int, Maker],
+    config: Config,
+    sources: Sequence[NDArray[Any]] = (),
 ) -> tuple[list[Instruction], dict[int, Maker]]:
-    """`constants` are those that only this layer reads, by address. Gives its instructions, and
-    what the constants that change have become."""
+    """`constants` are those that only this layer reads, by address, and `sources` the arrays that
+    they will be made from. Gives its instructions, and what the constants that change become."""
     loads = dict.fromkeys(op for op in layer if isinstance(op, _Load))
-    if not (config.units.unpacker and loads and _waits_for_weights(layer, config)):
+    if not (config.units.unpacker and loads):
         return list(layer), {}
     zero = next((op.weight_zero for op in layer if isinstance(op, Weighted)), 0)
+    if not (_has_low_bit_weights(sources, zero) or _waits_for_weights(layer, config)):
+        return list(layer), {}
     replaced: dict[Instruction, Instruction] = {}
     changed: dict[int, Maker] = {}
     for start, make in constants.items():
@@ -67,6 +77,15 @@ def compressed(
 
 def _size(op: _Load, config: Config) -> int:
     return op.rows * row_bytes(op.memory, config)
+
+
+def _has_low_bit_weights(sources: Sequence[NDArray[Any]], zero: int) -> bool:
+    weights = max((each for each in sources if each.dtype == np.int8), key=np.size, default=None)
+    if weights is None:
+        return False
+    return (
+        zero - _LOW_BIT_REACH <= int(weights.min()) and int(weights.max()) <= zero + _LOW_BIT_REACH
+    )
 
 
 def _waits_for_weights(layer: Sequence[Instruction], config: Config) -> bool:
