@@ -26,6 +26,12 @@ from tilewright.compiler.quantize.grids import Grid
 
 _INT32_MAX = (1 << 31) - 1
 
+_COARSE_GRID_STEPS = 63
+"""With six bits or fewer, a result that is one step off is far off."""
+
+_NEGLIGIBLE_BIAS_STEPS = 1e-4
+"""A bias that is a whole number of units misses it by less, in float32."""
+
 
 class Operand(NamedTuple):
     """Integers that stand for `(value - zero) * scale`. Weights have a scale per channel."""
@@ -74,6 +80,9 @@ def rounded_layer(
         value = Value.constant(value.name, (steps + weights.zero).astype(np.int8))
         unit = unit * coarsening
     biases, scales = np.rint(bias / unit).astype(np.int32), nearest_multipliers(unit / grid.scale)
+    bias_error_steps = np.abs(bias - biases * unit).max() / grid.scale
+    if grid.high - grid.low <= _COARSE_GRID_STEPS and bias_error_steps > _NEGLIGIBLE_BIAS_STEPS:
+        return None
     if image.value.dtype == grid.dtype == "int8":
         op = _layer_op(layer, image, weights, grid)
     else:

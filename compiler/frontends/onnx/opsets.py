@@ -6,7 +6,10 @@ from tilewright.accel.errors import TilewrightError
 
 OLDEST_OPSET = 7
 NEWEST_OPSET = 29
-_NEWEST_MICROSOFT_OPSET = 1
+QONNX_DOMAINS = ("qonnx.custom_op.general", "finn.custom_op.general", "onnx.brevitas")
+"""The second and third are earlier names of the first."""
+
+_NEWEST_BY_DOMAIN = {"com.microsoft": 1} | dict.fromkeys(QONNX_DOMAINS, 2)
 
 
 def plain_domain(domain: str) -> str:
@@ -41,7 +44,7 @@ def standard_opset(model: onnx.ModelProto) -> int:
 def check_version(node: onnx.NodeProto, imported: dict[str, int]) -> None:
     """A later opset may give an operator a new meaning with no new attribute, as 13 did Softmax."""
     domain = plain_domain(node.domain)
-    newest = _NEWEST_MICROSOFT_OPSET if domain else NEWEST_OPSET
+    newest = _NEWEST_BY_DOMAIN.get(domain, 1) if domain else NEWEST_OPSET
     opset = imported.get(domain, newest)
     if opset > newest and (domain or differs_between(node.op_type, newest, opset)):
         raise TilewrightError(
