@@ -18,5 +18,6 @@ from tilewright.compiler.ops import (  # noqa: F401
     tflite_int16,
     tflite_int16_products,
     tflite_kernels,
+    tflite_lstm_norm,
     tflite_softmax,
 )

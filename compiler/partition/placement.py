@@ -66,7 +66,8 @@ def better_on_host(
     graph: Graph, regions_of: Callable[[Node], list[Region]], templates: Templates
 ) -> set[Node]:
     """The nodes that should stay on the host even if the accelerator could run them."""
-    found = _slight_endings(graph, regions_of)
+    on_state = _working_on_state(graph)
+    found = _slight_endings(graph, regions_of) - on_state
     working = (node for node in graph.nodes if node.op.kind is not OpKind.VIEW)
     regions = {node: [] if node in found else regions_of(node) for node in working}
     kinds = {node: _kind(node, own) for node, own in regions.items()}
@@ -86,7 +87,9 @@ def better_on_host(
     fixed_cycles = accelerator_cycles(n for n in kinds if kinds[n] in fixed)
     spare_cycles, at_edges = _NEGLIGIBLE_SHARE * fixed_cycles, []
     for cluster in _clusters(graph, kinds, {_Kind.LIGHT}):
-        if cluster.before & fixed and cluster.after & fixed:
+        # Work on state is at no edge, as one step leads to the next.
+        is_between_steps = cluster.around & fixed and not on_state.isdisjoint(cluster.nodes)
+        if is_between_steps or (cluster.before & fixed and cluster.after & fixed):
             continue
         cycles = accelerator_cycles(cluster.nodes)
         if _Kind.HOST in cluster.around:
@@ -105,6 +108,21 @@ def better_on_host(
         if _holds_up(run, cluster, fixed_cycles):
             found.update(cluster.nodes)
     return found
+
+
+def _working_on_state(graph: Graph) -> set[Node]:
+    """The nodes that read what a run finds or make what it leaves, under any shape."""
+    if not graph.state:
+        return set()
+    found, left = ({port.value for port in ports} for ports in zip(*graph.state, strict=True))
+    views = [node for node in graph.nodes if node.op.kind is OpKind.VIEW]
+    for view in views:
+        if view.inputs[0] in found:
+            found.add(view.output)
+    for view in reversed(views):
+        if view.output in left:
+            left.add(view.inputs[0])
+    return {n for n in graph.nodes if n.output in left or not found.isdisjoint(n.inputs)}
 
 
 def _holds_up(run: WholeRun, cluster: _Cluster, fixed_cycles: float) -> bool:

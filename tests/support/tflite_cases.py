@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from support import tflite_layers as layers
+from support import tflite_recurrent as recurrent
 from support.tflite_models import RELU, RELU6, RELU_N1_TO_1, SAME, VALID
 
 ALL, SIGNED, FLOAT = ("int8", "uint8", "float32"), ("int8", "float32"), ("float32",)
@@ -434,3 +435,78 @@ case(
         axis=1,
     ),
 )
+
+
+# State, loops and sparse weights. These compare a first run; test_state.py has later ones.
+
+
+def sequence(layer, shape=(2, 3, 5), **fields):
+    return lambda m: layer(m, m.input(shape), 6, **fields)
+
+
+def written_and_read(model):
+    x, variable = model.input((2, 3)), recurrent.handle(model, "scratch")
+    recurrent.assign(model, variable, x)
+    return recurrent.read(model, variable, x)
+
+
+def chosen(model):
+    def negated(x):
+        return model.op("NEG", [x], model.like(x, x.shape))
+
+    condition = recurrent.counter_op(model, "LESS", int(model.random.integers(2)), 1)
+    return recurrent.branch(model, condition, model.input((2, 3)), negated, lambda x: x)
+
+
+def updated(shape, start):
+    def build(model):
+        x = model.input((4, 5, 6))
+        update = model.input(shape, scale=x.scale, zero=x.zero)
+        return model.op("DYNAMIC_UPDATE_SLICE", [x, update, start], model.like(x))
+
+    return build
+
+
+def densified(shape, dtype=None, **layout):
+    def build(model):
+        weights = recurrent.sparse(model, model.values(shape, dtype), **layout)
+        dense = model.op("DENSIFY", [weights], model.like(weights, shape))
+        if dense.dtype == "float16":
+            dense = model.op("DEQUANTIZE", [dense], model.result(shape=shape))
+        return layers.arithmetic(model, "ADD", model.input(shape), dense)
+
+    return build
+
+
+def sparse_dense(block, dtype=None):
+    def build(model):
+        x, values = model.input((3, 32)), np.maximum(model.values((40, 32), dtype), -127)
+        scale = {"scale": model.scale(0.002), "zero": 0} if values.dtype == np.int8 else {}
+        weights = recurrent.sparse(model, values, block, **scale)
+        bias = model.values(40, "float32" if x.dtype == "float32" else "int32")
+        bias = model.constant(bias, scale=x.scale and x.scale * weights.scale)
+        return model.op("FULLY_CONNECTED", [x, weights, bias], None, "FullyConnected")
+
+    return build
+
+
+for layer, kind in (recurrent.lstm, "LSTM"), (recurrent.rnn, "RNN"):
+    dtypes, both_ways = SIGNED if kind == "LSTM" else FLOAT, f"BIDIRECTIONAL_SEQUENCE_{kind}"
+    case(kind, dtypes, sequence(layer, (2, 5)), seeds=1)
+    case(f"UNIDIRECTIONAL_SEQUENCE_{kind}", dtypes, sequence(layer), seeds=1)
+    case(both_ways, FLOAT, sequence(layer, (2, 2, 5), kind=both_ways), seeds=1)
+case("SVDF", SIGNED, sequence(recurrent.svdf, (2, 5)))
+case("variable-written-first", ALL, written_and_read)
+case("variable", ALL, lambda m: recurrent.with_history(m, m.input((1, 2, 3)), "past", 3))
+case("WHILE", SIGNED, recurrent.keras_rnn, seeds=1)
+case("WHILE-by-update", SIGNED, lambda m: recurrent.keras_rnn(m, 3, 2, by_update=True), seeds=1)
+case("IF", FLOAT, chosen, seeds=4)
+case("DYNAMIC_UPDATE_SLICE", SIGNED, updated((2, 5, 3), [1, 0, 2]))
+case("DYNAMIC_UPDATE_SLICE-moved-to-fit", FLOAT, updated((2, 2, 2), [-3, 4, 9]))
+case("DENSIFY", SIGNED, densified((6, 8)))
+case("DENSIFY-float16", FLOAT, densified((8, 1, 1, 12), "float16", index="Uint16"))
+case("DENSIFY-blocks", SIGNED, densified((8, 1, 1, 12), block={0: 4, 3: 2}, index="Uint8"))
+case("DENSIFY-by-columns", FLOAT, densified((6, 8), order=(1, 0), compressed=(-2, -1)))
+case("sparse-dense", FLOAT, sparse_dense({}))
+case("sparse-dense-1x4", FLOAT, sparse_dense({1: 4}))
+case("sparse-dense-hybrid", FLOAT, sparse_dense({1: 16}, "int8"))

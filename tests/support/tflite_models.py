@@ -8,6 +8,8 @@ from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 from flatbuffers import flexbuffers
 
+from support.graphs import evaluate_graph
+
 SAME, VALID = schema.Padding.SAME, schema.Padding.VALID
 NONE, RELU, RELU_N1_TO_1, RELU6 = range(4)
 
@@ -40,6 +42,12 @@ def invoke(interpreter, inputs):
 
 def run_litert(data, inputs):
     return invoke(litert(data), inputs)
+
+
+def first_run(graph, *samples):
+    """The results of a graph, from its initial state."""
+    initial = [found.initial for found, _ in graph.state]
+    return evaluate_graph(graph, *samples, *initial)[: len(graph.results)]
 
 
 def assert_agrees(results, data, samples, steps=0):
@@ -143,6 +151,29 @@ class Model:
         self._graph.tensors.append(entry)
         return Tensor(index, tuple(shape), dtype, scale, zero or 0)
 
+    def entry(self, tensor):
+        """Its table in the file."""
+        return self._graph.tensors[tensor.index]
+
+    def variable(self, shape, dtype, scale=None, zero=None):
+        tensor = self.tensor(shape, dtype, scale, zero)
+        self.entry(tensor).isVariable = True
+        return tensor
+
+    def intermediates(self, tensors):
+        """Gives them to the last operator."""
+        self._graph.operators[-1].intermediates = [tensor.index for tensor in tensors]
+
+    def subgraph(self, build, arguments):
+        """The index of a new one. `build` takes a tensor like each argument, and gives a list."""
+        caller, index = self._graph, len(self._file.subgraphs)
+        self._start_subgraph()
+        inputs = [self.like(tensor, tensor.shape) for tensor in arguments]
+        self._graph.inputs = [tensor.index for tensor in inputs]
+        self._graph.outputs = [tensor.index for tensor in build(*inputs)]
+        self._graph = caller
+        return index
+
     def result(self, dtype=None, shape=(), **quantization):
         """A tensor for an operator to write. LiteRT works out its shape."""
         return self.tensor(shape, dtype or self.dtype, **quantization)
@@ -153,7 +184,7 @@ class Model:
     def op(self, kind, inputs, outputs=None, options=None, /, **fields):
         """Inputs that are not tensors become constants. `options` names the schema's table
         for the fields; without it they are a custom operator's."""
-        outputs = outputs or self.result()
+        outputs = self.result() if outputs is None else outputs
         inputs = [x if x is None or isinstance(x, Tensor) else self.constant(x) for x in inputs]
         code, entry = schema.OperatorCodeT(), schema.OperatorT()
         code.builtinCode = getattr(schema.BuiltinOperator, kind, schema.BuiltinOperator.CUSTOM)

@@ -2,30 +2,23 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 
 import numpy as np
 
 from tilewright.accel.errors import TilewrightError
 from tilewright.compiler.frontends.common.fixed_inputs import Fixed, check_fixed_names, fixed_array
 from tilewright.compiler.frontends.common.input_shapes import batched
+from tilewright.compiler.frontends.common.refusals import first_few
+from tilewright.compiler.frontends.tflite.conversion import Conversion, Run, tensor_quantization
+from tilewright.compiler.frontends.tflite.dead_code import without_dead_operators
 from tilewright.compiler.frontends.tflite.input_shapes import Shapes, as_batch, input_shapes
-from tilewright.compiler.frontends.tflite.layer import (
-    CONVERTERS,
-    INT16_CONVERTERS,
-    Conversion,
-    Layer,
-    graph_dtype,
-    has_int16_activations,
-    tensor_quantization,
-)
-from tilewright.compiler.frontends.tflite.model_file import FileOperator, FileTensor, ModelFile
-from tilewright.compiler.frontends.tflite.operands import check_operands
-from tilewright.compiler.frontends.tflite.options import refuse_unread
+from tilewright.compiler.frontends.tflite.model_file import FileTensor, ModelFile
 from tilewright.compiler.frontends.tflite.support import check_supported
+from tilewright.compiler.frontends.tflite.variables import Variables, assigned_resources
+from tilewright.compiler.frontends.tflite.walk import convert_operators
 from tilewright.compiler.graph import limits
 from tilewright.compiler.graph.builder import GraphBuilder
-from tilewright.compiler.graph.ir import Graph, Value, by_input_name
+from tilewright.compiler.graph.ir import Graph, by_input_name
 from tilewright.compiler.loops.names import Names
 from tilewright.compiler.ops.tflite_kernels import Recenter
 from tilewright.compiler.passes.fold_lookups import fold_lookups
@@ -39,7 +32,7 @@ def convert_model(
     batch: int,
     fixed: Fixed | None = None,
 ) -> Graph:
-    model = _without_dead_operators(model)
+    model = without_dead_operators(model)
     check_supported(model)
     constants = by_input_name(fixed or {}, model.aliases)
     check_fixed_names(constants, model.inputs_by_name)
@@ -62,10 +55,19 @@ def convert_model(
 
 
 def _build(model: ModelFile, name: str, shapes: Shapes, batch: int, fixed: Fixed) -> Graph:
-    conversion = _walk(model, shapes, fixed, Conversion(GraphBuilder(name)))
+    conversion = _walk(model, shapes, fixed, Conversion(_new_run(model, name, 1)))
     if batch != 1:
-        whole = Conversion(GraphBuilder(name), batch, single=conversion)
-        conversion = _walk(model, shapes, fixed, whole)
+        single, whole = conversion, Conversion(_new_run(model, name, batch), conversion)
+        try:
+            conversion = _walk(model, shapes, fixed, whole)
+        except TilewrightError as error:
+            if not (state := single.run.variables.state_names):
+                raise
+            raise TilewrightError(
+                f"a batch of {batch} needs a stream of the state {first_few(state)} for each "
+                f"sample, and that fails at {error}. Leave --batch at 1, and give the samples as "
+                "consecutive steps."
+            ) from None
     builder, names = conversion.builder, Names()
     for tensor in model.outputs:
         value = conversion.value(tensor)
@@ -75,14 +77,9 @@ def _build(model: ModelFile, name: str, shapes: Shapes, batch: int, fixed: Fixed
     return fold_padding(fold_lookups(builder.build())).with_aliases(model.aliases)
 
 
-def _without_dead_operators(model: ModelFile) -> ModelFile:
-    needed: set[FileTensor | None] = set(model.outputs)
-    live = []
-    for operator in reversed(model.operators):
-        if needed.intersection(operator.outputs):
-            needed.update(operator.inputs)
-            live.append(operator)
-    return replace(model, operators=tuple(reversed(live)))
+def _new_run(model: ModelFile, name: str, batch: int) -> Run:
+    builder = GraphBuilder(name)
+    return Run(builder, Variables(builder, assigned_resources(model), batch), batch)
 
 
 def _port_quantization(tensor: FileTensor) -> tuple[float | None, int]:
@@ -103,35 +100,7 @@ def _walk(model: ModelFile, shapes: Shapes, fixed: Fixed, conversion: Conversion
             value = builder.input(name, shape, tensor.dtype, *_port_quantization(tensor))
         if tensor.dtype == "uint8":
             value = builder.apply(Recenter(), value, name=f"{name}/to_int8")
-        conversion.values[tensor] = value
-    for operator in model.operators:
-        place, builder.origin = f"'{operator.name}' ({operator.kind})", operator.kind
-        try:
-            with np.errstate(all="ignore"):
-                _convert(operator, conversion)
-        except TilewrightError as error:
-            raise TilewrightError(f"{place}: {error}") from None
-        except (ValueError, TypeError, IndexError, ArithmeticError) as error:
-            # Converters unpack what the schema promises; a damaged file breaks those promises.
-            raise TilewrightError(
-                f"{place}: its inputs and options do not fit the operator ({error}); "
-                "export the model again"
-            ) from error
-    builder.origin = None
+        conversion.set(tensor, value)
+    convert_operators(model, conversion)
+    conversion.run.variables.finish_run()
     return conversion
-
-
-def _convert(operator: FileOperator, conversion: Conversion) -> None:
-    check_operands(operator)
-    layer = Layer(conversion, operator)
-    converters = INT16_CONVERTERS if has_int16_activations(operator) else CONVERTERS
-    results = converters[operator.kind](layer)
-    refuse_unread(operator.options, layer.options_read)
-    values = [results] if isinstance(results, Value) else results
-    for tensor, value in zip(operator.outputs, values, strict=True):
-        if value.dtype != graph_dtype(tensor):
-            raise TilewrightError(f"it gives {value.dtype}, and the file asks for {tensor.dtype}")
-        conversion.values[tensor] = value
-        sample = conversion.sample_shape(tensor)
-        if value.data is None and value.shape != batched(sample, conversion.batch):
-            raise TilewrightError("it does not keep samples apart, so the model takes no batch")

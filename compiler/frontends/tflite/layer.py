@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -13,11 +12,14 @@ from tilewright.accel.errors import TilewrightError
 from tilewright.accel.isa import Rounding
 from tilewright.compiler.frontends.common import rearrange
 from tilewright.compiler.frontends.tflite import tables
+from tilewright.compiler.frontends.tflite.conversion import Conversion, Operand
+from tilewright.compiler.frontends.tflite.conversion import (
+    channel_quantization as channel_quantization,
+)
 from tilewright.compiler.frontends.tflite.model_file import FileOperator, FileTensor
 from tilewright.compiler.frontends.tflite.options import schema_name
 from tilewright.compiler.frontends.tflite.schema import enum_names
 from tilewright.compiler.frontends.tflite.tables import Quantization
-from tilewright.compiler.graph.builder import GraphBuilder
 from tilewright.compiler.graph.ir import Value
 from tilewright.compiler.graph.operator import Operator
 from tilewright.compiler.ops.arithmetic import Requantization
@@ -25,13 +27,16 @@ from tilewright.compiler.ops.elementwise import Clip, Dequantize, Quantize
 from tilewright.compiler.ops.movement import resolve_axis
 from tilewright.compiler.ops.quantized import Lookup
 
-Converter: TypeAlias = "Callable[[Layer], Value | Sequence[Value]]"
+Converter: TypeAlias = "Callable[[Layer], Operand | Sequence[Operand]]"
 
 CONVERTERS: dict[str, Converter] = {}
 """By TFLite's name for the operator."""
 
 INT16_CONVERTERS: dict[str, Converter] = {}
 """The same, for an operator that has quantised int16 activations."""
+
+_KEEP_INT16_STATE = ("LSTM", "SVDF", "UNIDIRECTIONAL_SEQUENCE_LSTM")
+"""Even with int8 activations. Their converters check the types."""
 
 CLAMPS: dict[str, tuple[float | None, float | None]] = {
     "NONE": (None, None),
@@ -57,71 +62,14 @@ def converts_int16(*kinds: str) -> Callable[[Converter], Converter]:
 
 
 def has_int16_activations(operator: FileOperator) -> bool:
+    if operator.kind in _KEEP_INT16_STATE:
+        return False
     tensors = (tensor for tensor in (*operator.inputs, *operator.outputs) if tensor)
     return any(t.dtype == "int16" and t.scales.size and t.data is None for t in tensors)
 
 
-def graph_dtype(tensor: FileTensor) -> str:
-    """Inside the graph uint8 is int8, with values and zero points 128 lower."""
-    return {"uint8": "int8", "int4": "int8", "float16": "float32"}.get(tensor.dtype, tensor.dtype)
-
-
-def channel_quantization(tensor: FileTensor) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
-    """The scales and the zero points in the graph's terms, one or one per channel."""
-    scales, zeros = tensor.scales, tensor.zero_points
-    if not scales.size:
-        raise TilewrightError(f"'{tensor.name}' is {tensor.dtype} and has no scale")
-    if not 0 <= scales.min() <= scales.max() < np.inf:
-        raise TilewrightError(f"'{tensor.name}' has a scale that is negative or not finite")
-    if zeros.size not in (0, 1, scales.size):
-        raise TilewrightError(
-            f"'{tensor.name}' has {zeros.size} zero points and {scales.size} scales"
-        )
-    if zeros.size != scales.size:
-        zeros = np.broadcast_to(zeros if zeros.size else 0, scales.shape)
-    if tensor.dtype == "uint8":
-        zeros = zeros - 128
-    if graph_dtype(tensor) == "int8" and not -128 <= zeros.min() <= zeros.max() <= 127:
-        raise TilewrightError(f"'{tensor.name}' has a zero point outside {tensor.dtype}")
-    if tensor.dtype == "int16" and tensor.data is None and zeros.any():
-        raise TilewrightError(f"'{tensor.name}' is int16, and so must have the zero point 0")
-    return scales, zeros
-
-
-def tensor_quantization(tensor: FileTensor) -> Quantization:
-    scales, zeros = channel_quantization(tensor)
-    if scales.size > 1 or scales[0] == 0:
-        raise TilewrightError(f"'{tensor.name}' must have one scale, above zero")
-    return Quantization(float(scales[0]), int(zeros[0]))
-
-
-@dataclass
-class Conversion:
-    """The state of one walk over the model."""
-
-    builder: GraphBuilder
-    batch: int = 1
-    single: Conversion | None = None  # with a batch, the same walk for one sample
-    values: dict[FileTensor, Value] = field(default_factory=dict)
-    quantizations: dict[FileTensor, Quantization] = field(default_factory=dict)
-
-    def quantization(self, tensor: FileTensor) -> Quantization:
-        """Checked once, however many operators ask."""
-        if tensor not in self.quantizations:
-            self.quantizations[tensor] = tensor_quantization(tensor)
-        return self.quantizations[tensor]
-
-    def value(self, tensor: FileTensor) -> Value:
-        if tensor not in self.values:
-            if tensor.data is None:
-                raise TilewrightError(f"'{tensor.name}' is read before anything computes it")
-            data = (tensor.data ^ 128).view(np.int8) if tensor.dtype == "uint8" else tensor.data
-            data = data.astype(graph_dtype(tensor), copy=False)
-            self.values[tensor] = self.builder.constant(data, f"{tensor.name}/constant")
-        return self.values[tensor]
-
-    def sample_shape(self, tensor: FileTensor) -> tuple[int, ...]:
-        return (self.single or self).value(tensor).shape
+def _contents(constant: Value) -> tuple[object, ...]:
+    return constant.shape, constant.dtype, np.asarray(constant.data).tobytes()
 
 
 class Layer:
@@ -130,8 +78,11 @@ class Layer:
     def __init__(self, conversion: Conversion, source: FileOperator) -> None:
         self.conversion, self.builder, self.source = conversion, conversion.builder, source
         self.kind, self.name = source.kind, source.name
-        self.output = source.outputs[0]
         self.options_read: set[str] = set()
+
+    @property
+    def output(self) -> FileTensor:
+        return self.source.outputs[0]
 
     def has(self, index: int) -> bool:
         return index < len(self.source.inputs) and self.source.inputs[index] is not None
@@ -144,6 +95,10 @@ class Layer:
 
     def input(self, index: int = 0) -> Value:
         return self.conversion.value(self.tensor(index))
+
+    def operand(self, index: int = 0) -> Operand:
+        """The input as it is, which for a list makes no copy."""
+        return self.conversion.operand(self.tensor(index))
 
     def inputs(self) -> list[Value]:
         return [self.input(index) for index in range(len(self.source.inputs))]
@@ -193,11 +148,11 @@ class Layer:
 
     def is_batched(self, index: int = 0) -> bool:
         """Whether the input's leading axis has grown by the batch."""
-        return self.conversion.sample_shape(self.tensor(index)) != self.input(index).shape
+        return self.conversion.sample_shape(self.tensor(index)) != self.operand(index).shape
 
     def axis(self, axis: int, index: int = 0) -> int:
         """An axis of an input along which the operator mixes elements."""
-        found = resolve_axis(axis, len(self.input(index).shape))
+        found = resolve_axis(axis, len(self.operand(index).shape))
         if found == 0 and self.is_batched(index):
             raise TilewrightError("it works along the leading axis, so the model takes no batch")
         return found
@@ -244,7 +199,14 @@ class Layer:
         return self.builder.apply(op, *inputs, name=self.name)
 
     def constant(self, array: ArrayLike, role: str = "constant") -> Value:
-        return self.builder.constant(array, f"{self.name}/{role}")
+        """The steps of a loop share it, if it is the same at each."""
+        value = self.builder.constant(array, f"{self.name}/{role}")
+        if not self.conversion.is_called:
+            return value
+        latest, key = self.conversion.run.latest_constants, (self.source, role)
+        if key not in latest or _contents(latest[key]) != _contents(value):
+            latest[key] = value
+        return latest[key]
 
     def reshape(self, value: Value, shape: Sequence[int]) -> Value:
         """A reshape that is only a step of the layer, and so does not take its name."""

@@ -1,7 +1,9 @@
-"""One subgraph of a TFLite flatbuffer as plain data, so that converters never touch the file."""
+"""A TFLite flatbuffer's subgraphs as plain data, so that converters never touch the file."""
+
+from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
@@ -19,6 +21,7 @@ from tilewright.compiler.frontends.tflite.fields import (
 from tilewright.compiler.frontends.tflite.options import builtin_options, custom_options
 from tilewright.compiler.frontends.tflite.schema import DAMAGE, enum_names, schema_class
 from tilewright.compiler.frontends.tflite.signatures import choose_signature
+from tilewright.compiler.frontends.tflite.sparsity import densified
 from tilewright.compiler.graph import limits
 from tilewright.compiler.loops.names import Names
 
@@ -48,7 +51,14 @@ _FIELD_THAT_HOLDS = {
     "TensorMap": 0,  # of a signature, for its inputs
 }
 _MAX_NAME_CHARACTERS = 1000
+_MAX_NESTING = 16
 _CUSTOM = " (custom)"
+SUBGRAPH_OPTIONS = {
+    "CALL_ONCE": ("InitSubgraphIndex",),
+    "IF": ("ThenSubgraphIndex", "ElseSubgraphIndex"),
+    "WHILE": ("CondSubgraphIndex", "BodySubgraphIndex"),
+}
+"""The options that name an operator's `subgraphs`, in their order."""
 _T = TypeVar("_T")
 # LiteRT's schema has more types than the `tflite` package's.
 _TYPES = {19: "INT2", 20: "UINT4", 21: "FLOAT8_E4M3FN", 22: "FLOAT8_E5M2"} | enum_names(
@@ -71,7 +81,7 @@ class FileTensor:
     scales: NDArray[np.float32]  # empty unless it is quantised
     zero_points: NDArray[np.int64]
     channel_axis: int
-    is_sparse: bool
+    is_sparse: bool  # in the file; `data` is dense
     is_variable: bool
     is_external: bool  # its contents are in another file
     quantization_details: str | None  # the name of a scheme that replaces the scales
@@ -88,6 +98,13 @@ class FileOperator:
     outputs: tuple[FileTensor, ...]
     options: dict[str, Any]  # by the schema's accessor names, such as StrideH
     custom_options: dict[str, float | None]
+    intermediates: tuple[FileTensor | None, ...] = ()  # They only give scales.
+    subgraphs: tuple[ModelFile, ...] = ()
+
+    @property
+    def uses_variables(self) -> bool:
+        tensors = (*self.inputs, *self.outputs)
+        return any(t and (t.is_variable or t.dtype == "resource") for t in tensors)
 
     @property
     def name(self) -> str:
@@ -95,12 +112,24 @@ class FileOperator:
         return (self.outputs[0].name.split(";")[0] if self.outputs else "") or self.kind.lower()
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class ModelFile:
+    """The subgraph that a run starts in, or one that its operators call."""
+
     inputs: tuple[FileTensor, ...]
     outputs: tuple[FileTensor, ...]
     operators: tuple[FileOperator, ...]
     signature_names: Mapping[FileTensor, str] = field(default_factory=dict)
+
+    def all_operators(self, skipping: str = "") -> Iterator[FileOperator]:
+        """Its own, then those of each subgraph that they call. `skipping` is a kind of operator
+        whose calls are not followed."""
+        graphs = [self]
+        for graph in graphs:
+            for operator in graph.operators:
+                yield operator
+                if operator.subgraphs and operator.kind != skipping:
+                    graphs += [called for called in operator.subgraphs if called not in graphs]
 
     @property
     def inputs_by_name(self) -> dict[str, FileTensor]:
@@ -143,22 +172,68 @@ def _read_model(data: bytes, signature: str | None) -> ModelFile:
     if (chosen := choose_signature(signatures, signature)) is not None:
         entry = signatures[chosen]
         subgraph_index, named_inputs = (entry.SubgraphIndex(), _each(entry, "TensorMap"))
-    graph = _reviewed(_listed(model, "SubGraph")[subgraph_index])
-    kinds = [_operator_kind(code) for code in _each(model, "OperatorCode")]
-    tensors = _tensors(model, _each(graph, "Tensor"), data)
-    operators = _each(graph, "Operator")
-    limits.check_node_count("the model", len(operators))
-    return ModelFile(
-        tuple(tensors[i] for i in _vector(graph.InputsAsNumpy()).tolist()),
-        tuple(tensors[i] for i in _vector(graph.OutputsAsNumpy()).tolist()),
-        tuple(_operator(table, kinds[table.OpcodeIndex()], tensors, data) for table in operators),
-        # A tool that edits a model may leave its signature pointing at tensors that are gone.
-        {
-            tensors[named.TensorIndex()]: _text(named.Name())
-            for named in named_inputs
-            if named.TensorIndex() in tensors
-        },
-    )
+    return _Reader(model, data).subgraph(subgraph_index, named_inputs)
+
+
+class _Reader:
+    """Reads the subgraphs that are asked for, each once."""
+
+    def __init__(self, model: Any, data: bytes) -> None:
+        self._data, self._buffers = data, _listed(model, "Buffer")
+        self._tables = dict(enumerate(_listed(model, "SubGraph")))
+        self._kinds = [_operator_kind(code) for code in _each(model, "OperatorCode")]
+        self._called: dict[int, ModelFile] = {}
+        self._depths: dict[ModelFile, int] = {}
+        """How many levels of calls lie below each."""
+        self._callers = 0
+
+    def subgraph(self, index: int, named_inputs: Sequence[Any] = ()) -> ModelFile:
+        graph = _reviewed(self._tables[index])
+        tensors = _tensors(self._buffers, _each(graph, "Tensor"), self._data)
+        operators = _each(graph, "Operator")
+        limits.check_node_count("the model", len(operators))
+        return ModelFile(
+            tuple(tensors[i] for i in _vector(graph.InputsAsNumpy()).tolist()),
+            tuple(tensors[i] for i in _vector(graph.OutputsAsNumpy()).tolist()),
+            tuple(self._operator(table, tensors) for table in operators),
+            # A tool that edits a model may leave its signature pointing at tensors that are gone.
+            {
+                tensors[named.TensorIndex()]: _text(named.Name())
+                for named in named_inputs
+                if named.TensorIndex() in tensors
+            },
+        )
+
+    def _operator(self, table: Any, tensors: dict[int, FileTensor]) -> FileOperator:
+        kind, custom = self._kinds[table.OpcodeIndex()], {}
+        if kind.endswith(_CUSTOM):
+            place = table.LargeCustomOptionsOffset(), table.LargeCustomOptionsSize()
+            stored = _stored_bytes(table.CustomOptionsAsNumpy(), *place, self._data)
+            custom = custom_options(stored.tobytes())
+        options = builtin_options(table, kind)
+        return FileOperator(
+            kind,
+            tuple(None if i == -1 else tensors[i] for i in _vector(table.InputsAsNumpy()).tolist()),
+            tuple(tensors[i] for i in _vector(table.OutputsAsNumpy()).tolist()),
+            options,
+            custom,
+            tuple(map(tensors.get, _vector(table.IntermediatesAsNumpy()).tolist())),
+            tuple(self._callee(options.get(name, 0)) for name in SUBGRAPH_OPTIONS.get(kind, ())),
+        )
+
+    def _callee(self, index: int) -> ModelFile:
+        if index not in self._called and self._callers < _MAX_NESTING:
+            self._callers += 1
+            graph = self._called[index] = self.subgraph(index)
+            self._callers -= 1
+            below = (self._depths[each] for op in graph.operators for each in op.subgraphs)
+            self._depths[graph] = 1 + max(below, default=0)
+        if index not in self._called or self._depths[self._called[index]] > _MAX_NESTING:
+            raise TilewrightError(
+                f"its subgraphs call themselves, or are nested more than {_MAX_NESTING} deep; "
+                "export it without recursion"
+            )
+        return self._called[index]
 
 
 def _held(table: Any, name: str) -> Any:
@@ -195,23 +270,7 @@ def _operator_kind(code: Any) -> str:
     return _text(code.CustomCode()) + _CUSTOM if kind == "CUSTOM" else kind
 
 
-def _operator(table: Any, kind: str, tensors: dict[int, FileTensor], data: bytes) -> FileOperator:
-    inputs = _vector(table.InputsAsNumpy()).tolist()
-    custom = {}
-    if kind.endswith(_CUSTOM):
-        place = table.LargeCustomOptionsOffset(), table.LargeCustomOptionsSize()
-        custom = custom_options(_stored_bytes(table.CustomOptionsAsNumpy(), *place, data).tobytes())
-    return FileOperator(
-        kind,
-        tuple(None if i == -1 else tensors[i] for i in inputs),
-        tuple(tensors[i] for i in _vector(table.OutputsAsNumpy()).tolist()),
-        builtin_options(table, kind),
-        custom,
-    )
-
-
-def _tensors(model: Any, tables: list[Any], data: bytes) -> dict[int, FileTensor]:
-    buffers = _listed(model, "Buffer")
+def _tensors(buffers: list[Any], tables: list[Any], data: bytes) -> dict[int, FileTensor]:
     # Files from before `has_rank` have it on no tensor. In those, an empty shape is a scalar's.
     marks_ranks = any(table.HasRank() for table in tables)
     tensors = {}
@@ -251,10 +310,16 @@ def _tensor(table: Any, buffer: Any, index: int, data: bytes, marks_ranks: bool)
     extents = _vector(table.ShapeAsNumpy())
     if len(extents) > limits.MAX_RANK:
         raise ValueError("not a tensor")
-    shape, is_sparse = tuple(extents.tolist()), _held(table, "SparsityParameters") is not None
+    shape, sparsity = tuple(extents.tolist()), _held(table, "SparsityParameters")
+    name = _text(table.Name()) or f"tensor_{index}"
     contents = None
-    if buffer is not None and dtype in READABLE_DTYPES and not is_sparse:
-        contents = _contents(_reviewed(buffer), data, shape, dtype)
+    if buffer is not None and dtype in READABLE_DTYPES:
+        raw = _stored_bytes(_reviewed(buffer).DataAsNumpy(), buffer.Offset(), buffer.Size(), data)
+        if sparsity is not None:
+            limits.check_tensor(name, shape, "int64")  # for the position of each element
+            contents = densified(sparsity, shape, lambda count: _contents(raw, (count,), dtype))
+        elif raw.size:
+            contents = _contents(raw, shape, dtype)
     if contents is None and 0 in shape and dtype in READABLE_DTYPES:
         contents = np.zeros(shape, "int8" if dtype == "int4" else dtype)
     scales, zero_points, channel_axis = np.zeros(0, np.float32), np.zeros(0, np.int64), 0
@@ -267,14 +332,14 @@ def _tensor(table: Any, buffer: Any, index: int, data: bytes, marks_ranks: bool)
     if len(signature := _vector(table.ShapeSignatureAsNumpy())) == len(shape):
         extents = np.minimum(extents, signature)
     return FileTensor(
-        name=_text(table.Name()) or f"tensor_{index}",
+        name=name,
         shape=shape,
         dtype=dtype,
         data=contents,
         scales=scales,
         zero_points=zero_points,
         channel_axis=channel_axis,
-        is_sparse=is_sparse,
+        is_sparse=sparsity is not None,
         is_variable=table.IsVariable(),
         is_external=integer_field(table, _EXTERNAL_BUFFER_FIELD) != 0,
         quantization_details=details,
@@ -289,10 +354,7 @@ def _stored_bytes(inline: Any, offset: int, size: int, data: bytes) -> NDArray[n
     return raw if raw.size or offset <= 1 else np.frombuffer(data, np.uint8, size, offset)
 
 
-def _contents(buffer: Any, data: bytes, shape: tuple[int, ...], dtype: str) -> NDArray[Any] | None:
-    raw = _stored_bytes(buffer.DataAsNumpy(), buffer.Offset(), buffer.Size(), data)
-    if not raw.size:
-        return None
+def _contents(raw: NDArray[np.uint8], shape: tuple[int, ...], dtype: str) -> NDArray[Any]:
     count = math.prod(shape)
     if min(shape, default=0) < 0:
         raise ValueError("a negative extent")

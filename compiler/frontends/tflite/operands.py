@@ -21,7 +21,7 @@ def check_operands(operator: FileOperator) -> None:
         for tensor in (*operator.outputs, *operator.inputs)
         if tensor is not None and tensor.dtype in ("int4", "int8", "uint8")
     ]
-    if not tensors or operator.kind in _CHANGE_SIGNEDNESS:
+    if not tensors or operator.subgraphs or operator.kind in _CHANGE_SIGNEDNESS:
         return
     first, *others = tensors
     rescales = operator.kind == "CONCATENATION" and first.dtype == "uint8" and first.scales.size

@@ -1,11 +1,15 @@
 """Operators that pick elements: slices and gathers."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from tilewright.accel.errors import TilewrightError
 from tilewright.compiler.frontends.common import rearrange
+from tilewright.compiler.frontends.tflite.conversion import Operand
 from tilewright.compiler.frontends.tflite.converters.weights import WEIGHTS, hybrid_weights
 from tilewright.compiler.frontends.tflite.layer import Layer, converts
+from tilewright.compiler.frontends.tflite.tensor_lists import TensorList, concatenated
 from tilewright.compiler.graph import limits
 from tilewright.compiler.graph.ir import Value
 from tilewright.compiler.ops.elementwise import Binary, Cast, Where
@@ -13,17 +17,35 @@ from tilewright.compiler.ops.movement import Gather, GatherND, resolve_axis
 from tilewright.compiler.ops.selection import GatherElements, TopK
 
 
-def _sliced(layer: Layer, slices: dict[int, slice]) -> Value:
+def _sliced(layer: Layer, slices: dict[int, slice]) -> Operand:
     """A slice that keeps all of one sample's leading axis keeps all of a batch's."""
+    shape = layer.operand().shape
+    if max(slices, default=-1) >= len(shape):
+        raise TilewrightError(f"a tensor of {len(shape)} dimensions has no axis {max(slices)}")
     if 0 in slices and layer.is_batched():
         whole = range(layer.conversion.sample_shape(layer.tensor(0))[0])
         if whole[slices.pop(0)] != whole:
             raise TilewrightError("it slices the leading axis, so the model takes no batch")
+    if _may_be_a_list(layer):
+        rows, *others = (range(n)[slices.get(i, slice(None))] for i, n in enumerate(shape))
+        if rows.step == 1 and others == [range(extent) for extent in shape[1:]]:
+            return TensorList.of(layer.operand()).rows(rows.start, rows.start + len(rows))
     return rearrange.take_slices(layer.builder, layer.input(), slices, layer.name)
 
 
+def _may_be_a_list(layer: Layer) -> bool:
+    """Whether the first input is, or could be, what a loop reads or fills an entry at a time."""
+    operand = layer.operand()
+    is_in_loop = layer.conversion.is_called and len(operand.shape) > 1
+    return (is_in_loop or isinstance(operand, TensorList)) and not layer.is_batched()
+
+
+def _reshaped(layer: Layer, part: Operand, shape: Sequence[int]) -> Value:
+    return layer.reshape(layer.conversion.as_value(part, layer.name), shape)
+
+
 @converts("SLICE")
-def _slice(layer: Layer) -> Value:
+def _slice(layer: Layer) -> Operand:
     spans = enumerate(zip(layer.integers(1), layer.integers(2), strict=True))
     return _sliced(layer, {i: slice(at, None if n == -1 else at + n) for i, (at, n) in spans})
 
@@ -55,7 +77,7 @@ def _strided_slice(layer: Layer) -> Value:
     def flagged(mask: str, entry: int) -> bool:
         return bool(masks[mask] >> entry & 1)
 
-    rank = len(layer.input().shape)
+    rank = len(layer.operand().shape)
     entries = list(zip(layer.integers(1), layer.integers(2), layer.integers(3), strict=True))
     masks = _slice_masks(layer, len(entries))
     slices: dict[int, slice] = {}
@@ -84,11 +106,11 @@ def _strided_slice(layer: Layer) -> Value:
             axis += 1
     part = _sliced(layer, slices)
     result_axes += range(axis, rank)
-    return layer.reshape(part, [1 if kept is None else part.shape[kept] for kept in result_axes])
+    return _reshaped(layer, part, [1 if kept is None else part.shape[kept] for kept in result_axes])
 
 
 @converts("REVERSE_V2")
-def _reverse(layer: Layer) -> Value:
+def _reverse(layer: Layer) -> Operand:
     return _sliced(layer, {layer.axis(axis): slice(None, None, -1) for axis in layer.integers(1)})
 
 
@@ -96,7 +118,43 @@ def _reverse(layer: Layer) -> Value:
 def _gather(layer: Layer) -> Value:
     indices, paired = layer.input(1), layer.option("BatchDims")
     op = Gather(layer.axis(layer.option("Axis")), paired + len(indices.shape) * (paired < 0))
+    if op == Gather() and indices.data is not None and indices.data.size == 1:
+        (row,), (length, *entry) = layer.integers(1), layer.operand().shape
+        if _may_be_a_list(layer) and 0 <= row < length:
+            part = _sliced(layer, {0: slice(row, row + 1)})
+            return _reshaped(layer, part, (*indices.shape, *entry))
     return layer.apply(op, layer.input(), indices)
+
+
+@converts("DYNAMIC_UPDATE_SLICE")
+def _update_slice(layer: Layer) -> Operand:
+    """The start is moved as far as it takes for the update to fit."""
+    whole, update = layer.operand(), layer.input(1)
+    room = [n - size for n, size in zip(whole.shape, update.shape, strict=True)]
+    if min(room, default=0) < 0 or update.dtype != whole.dtype:
+        raise TilewrightError(
+            f"{update.dtype}{list(update.shape)} does not fit in {whole.dtype}{list(whole.shape)}"
+        )
+    if 0 in update.shape or not any(room):
+        return whole if 0 in update.shape else update
+    starts = [min(max(at, 0), most) for at, most in zip(layer.integers(2), room, strict=True)]
+    spans = [slice(at, at + size) for at, size in zip(starts, update.shape, strict=True)]
+    if _may_be_a_list(layer) and not any(room[1:]):
+        rows = TensorList.of(whole)
+        before, after = rows.rows(0, spans[0].start), rows.rows(spans[0].stop, whole.shape[0])
+        return TensorList.joining([before, update, after])
+    # The update grows to the whole, an axis at a time, by what lies on either side of it.
+    for axis in reversed(np.flatnonzero(room).tolist()):
+        layer.axis(axis)
+        before_and_after = (
+            rearrange.take_slices(
+                layer.builder, layer.input(), dict(enumerate([*spans[:axis], side])), layer.name
+            )
+            for side in (slice(spans[axis].start), slice(spans[axis].stop, None))
+        )
+        parts = [next(before_and_after), update, next(before_and_after)]
+        update = concatenated(layer.builder, [p for p in parts if p.shape[axis]], axis, layer.name)
+    return update
 
 
 @converts("GATHER_ND")

@@ -9,17 +9,12 @@ import numpy as np
 from tilewright.accel.errors import TilewrightError
 from tilewright.accel.fixed_point import to_fixed_point
 from tilewright.compiler.frontends.tflite import int16_tables, tables
+from tilewright.compiler.frontends.tflite.conversion import Operand, graph_dtype
 from tilewright.compiler.frontends.tflite.converters.binary import check_batch_leads
 from tilewright.compiler.frontends.tflite.converters.pooling import window_of
 from tilewright.compiler.frontends.tflite.converters.reductions import reduced_axes, sum_scale
 from tilewright.compiler.frontends.tflite.converters.unary import FLOAT32_FUNCTIONS
-from tilewright.compiler.frontends.tflite.layer import (
-    CLAMPS,
-    CONVERTERS,
-    Layer,
-    converts_int16,
-    graph_dtype,
-)
+from tilewright.compiler.frontends.tflite.layer import CLAMPS, CONVERTERS, Layer, converts_int16
 from tilewright.compiler.graph.ir import Value
 from tilewright.compiler.ops.tflite_int16 import (
     HIGHEST,
@@ -47,7 +42,7 @@ def _signed_scale(scale: float) -> tuple[int, int]:
 
 
 @converts_int16("QUANTIZE")
-def _requantize(layer: Layer) -> Value | Sequence[Value]:
+def _requantize(layer: Layer) -> Operand | Sequence[Operand]:
     value, dtype = layer.input(), graph_dtype(layer.output)
     if value.dtype == "float32":
         return _as_for_other_types(layer)
@@ -170,10 +165,11 @@ _AS_FOR_OTHER_TYPES = """
     MIRROR_PAD PACK PAD PADV2 RANK REDUCE_MAX REDUCE_MIN RESHAPE RESIZE_BILINEAR
     RESIZE_NEAREST_NEIGHBOR REVERSE_V2 SELECT SELECT_V2 SHAPE SLICE SPACE_TO_BATCH_ND SPACE_TO_DEPTH
     SPLIT SPLIT_V SQUEEZE STRIDED_SLICE TILE TOPK_V2 TRANSPOSE TRANSPOSE_CONV UNPACK
+    ASSIGN_VARIABLE DYNAMIC_UPDATE_SLICE IF READ_VARIABLE WHILE
 """
 
 
 @converts_int16(*_AS_FOR_OTHER_TYPES.split())
-def _as_for_other_types(layer: Layer) -> Value | Sequence[Value]:
+def _as_for_other_types(layer: Layer) -> Operand | Sequence[Operand]:
     """These only move or compare stored values, or their converters know of int16."""
     return CONVERTERS[layer.kind](layer)

@@ -7,8 +7,10 @@ import numpy as np
 from tilewright.accel.errors import TilewrightError
 from tilewright.compiler.frontends.common import rearrange
 from tilewright.compiler.frontends.tflite import tables
-from tilewright.compiler.frontends.tflite.layer import Layer, converts, graph_dtype
+from tilewright.compiler.frontends.tflite.conversion import Operand, graph_dtype
+from tilewright.compiler.frontends.tflite.layer import Layer, converts
 from tilewright.compiler.frontends.tflite.operands import check_same_quantization
+from tilewright.compiler.frontends.tflite.tensor_lists import TensorList
 from tilewright.compiler.graph import limits
 from tilewright.compiler.graph.ir import Value
 from tilewright.compiler.ops.movement import (
@@ -59,16 +61,23 @@ def _transpose(layer: Layer) -> Value:
 
 
 @converts("CONCATENATION")
-def _concatenation(layer: Layer) -> Value:
-    parts = layer.inputs()
+def _concatenation(layer: Layer) -> Operand:
+    parts = [layer.operand(index) for index in range(len(layer.source.inputs))]
     if layer.output.dtype == "uint8" and layer.output.scales.size:
-        for index, part in enumerate(parts):
+        for index in range(len(parts)):
             if layer.quantization(index) != layer.output_quantization:
                 table = tables.concatenation(layer.quantization(index), layer.output_quantization)
-                parts[index] = layer.lookup(part, table, "requantize")
-    parts = [part for part in parts if 0 not in part.shape]
-    axis = layer.axis(layer.option("Axis"))
-    return parts[0] if len(parts) == 1 else layer.apply(Concatenate(axis), *parts)
+                parts[index] = layer.lookup(layer.input(index), table, "requantize")
+    filled = [index for index, part in enumerate(parts) if 0 not in part.shape] or [0]
+    (axis,) = {layer.axis(layer.option("Axis"), index) for index in filled}
+    parts = [parts[index] for index in filled]
+    if len(parts) == 1:
+        return parts[0]
+    if axis == 0 and any(isinstance(part, TensorList) for part in parts):
+        return TensorList.joining(parts)
+    return layer.apply(
+        Concatenate(axis), *(layer.conversion.as_value(p, layer.name) for p in parts)
+    )
 
 
 @converts("PACK")
@@ -178,7 +187,7 @@ def _batch_to_space(layer: Layer) -> Value:
 
 @converts("SHAPE", "RANK")
 def _shape(layer: Layer) -> Value:
-    shape = layer.input().shape
+    shape = layer.operand().shape
     layer.confirm_output_type("OutType")
     return layer.constant(
         np.array(shape if layer.kind == "SHAPE" else len(shape), layer.output.dtype)

@@ -8,14 +8,12 @@ import numpy as np
 
 from tilewright.accel.isa import Rounding
 from tilewright.compiler.frontends.tflite import tables
-from tilewright.compiler.frontends.tflite.layer import (
-    CLAMPS,
-    Layer,
+from tilewright.compiler.frontends.tflite.conversion import (
     channel_quantization,
-    converts,
     graph_dtype,
     tensor_quantization,
 )
+from tilewright.compiler.frontends.tflite.layer import CLAMPS, Layer, converts
 from tilewright.compiler.frontends.tflite.model_file import FileTensor
 from tilewright.compiler.graph.ir import Value
 from tilewright.compiler.ops.elementwise import Cast, Clip, Dequantize, Quantize, Unary
@@ -124,6 +122,13 @@ def dequantized(layer: Layer, value: Value, tensor: FileTensor) -> Value:
         shape[resolve_axis(tensor.channel_axis, len(shape))] = scales.size
     steps = value.data.astype(np.float32) - zeros.astype(np.float32).reshape(shape)
     return layer.constant(steps * scales.reshape(shape), "weights")
+
+
+@converts("DENSIFY")
+def _densify(layer: Layer) -> Value:
+    """Reading the file has done it."""
+    layer.known(0)
+    return layer.input()
 
 
 @converts("CAST")

@@ -6,7 +6,7 @@ import pytest
 from support import tflite_layers as layers
 from support.damage import damaged
 from support.graphs import evaluate_graph, labels
-from support.tflite_models import RELU, SAME, VALID, Model, run_litert
+from support.tflite_models import RELU, SAME, VALID, Model, assert_agrees, run_litert
 from tilewright.accel.errors import TilewrightError
 from tilewright.compiler.frontends.tflite import import_tflite
 
@@ -92,14 +92,13 @@ def test_four_bit_weights_are_unpacked():
     agrees(model, model.op("FULLY_CONNECTED", [x, weights, None], None, "FullyConnected"))
 
 
-def test_dynamic_range_layers_run_in_float_and_say_so():
+def test_dynamic_range_layers_multiply_integers():
     model = Model(dtype="float32")
-    weights = model.values((5, 40), "int8")
-    inputs = [model.input((2, 40)), model.constant(weights, scale=0.01, zero=0), None]
-    graph = imported(model, model.op("FULLY_CONNECTED", inputs, None, "FullyConnected"))
-    (result,) = evaluate_graph(graph, *model.samples)
-    np.testing.assert_allclose(result, model.samples[0] @ weights.T * 0.01, atol=1e-4)
-    assert "dynamic-range" in graph.notes[0]
+    weights = model.constant(np.maximum(model.values((5, 40), "int8"), -127), scale=0.01, zero=0)
+    y = model.op("FULLY_CONNECTED", [model.input((2, 40)), weights, None], None, "FullyConnected")
+    graph = imported(model, y)
+    assert_agrees(evaluate_graph(graph, *model.samples), model.to_bytes(y), model.samples)
+    assert "quantized_matmul" in labels(graph)
 
 
 @pytest.mark.parametrize("options", [{"batch": 3}, {"shapes": {"t0": (3, 6, 6, 3)}}])
@@ -152,12 +151,15 @@ def test_a_wrong_shape_is_named(shapes, message):
 
 def test_one_message_lists_every_unsupported_operator_and_type_with_its_nodes():
     model = Model()
-    x = model.op("MyOperator", [model.op("SVDF", [model.op("SVDF", [model.input((4,))])])])
+    x = model.op(
+        "MyOperator",
+        [model.op("LSH_PROJECTION", [model.op("LSH_PROJECTION", [model.input((4,))])])],
+    )
     x = model.op("SIN", [x], model.result("int16", scale=0.1))
     with pytest.raises(TilewrightError) as refusal:
         imported(model, model.op("CAST", [x], model.result("complex64")))
     assert str(refusal.value).splitlines()[1:-1] == [
-        "  the operator SVDF, at 't1', 't2'",
+        "  the operator LSH_PROJECTION, at 't1', 't2'",
         "  the operator MyOperator (custom), at 't3'",
         "  the operator SIN on int16, at 't4'",
         "  the type complex64, at 't5'",
@@ -169,10 +171,7 @@ def test_one_message_lists_every_unsupported_operator_and_type_with_its_nodes():
     [
         ("ethos-u", "Vela has compiled this file.* Give the original"),
         ("edgetpu-custom-op", "Edge TPU compiler has compiled this file.* Give the original"),
-        ("READ_VARIABLE", "its state as ordinary inputs and outputs"),
-        ("WHILE", "its steps unrolled"),
-        ("UNIDIRECTIONAL_SEQUENCE_LSTM", "its steps unrolled"),
-        ("DENSIFY", "without .*SPARSITY"),
+        ("FlexTensorListReserve", "a fixed batch size and sequence length"),
         ("FlexErf", "with supported operators"),
     ],
 )

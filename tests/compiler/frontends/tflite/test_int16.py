@@ -7,12 +7,21 @@ import pytest
 
 import tilewright as tw
 from support import tflite_layers as layers
-from support.graphs import evaluate_graph
+from support import tflite_recurrent as recurrent
 from support.kernels import refused
 from support.networks import cramped_config
 from support.tflite_cases import CASES as CASES_OF_OTHER_TYPES
 from support.tflite_cases import IMAGE, WINDOWS, joined, moved, top_k
-from support.tflite_models import RELU, RELU6, RELU_N1_TO_1, SAME, VALID, Model, assert_agrees
+from support.tflite_models import (
+    RELU,
+    RELU6,
+    RELU_N1_TO_1,
+    SAME,
+    VALID,
+    Model,
+    assert_agrees,
+    first_run,
+)
 from tilewright.compiler.frontends.tflite import import_tflite
 from tilewright.compiler.frontends.tflite.layer import INT16_CONVERTERS
 from tilewright.compiler.frontends.tflite.model_file import read_model
@@ -179,8 +188,24 @@ ON_THE_HOST = {
     "CAST": lambda m: m.op("CAST", [m.input((50,))], m.result("float32")),
 }
 
+
+def in_a_loop(model):
+    def doubled(x):
+        return model.op("ADD", [x, x], model.like(x, x.shape), "Add")
+
+    def step(i, x):
+        is_first = recurrent.counter_op(model, "LESS", i, 1)
+        return [recurrent.branch(model, is_first, x, doubled, lambda x: x)]
+
+    return recurrent.repeat(model, 2, [model.input((2, 30))], step)
+
+
+CASES["loop"] = in_a_loop
+CASES["variable"] = lambda m: recurrent.with_history(m, m.input((1, 2, 3)), "past", 3)
+
 MOVING = "BATCH_TO BROADCAST_TO CONCAT EXPAND GATHER MIRROR PACK PAD RESHAPE RESIZE REVERSE"
 MOVING += " SELECT SLICE SPACE_TO_BATCH SPLIT SQUEEZE STRIDED TILE TRANSPOSE UNPACK"
+MOVING += " DYNAMIC_UPDATE_SLICE"
 for case in CASES_OF_OTHER_TYPES:
     if case.id.startswith(tuple(MOVING.split())) and case.id.endswith("-int8"):
         CASES[case.id.removesuffix("-int8")] = case.values[0]
@@ -200,12 +225,12 @@ def test_an_operator_agrees_with_litert(name, seeds, every):
         graph, data, samples = model_of((CASES | ON_THE_HOST)[name], seed, every)
         if seed == 0:  # which shows that every operator can be stored
             graph = graph_from_bytes(graph_to_bytes(graph))
-        assert_agrees(evaluate_graph(graph, *samples), data, samples)
+        assert_agrees(first_run(graph, *samples), data, samples)
 
 
 def run(name, seed, config, device="sim"):
     graph, data, samples = model_of(CASES[name], seed, every=37)
-    inputs = {port.name: x for port, x in zip(graph.inputs, samples, strict=True)}
+    inputs = {port.name: x for port, x in zip(graph.arguments, samples, strict=True)}
     result = tw.compile(graph, config, device=device).run(inputs)
     assert_agrees(result.outputs.values(), data, samples)
     return [(layer.name, layer.reason) for layer in result.report.layers if layer.device == "host"]
@@ -233,7 +258,7 @@ def test_every_operator_with_arithmetic_of_its_own_has_a_case():
     for build in (CASES | ON_THE_HOST).values():
         model = Model(0, "int16")
         model.every = 9999
-        tested |= {op.kind for op in read_model(model.to_bytes(build(model))).operators}
+        tested |= {op.kind for op in read_model(model.to_bytes(build(model))).all_operators()}
     only_of_shapes = {"FILL", "RANK", "SHAPE"}
     not_in_litert = {"DEPTH_TO_SPACE", "SPACE_TO_DEPTH"}
     assert set(INT16_CONVERTERS) - tested == only_of_shapes | not_in_litert

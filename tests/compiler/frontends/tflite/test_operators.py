@@ -4,9 +4,8 @@ import pytest
 
 import tilewright as tw
 from support.damage import damaged
-from support.graphs import evaluate_graph
 from support.tflite_cases import CASES
-from support.tflite_models import Model, assert_agrees
+from support.tflite_models import Model, assert_agrees, first_run
 from tilewright.compiler.frontends.tflite import SUPPORTED_OPERATORS, import_tflite
 from tilewright.compiler.frontends.tflite.model_file import read_model
 from tilewright.compiler.serialize import graph_from_bytes, graph_to_bytes
@@ -20,7 +19,7 @@ def test_an_operator_agrees_with_litert(build, dtype, seeds, steps):
         graph = import_tflite(data, "model")
         if seed == 0:  # which shows that every operator can be stored
             graph = graph_from_bytes(graph_to_bytes(graph))
-        assert_agrees(evaluate_graph(graph, *model.samples), data, model.samples, steps)
+        assert_agrees(first_run(graph, *model.samples), data, model.samples, steps)
 
 
 @pytest.mark.full
@@ -29,7 +28,7 @@ def test_a_compiled_operator_agrees_with_litert(build, dtype, seeds, steps):
     model = Model(seeds, dtype)
     data = model.to_bytes(build(model))
     graph = import_tflite(data, "model")
-    inputs = {port.name: x for port, x in zip(graph.inputs, model.samples, strict=True)}
+    inputs = {port.name: x for port, x in zip(graph.arguments, model.samples, strict=True)}
     assert_agrees(tw.compile(graph).run(inputs).outputs.values(), data, model.samples, steps)
 
 

@@ -84,17 +84,39 @@ def test_a_file_with_an_unusual_field_gives_its_expected_outputs(cli, tmp_path, 
     np.testing.assert_allclose(result, expected, 0, bound, strict=True)
 
 
-@pytest.mark.parametrize(
-    ("folder", "cause", "advice"),
-    [
-        ("models/lstm", "the operator UNIDIRECTIONAL_SEQUENCE_LSTM, at", "steps unrolled"),
-        ("models/dtln_lstm", "the operator UNIDIRECTIONAL_SEQUENCE_LSTM, at", "steps unrolled"),
-        ("models/wake_word_streaming", "READ_VARIABLE", "state as ordinary inputs"),
-        ("cases/streaming_state", "READ_VARIABLE", "state as ordinary inputs"),
-        ("cases/counted_while", "the operator WHILE", "steps unrolled"),
-        ("cases/sparse_weights", "the operator DENSIFY", "without .*SPARSITY"),
-    ],
-)
-def test_what_cannot_run_is_refused_by_name_with_advice_for_it(folder, cause, advice):
-    with pytest.raises(tw.TilewrightError, match=f"(?s){cause}.*{advice}"):
-        load_graph(shared(folder) / "model.tflite")
+@pytest.mark.parametrize("name", ["streaming_state", "counted_while", "sparse_weights"])
+def test_state_loops_and_sparse_weights_give_their_expected_outputs(name):
+    run_all_steps(shared(f"cases/{name}") / "model.tflite")
+
+
+def run_all_steps(path, *config, through=lambda module: module, **options):
+    module = through(tw.compile(path, *config, **options))
+    result = module.run(np.load(path.with_name("input.npy")))
+    with np.load(path.with_name("expected.npz")) as expected:
+        for key, array in expected.items():
+            assert_matches(result.outputs[key], array, key)
+    return result.report
+
+
+STREAMING = ["wake_word_streaming", "dtln_lstm", "lstm"]
+
+
+@pytest.mark.parametrize("config", ["default", *full(["tiny", "large"])])
+@pytest.mark.parametrize("name", STREAMING)
+def test_a_model_with_state_runs_each_step_in_one_launch(name, config, tmp_path):
+    def saved(module):
+        module.save(tmp_path / "model.twm")
+        return tw.load(tmp_path / "model.twm")
+
+    report = run_all_steps(model_file(name), config, through=saved)
+    on_host = {op for layer in report.layers if layer.device == "host" for op in layer.ops}
+    assert report.launches == 1
+    assert on_host <= {"quantized_softmax", "recenter"}
+    assert report.macs == sum(node.macs for node in load_graph(model_file(name)).nodes)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("name", STREAMING)
+def test_a_model_with_state_gives_the_same_bits_and_cycles_on_the_rtl(name):
+    on_rtl, simulated = (run_all_steps(model_file(name), device=each) for each in ("rtl", "sim"))
+    assert on_rtl.total_cycles == simulated.total_cycles

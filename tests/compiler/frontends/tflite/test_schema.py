@@ -10,9 +10,8 @@ from ai_edge_litert import schema_py_generated as schema
 from flatbuffers import flexbuffers
 
 from support import tflite_layers as layers
-from support.graphs import evaluate_graph
 from support.tflite_cases import CASES, detections, moved, unary
-from support.tflite_models import RELU, Model, assert_agrees, packed, unpacked
+from support.tflite_models import RELU, Model, assert_agrees, first_run, packed, unpacked
 from tilewright.accel.errors import TilewrightError
 from tilewright.compiler.frontends.tflite import SUPPORTED_OPERATORS, import_tflite
 from tilewright.compiler.frontends.tflite.model_file import REVIEWED_FIELDS, read_model
@@ -20,7 +19,7 @@ from tilewright.compiler.frontends.tflite.options import OPTION_TABLES
 
 
 def agrees(data, samples, steps=0):
-    assert_agrees(evaluate_graph(import_tflite(data, "model"), *samples), data, samples, steps)
+    assert_agrees(first_run(import_tflite(data, "model"), *samples), data, samples, steps)
 
 
 def built(build, dtype="int8"):
@@ -64,7 +63,7 @@ READ = {
     "OperatorCode": "deprecatedBuiltinCode builtinCode customCode",
     "Operator": "opcodeIndex inputs outputs builtinOptionsType builtinOptions customOptions "
     "largeCustomOptionsOffset largeCustomOptionsSize",
-    "Tensor": "shape type buffer name quantization shapeSignature hasRank",
+    "Tensor": "shape type buffer name quantization shapeSignature hasRank sparsity",
     "QuantizationParameters": "scale zeroPoint quantizedDimension",
     "Buffer": "data offset size",
 }
@@ -83,7 +82,6 @@ HARMLESS = [
 REFUSED = [
     ("Model", {"version": 4}, "schema version 4"),
     ("Tensor", {"isVariable": True}, "keep state between runs"),
-    ("Tensor", {"sparsity": schema.SparsityParametersT()}, "sparse tensors"),
     ("Tensor", {"externalBuffer": 1}, "external buffers"),
     *(
         (
@@ -217,6 +215,8 @@ def other_values(name, value):
         return [not value]
     if isinstance(value, int | float):
         return [value + 1, value + 2]
+    if isinstance(value, bytes):
+        return [value + b"2"]
     return [[1], [-1]] if name != "quantSpec" else [[], [1]]
 
 
