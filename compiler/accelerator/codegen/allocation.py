@@ -2,6 +2,7 @@
 choices keep the engines from having to wait for each other."""
 
 import bisect
+from collections.abc import Hashable
 from enum import Enum, auto
 
 from tilewright.accel.config import Config
@@ -29,6 +30,8 @@ class Ring:
         self._capacity = capacity_bytes(memory, config)
         self._live: dict[int, int] = {}
         self._head = 0
+        self._intact: dict[Hashable, tuple[int, int]] = {}
+        """The start and the stop of what has been loaded, until something is put over it."""
 
     def allocate(self, name: str, size_bytes: int) -> int:
         size = aligned(size_bytes, self._row_bytes)
@@ -37,12 +40,26 @@ class Ring:
             clear = all(stop <= low or high <= start for low, high in self._live.items())
             if clear and stop <= self._capacity:
                 self._live[start] = self._head = stop
+                spans = self._intact.items()
+                self._intact = {k: span for k, span in spans if stop <= span[0] or span[1] <= start}
                 return start
         raise TilewrightError(
             f"'{name}' takes {size} bytes and the {self._memory} scratchpad has "
             f"{self._capacity}, {sum(high - low for low, high in self._live.items())} of them in "
             "use. Use smaller tiles."
         )
+
+    def remember(self, contents: Hashable, address: int) -> None:
+        """Say what a live allocation holds, so that `reclaim` can find it once it is freed."""
+        self._intact[contents] = address, self._live[address]
+
+    def reclaim(self, contents: Hashable) -> int | None:
+        """Allocate the rows that still hold these contents, if some do."""
+        if contents not in self._intact or self._intact[contents][0] in self._live:
+            return None
+        start, stop = self._intact[contents]
+        self._live[start] = stop
+        return start
 
     def free(self, address: int) -> None:
         del self._live[address]

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from tilewright.accel.config import Config
@@ -12,18 +12,20 @@ from tilewright.accel.memories import Memory, row_bytes
 from tilewright.accel.timing import ceil_div
 from tilewright.compiler.accelerator.codegen.allocation import Ring, place_tiles
 from tilewright.compiler.accelerator.codegen.calls import Bound, Instructions, Placed, PlacedCall
+from tilewright.compiler.accelerator.codegen.packing import PackedKernel
 from tilewright.compiler.accelerator.codegen.prefetch import with_loads_ahead
-from tilewright.compiler.loops.expr import GLOBAL, Buffer
+from tilewright.compiler.loops.expr import GLOBAL, Buffer, Load
 from tilewright.compiler.loops.index import Var
 from tilewright.compiler.loops.intrinsic import BoundOperand, IntrinsicCall
 from tilewright.compiler.loops.kernel import Kernel
-from tilewright.compiler.loops.stmt import Allocate, Block, Stmt
+from tilewright.compiler.loops.stmt import Allocate, Block, Stmt, perfect_nest
 
 _RINGS = (Memory.WEIGHT, Memory.PARAMETER, Memory.ACCUMULATOR)
 
 
 class InstructionEmitter:
-    """Emits the kernels of one program. Its rings carry on from each kernel to the next."""
+    """Emits the kernels of one program. Its rings carry on from each kernel to the next, so
+    constants that an earlier kernel has left in one are not loaded again."""
 
     def __init__(self, config: Config) -> None:
         self._config = config
@@ -32,6 +34,9 @@ class InstructionEmitter:
         self._slots: dict[Buffer, Iterator[int]] = {}
         self._partial_sums: dict[tuple[Buffer, int], int] = {}
         self._emitted: list[Instruction] = []
+        self._contents: Mapping[Buffer, Hashable] = {}
+        self._loaded: set[Hashable] = set()
+        """By this kernel. If it loads something twice, that is what its schedule says."""
 
     def emit(
         self, kernel: Kernel, addresses: Mapping[Buffer, int], banks: range
@@ -40,19 +45,29 @@ class InstructionEmitter:
         places = place_tiles(kernel, banks, self._config)
         self._slots = {buffer: itertools.cycle(slots) for buffer, slots in places.items()}
         self._addresses, self._emitted = dict(addresses), []
+        self._contents = kernel.contents if isinstance(kernel, PackedKernel) else {}
+        self._loaded = set()
         self._run(kernel.body, {})
         return with_loads_ahead(self._emitted, self._config)
 
     def _run(self, body: Sequence[Stmt], values: dict[Var, int]) -> None:
         held: list[Buffer] = []
-        for stmt in body:
+        needless = None
+        for stmt, following in itertools.zip_longest(body, body[1:]):
+            if stmt is needless:
+                continue
             if isinstance(stmt, Block):
                 raise TilewrightError(
                     f"block '{stmt.name}' is not tensorized, and the accelerator runs only "
                     "intrinsics"
                 )
             if isinstance(stmt, Allocate):
-                held += self._allocate(stmt)
+                contents = self._constants_loaded(stmt.buffer, following, values)
+                if self._reclaim(stmt.buffer, contents):
+                    held.append(stmt.buffer)
+                    needless = following
+                else:
+                    held += self._allocate(stmt, contents)
             elif stmt.call:
                 self._call(stmt.call, values)
             else:
@@ -61,7 +76,29 @@ class InstructionEmitter:
         for buffer in held:
             self._rings[buffer.scope].free(self._addresses[buffer])
 
-    def _allocate(self, window: Allocate) -> list[Buffer]:
+    def _constants_loaded(
+        self, buffer: Buffer, stmt: Stmt | None, values: Mapping[Var, int]
+    ) -> Hashable | None:
+        """Their key, if all that the statement does is to copy constants into a ring's buffer."""
+        if buffer.scope not in self._rings or stmt is None:
+            return None
+        loops, copy = perfect_nest(stmt)
+        if not (copy and copy.buffer is buffer and isinstance(source := copy.value, Load)):
+            return None
+        if source.buffer not in self._contents:
+            return None
+        indices = (*copy.indices, *source.indices, *(guard.position for guard in copy.guards))
+        outer = {var for index in indices for var in index.variables} - {each.var for each in loops}
+        return buffer, self._contents[source.buffer], frozenset((v, values[v]) for v in outer)
+
+    def _reclaim(self, buffer: Buffer, contents: Hashable | None) -> bool:
+        if contents is None or contents in self._loaded:
+            return False
+        if (address := self._rings[buffer.scope].reclaim(contents)) is not None:
+            self._addresses[buffer] = address
+        return address is not None
+
+    def _allocate(self, window: Allocate, contents: Hashable | None) -> list[Buffer]:
         """Returns its buffer if that has to be given back to a ring."""
         buffer = window.buffer
         if buffer in self._slots:
@@ -69,6 +106,9 @@ class InstructionEmitter:
         elif buffer.scope in self._rings:
             ring = self._rings[buffer.scope]
             self._addresses[buffer] = ring.allocate(buffer.name, window.size_bytes)
+            if contents is not None:
+                ring.remember(contents, self._addresses[buffer])
+                self._loaded.add(contents)
             return [buffer]
         elif buffer.scope != GLOBAL:
             raise TilewrightError(

@@ -1,14 +1,23 @@
 """Taking the nests that prepare operands out of an accelerator kernel."""
 
-from dataclasses import replace
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from tilewright.compiler.accelerator.codegen.calls import accelerator_calls
-from tilewright.compiler.loops.expr import GLOBAL, Buffer
+from tilewright.compiler.loops.expr import GLOBAL, Buffer, Const, walk
 from tilewright.compiler.loops.intrinsic import IMMEDIATE
 from tilewright.compiler.loops.kernel import Kernel
 from tilewright.compiler.loops.parts import constant_nests, nests_of, part_of
-from tilewright.compiler.loops.stmt import Allocate, For, Stmt, statements
+from tilewright.compiler.loops.stmt import Allocate, For, Stmt, blocks, statements
+
+
+@dataclass(frozen=True, eq=False)
+class PackedKernel(Kernel):
+    """One whose constants are packed before it runs."""
+
+    contents: Mapping[Buffer, Hashable] = field(default_factory=dict)
+    """A key for each packed constant. Equal keys mean equal bytes, as in the steps of a loop."""
 
 
 class Separated(NamedTuple):
@@ -16,7 +25,7 @@ class Separated(NamedTuple):
     """Packs constants. Like the next, it may be empty."""
     on_host: Kernel
     """Packs what is only known as the program runs."""
-    on_accelerator: Kernel
+    on_accelerator: PackedKernel
     """Takes as inputs all the buffers that it reads from DRAM, and those that are resident."""
 
 
@@ -30,11 +39,21 @@ def separate_packing(kernel: Kernel) -> Separated:
         for stmt in kernel.body
         if stmt not in plain and not (isinstance(stmt, Allocate) and stmt.buffer.scope == GLOBAL)
     )
+    packing, inputs = part_of(kernel, constant), _addressed(body, kernel)
     return Separated(
-        part_of(kernel, constant),
+        packing,
         replace(part_of(kernel, varying), name=f"{kernel.name}_pack"),
-        replace(kernel, inputs=_addressed(body, kernel), body=body),
+        PackedKernel(kernel.name, inputs, kernel.outputs, body, contents=_content_keys(packing)),
     )
+
+
+def _content_keys(packing: Kernel) -> dict[Buffer, Hashable]:
+    """Layers that share a schedule share its packed buffers, and differ only in the arrays and the
+    numbers that fill those."""
+    arrays = tuple(id(buffer.data) for buffer in packing.inputs)
+    nodes = (node for block in blocks(packing.body) for node in walk(block.value))
+    numbers = tuple(node.value for node in nodes if isinstance(node, Const))
+    return {buffer: (buffer, arrays, numbers) for buffer in packing.outputs}
 
 
 def _addressed(body: tuple[Stmt, ...], kernel: Kernel) -> tuple[Buffer, ...]:
