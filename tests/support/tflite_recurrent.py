@@ -215,8 +215,9 @@ def _with_entry(model, entries, i, entry, by_update):
     return model.op("CONCATENATION", [head, row, tail], result, "Concatenation")
 
 
-def keras_rnn(model, steps=4, streams=1, units=6, by_update=False):
-    """A plain RNN over a time-major input. Gives every step's output, and the last."""
+def keras_rnn(model, steps=4, streams=1, units=6, by_update=False, as_floats=False):
+    """A plain RNN over a time-major input. Gives every step's output, and the last. With
+    `as_floats` the values pass between int8 steps as floats, as the converter has them."""
     sequence = model.input((steps, streams, 5))
     scale = {"scale": 1 / 128, "zero": 0} if model.dtype == "int8" else {}
     first = model.constant(model.values((streams, units)), **scale)
@@ -230,7 +231,22 @@ def keras_rnn(model, steps=4, streams=1, units=6, by_update=False):
         hidden = model.op("TANH", [total], model.like(hidden, hidden.shape))
         return [sequence, hidden, _with_entry(model, entries, i, hidden, by_update)]
 
-    return repeat(model, steps, [sequence, first, blank], step)[:0:-1]
+    values = [sequence, first, blank]
+    if not as_floats:
+        return repeat(model, steps, values, step)[:0:-1]
+
+    def real(tensors):
+        return [model.op("DEQUANTIZE", [x], model.result("float32", x.shape)) for x in tensors]
+
+    def stored(floats, likes):
+        pairs = zip(floats, likes, strict=True)
+        return [model.op("QUANTIZE", [x], model.like(like, x.shape)) for x, like in pairs]
+
+    def float_step(i, *given):
+        regridded = model.tensor(sequence.shape, "int8")
+        return [given[0], *real(step(i, *stored(given, [regridded, first, blank]))[1:])]
+
+    return stored(repeat(model, steps, real(values), float_step)[:0:-1], [blank, sequence])
 
 
 # Sparse constants

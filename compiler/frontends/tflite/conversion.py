@@ -76,6 +76,10 @@ class Run:
     call_count: int = 0
     constants: dict[FileTensor, Value] = field(default_factory=dict)
     quantizations: dict[FileTensor, Quantization] = field(default_factory=dict)
+    dequantized: dict[Value, tuple[Value, FileTensor]] = field(default_factory=dict)
+    """The int8 values that some floats were made from, and the tensor that gave their scale."""
+    converted_parts: dict[tuple[FileOperator, Value], Value] = field(default_factory=dict)
+    """What QUANTIZE and DEQUANTIZE have made of the parts of lists."""
     # By operator, from the last step of its loop: the constants that its converter made, and its
     # inputs with its results.
     latest_constants: dict[tuple[FileOperator, str], Value] = field(default_factory=dict)

@@ -6,7 +6,7 @@ literally would copy the whole list at every step.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -64,6 +64,11 @@ class TensorList:
                 parts.append(_Part(part.source, kept))
             first = last
         return TensorList(tuple(parts), (stop - start, *self.shape[1:]), self.dtype)
+
+    def mapped(self, function: Callable[[Value], Value], dtype: str) -> TensorList:
+        """For an elementwise function that gives this type."""
+        parts = tuple(_Part(function(source), rows) for source, rows in self.parts if rows)
+        return TensorList(parts, self.shape, dtype)
 
     def as_value(self, builder: GraphBuilder, name: str) -> Value:
         if 0 in self.shape:

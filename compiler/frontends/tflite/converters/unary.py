@@ -9,6 +9,7 @@ import numpy as np
 from tilewright.accel.isa import Rounding
 from tilewright.compiler.frontends.tflite import tables
 from tilewright.compiler.frontends.tflite.conversion import (
+    Operand,
     channel_quantization,
     graph_dtype,
     tensor_quantization,
@@ -96,19 +97,50 @@ def _leaky_relu(layer: Layer) -> Value:
 
 
 @converts("QUANTIZE")
-def _quantize(layer: Layer) -> Value:
-    output = layer.output_quantization
-    if layer.is_quantized:
+def _quantize(layer: Layer) -> Operand:
+    output, run = layer.output_quantization, layer.conversion.run
+    if layer.operand().dtype == "int8":
         table = tables.requantize(layer.quantization(), output)
         return layer.lookup(layer.input(), table, "requantize")
     op = Quantize(output.scale, output.zero, graph_dtype(layer.output), Rounding.AWAY)
-    return layer.apply(op, layer.input())
+
+    def quantized(value: Value) -> Value:
+        if not (run.call_count and value in run.dequantized and op.dtype == "int8"):
+            return layer.apply(op, value)
+        # The converter passes an int8 loop's values from step to step as floats, which would cost
+        # a visit to the host each time. A table does both conversions.
+        stored, tensor = run.dequantized[value]
+        every_value = layer.constant(tables.STORED.astype(np.int8))
+        table = np.asarray(layer.apply(op, dequantized(layer, every_value, tensor)).data)
+        is_identity = np.array_equal(table, tables.STORED)
+        return stored if is_identity else layer.lookup(stored, table, "requantize")
+
+    return _of_each_part(layer, quantized)
 
 
 @converts("DEQUANTIZE")
-def _dequantize(layer: Layer) -> Value:
-    value = layer.input()
-    return value if value.dtype == "float32" else dequantized(layer, value, layer.tensor(0))
+def _dequantize(layer: Layer) -> Operand:
+    def real(value: Value) -> Value:
+        result = dequantized(layer, value, layer.tensor(0))
+        if value.dtype == "int8" and layer.tensor(0).scales.size == 1:
+            layer.conversion.run.dequantized[result] = value, layer.tensor(0)
+        return result
+
+    return layer.operand() if layer.operand().dtype == "float32" else _of_each_part(layer, real)
+
+
+def _of_each_part(layer: Layer, convert: Callable[[Value], Value]) -> Operand:
+    """A loop may convert its whole list at every step, and each entry is converted only once."""
+    operand, done = layer.operand(), layer.conversion.run.converted_parts
+    if isinstance(operand, Value) or layer.tensor(0).scales.size > 1:
+        return convert(layer.input())
+
+    def once(part: Value) -> Value:
+        if (layer.source, part) not in done:
+            done[layer.source, part] = convert(part)
+        return done[layer.source, part]
+
+    return operand.mapped(once, graph_dtype(layer.output))
 
 
 def dequantized(layer: Layer, value: Value, tensor: FileTensor) -> Value:

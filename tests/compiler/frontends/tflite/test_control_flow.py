@@ -44,23 +44,24 @@ def test_loops_nest(count):
     assert labels(agrees(model, y)).count("matmul") == sum(range(count))
 
 
-@pytest.mark.parametrize("by_update", [False, True])
-def test_a_list_is_joined_once_and_the_steps_share_their_constants(by_update):
+@pytest.mark.parametrize("spelling", [{}, {"by_update": True}, {"as_floats": True}])
+def test_a_list_is_joined_once_and_the_steps_share_their_constants(spelling):
     def constants(graph):
         return {value for node in graph.nodes for value in node.inputs if value.data is not None}
 
     models = Model(), Model()
     short, long = (
-        agrees(model, keras_rnn(model, steps, by_update=by_update))
+        agrees(model, keras_rnn(model, steps, **spelling))
         for model, steps in zip(models, (2, 9), strict=True)
     )
     assert labels(long).count("concatenate") == 1
     assert len(constants(long)) == len(constants(short))
 
 
-def test_an_int8_loop_runs_in_one_launch():
+@pytest.mark.parametrize("as_floats", [False, True])
+def test_an_int8_loop_runs_in_one_launch(as_floats):
     model = Model()
-    data = model.to_bytes(keras_rnn(model, 5, units=16))
+    data = model.to_bytes(keras_rnn(model, 5, units=16, as_floats=as_floats))
     result = tw.compile(import_tflite(data, "model")).run(model.samples[0])
     assert_agrees(result.outputs.values(), data, model.samples)
     assert result.report.launches == 1
