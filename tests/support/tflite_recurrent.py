@@ -22,7 +22,7 @@ def _weights(model, shape, dtype, size):
     """Their RMS is about `size`."""
     if dtype == "float32":
         return model.constant(model.values(shape, dtype) * np.float32(size / 2))
-    most = np.iinfo(dtype).max
+    most = 127 if dtype == "uint8" else np.iinfo(dtype).max  # which holds the bytes of int8
     stored = model.random.integers(-most, most + 1, shape).astype(dtype)
     return model.constant(stored, scale=model.scale(1.7 * size / most), zero=0)
 

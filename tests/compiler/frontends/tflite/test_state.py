@@ -192,6 +192,7 @@ OTHERS = {
     "both ways": lstm("peepholes projection", kind=BOTH_WAYS + "LSTM"),
     "both ways, merged": lstm(kind=BOTH_WAYS + "LSTM", mergeOutputs=True, timeMajor=True),
     "hybrid": lstm(**HYBRID),
+    "hybrid, marked uint8": lstm(weights="uint8"),
     "hybrid, asymmetric": lstm("peepholes projection", **HYBRID, asymmetricQuantizeInputs=True),
     "rnn": rnn(timeMajor=True),
     "rnn, hybrid": rnn(**HYBRID, asymmetricQuantizeInputs=True),
