@@ -115,6 +115,8 @@ class _Packed(Value):
     """A constant whose data is not computed until somebody wants it."""
 
     compute: Callable[[], NDArray[Any]]
+    sources: tuple[NDArray[Any], ...]
+    """The arrays that it is made from."""
 
 
 def _is_constant(value: Value) -> bool:
@@ -163,8 +165,10 @@ def _packed_later(kernel: Kernel) -> dict[Buffer, Value]:
             arrays.update(results)
         return arrays[buffer]
 
+    sources = tuple(buffer.data for buffer in kernel.inputs if buffer.data is not None)
     return {
-        b: _Packed(b.name, b.shape, b.dtype, compute=partial(packed, b)) for b in kernel.outputs
+        b: _Packed(b.name, b.shape, b.dtype, compute=partial(packed, b), sources=sources)
+        for b in kernel.outputs
     }
 
 
@@ -228,8 +232,10 @@ class _Linker:
         _check_dram(self.top, self._config)  # before an address fails to fit its instruction
         start = len(self._instructions)
         emitted = self._emitter.emit(layer.kernel, addresses, bound.banks)
-        own = {self.address(v): v.compute for v in bound.arguments if isinstance(v, _Packed)}
-        emitted, streams = compressed(emitted, own, self._config)
+        packed = [value for value in bound.arguments if isinstance(value, _Packed)]
+        own = {self.address(value): value.compute for value in packed}
+        sources = [array for value in packed for array in value.sources]
+        emitted, streams = compressed(emitted, own, self._config, sources)
         self._instructions += emitted
         self.contents |= streams
         if self._layers and self._layers[-1][0].name == layer.name:

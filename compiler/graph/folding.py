@@ -29,7 +29,7 @@ def drop_dead_state(graph: Graph) -> Graph:
         return graph
     sources = {node.output: node.inputs for node in graph.nodes}
     sources |= {before.value: (after.value,) for before, after in graph.state}
-    pending = [port.value for port in graph.results]
+    pending = [port.value for port in graph.outputs if not port.is_state]
     needed = set(pending)
     while pending:
         fresh = set(sources.get(pending.pop(), ())) - needed

@@ -166,7 +166,7 @@ class Graph:
     @property
     def results(self) -> tuple[Port, ...]:
         """The outputs that the user gets."""
-        return tuple(port for port in self.outputs if not port.is_state)
+        return tuple(port for port in self.outputs if not (port.is_state or port.length_of))
 
     @property
     def state(self) -> list[tuple[Port, Port]]:

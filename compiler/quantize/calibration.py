@@ -14,6 +14,7 @@ from tilewright.compiler.host.schedules import schedule_for_host
 from tilewright.compiler.loops.intrinsic import Intrinsic
 from tilewright.compiler.ops.elementwise import Binary
 from tilewright.compiler.ops.nn import LayerNorm, MatMul, Softmax
+from tilewright.compiler.passes.dispatch_algorithms import dispatch_algorithms
 
 Sample = Mapping[str, NDArray[Any]]
 """The inputs of one run, by name."""
@@ -34,7 +35,7 @@ class Observer:
         self._inputs, self._state = graph.arguments, graph.state
         self.arrays = {p.value: np.zeros(p.value.shape, p.value.dtype) for p in graph.inputs}
         working = []
-        for node in graph.nodes:
+        for node in dispatch_algorithms(graph).nodes:
             if node.op.kind is OpKind.VIEW:
                 self.arrays[node.output] = self[node.inputs[0]].reshape(node.output.shape)
             else:

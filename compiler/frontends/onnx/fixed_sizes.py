@@ -49,7 +49,7 @@ def _holds_a_size(node: onnx.NodeProto, fixed: Values, resized: Values) -> bool:
     results = [(fixed.get(name), resized.get(name)) for name in node.output]
     if any(old and not new for old, new in results):
         return True
-    if node.op_type == "If":  # its branches are not inspected
+    if node.op_type in ("If", "Loop", "Scan"):  # Their subgraphs are not inspected.
         return True
     pairs = [(fixed.get(name), resized.get(name)) for name in node.input]
     operands = [(old, new) for old, new in pairs if old and new]

@@ -15,7 +15,6 @@ EXPANDED = frozenset(
         "Attention",
         "BlackmanWindow",
         "CenterCropPad",
-        "DynamicQuantizeLinear",
         "HammingWindow",
         "HannWindow",
         "MeanVarianceNormalization",

@@ -53,6 +53,10 @@ _UNREAD_ARGUMENTS = {
 _DECOMPOSE = (
     "Save the program after run_decompositions(), which rewrites most operators as supported ones."
 )
+_PASS_RANDOM_NUMBERS = (
+    "It needs random numbers. Pass uniform ones, u in [0, 1), as an argument of forward, and draw "
+    "with: sums = p.cumsum(-1); (sums <= u * sums[..., -1:]).sum(-1)"
+)
 _WHOLE_STATE = (
     "Save the program after run_decompositions(), and let no two buffers that change share memory."
 )
@@ -198,7 +202,9 @@ class _Importer:
         key = operator_name(target)
         if key is None and target not in FUNCTIONS:
             self._refusals.add(target, self._emit.scope)
-            if not self._is_decomposed:
+            if target.startswith("aten.multinomial"):
+                self._refusals.advise(_PASS_RANDOM_NUMBERS)
+            elif not self._is_decomposed:
                 self._refusals.advise(_DECOMPOSE)
             return
         if not outputs or any(name not in self._values for name in names_in([*given.values()])):

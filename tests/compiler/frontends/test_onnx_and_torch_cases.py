@@ -6,23 +6,37 @@ import pytest
 import tilewright as tw
 from support.onnx_models import assert_close
 from support.shared import shared
+from tilewright.runtime.array_files import read_arrays
 
 
-@pytest.mark.parametrize("case", ["onnx_function_default", "onnx_same_pad_negative"])
-def test_a_case_gives_onnxruntimes_result(case):
+@pytest.mark.parametrize(
+    ("case", "fix"),
+    [
+        ("onnx_function_default", None),
+        ("onnx_same_pad_negative", None),
+        ("non_max_suppression", None),
+        ("qonnx_quant", None),
+        ("conv_integer", None),
+        ("if_on_input", {"rate": 16000}),
+    ],
+)
+def test_a_case_gives_onnxruntimes_result(case, fix):
     folder = shared(f"cases/{case}")
-    outputs = tw.compile(folder / "model.onnx").run(dict(np.load(folder / "input.npz"))).outputs
+    inputs = read_arrays(next(folder.glob("input.np?")))
+    outputs = tw.compile(folder / "model.onnx", fix=fix).run(inputs).outputs
     assert_close([*outputs.values()], [*np.load(folder / "expected.npz").values()], 1e-6)
+
+
+def test_a_mutated_buffer_carries_on():
+    module = tw.compile(shared("cases/pt2/state.pt2"))
+    assert [module.run(np.ones((1, 2))).outputs["output"].max() for _ in range(3)] == [1, 2, 3]
 
 
 @pytest.mark.parametrize(
     ("file", "shapes", "message"),
     [
         ("pt2/static.pt2", {"x": (1, 16)}, "fixed size 4, and cannot be 16"),
-        ("pt2/state.pt2", None, "the buffer at 'h': each run changes it"),
-        ("non_max_suppression/model.onnx", None, "Export the detector without"),
-        ("qonnx_quant/model.onnx", None, "export_onnx_qcdq"),
-        ("if_on_input/model.onnx", None, "If the input 'rate' is the same in every run"),
+        ("if_on_input/model.onnx", None, "--fix rate=VALUE"),
     ],
 )
 def test_a_case_is_refused_with_advice_of_its_own(file, shapes, message):

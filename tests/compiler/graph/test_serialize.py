@@ -76,7 +76,7 @@ def rename_operators(description):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda d: d.update(format_version=2), "format_version 2 .* upgrade"),
+        (lambda d: d.update(format_version=3), "format_version 3 .* upgrade"),
         (rename_operators, "not registered: also_mine, mine"),
         (lambda d: d["nodes"][0].update(inputs=[7]), "damaged"),
         (lambda d: d["nodes"][0].update(inputs=[0, 0]), "damaged"),

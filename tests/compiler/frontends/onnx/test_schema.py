@@ -13,7 +13,7 @@ from support.handlers import unread_parameters
 from support.onnx_models import assert_matches_oracle, floats, make_model, node, saved
 from tilewright.accel.errors import TilewrightError
 from tilewright.compiler.frontends.onnx import HANDLERS, import_onnx, windows
-from tilewright.compiler.frontends.onnx.opsets import NEWEST_OPSET, OLDEST_OPSET
+from tilewright.compiler.frontends.onnx.opsets import NEWEST_OPSET, OLDEST_OPSET, QONNX_DOMAINS
 
 READ = {
     "ModelProto": "ir_version opset_import graph functions",
@@ -131,7 +131,8 @@ def test_onnxruntimes_own_operators_have_no_attribute_that_is_not_named():
                 named |= {*attributes_of(*PASSED_ON["AveragePool"])}
             assert set(schema.attributes) <= named | {"channels_last"}, kind
             checked.add(kind)
-    assert checked == {kind for kind in HANDLERS if "." in kind}
+    others = {kind for kind in HANDLERS if "." in kind}
+    assert checked == {kind for kind in others if not kind.startswith(QONNX_DOMAINS)}
 
 
 def test_what_a_handler_takes_and_does_not_read_cannot_change_the_result():
