@@ -46,6 +46,13 @@ def test_a_module_gives_the_outputs_that_it_gave(stored):
     np.testing.assert_array_equal(module.run(sample["x"]).outputs["y"], sample["y"])
 
 
+@pytest.mark.parametrize("name", ["state", "sizes_vary"])
+def test_a_module_with_state_or_ranges_gives_the_outputs_that_it_gave(name):
+    folder = Path(__file__).with_name("fixtures") / "2"
+    module, sample = tw.load(folder / f"{name}.twm"), np.load(folder / f"{name}.npz")
+    np.testing.assert_array_equal(module.run(sample["x"]).outputs["y"], sample["y"])
+
+
 def holds(later, saved):
     """Keys may have been added, at any depth."""
     if isinstance(saved, dict):

@@ -12,18 +12,23 @@ _INTRODUCTION = """\
 
 This page is generated: `python -m tilewright.compiler.frontends.reference > docs/operators.md`.
 [Models](models.md) gives the types and attributes that are refused, and what runs where. PyTorch's
-names are ATen's, and each covers its in-place form too.
+names are ATen's and PT2E's, and each covers its in-place form too.
 """
 
 
 def reference_page() -> str:
     standard = [name for name in onnx.SUPPORTED_OPERATORS if "." not in name]
-    microsoft = [name.rpartition(".")[2] for name in onnx.SUPPORTED_OPERATORS if "." in name]
+
+    def in_domain(domain: str) -> list[str]:
+        names = (name.rpartition(".") for name in onnx.SUPPORTED_OPERATORS)
+        return [name for own, _, name in names if own == domain]
+
     rows = {
         "TFLite": tflite.SUPPORTED_OPERATORS,
         "TFLite, on int16 activations": tflite.INT16_OPERATORS,
         "ONNX": standard,
-        "ONNX, `com.microsoft`": microsoft,
+        "ONNX, `com.microsoft`": in_domain("com.microsoft"),
+        "QONNX": in_domain("qonnx.custom_op.general"),
         "PyTorch": torch.SUPPORTED_OPERATORS,
     }
     lines = [_INTRODUCTION, "| Format | Count | Operators |", "|---|---|---|"]

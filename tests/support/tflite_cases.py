@@ -509,4 +509,5 @@ case("DENSIFY-blocks", SIGNED, densified((8, 1, 1, 12), block={0: 4, 3: 2}, inde
 case("DENSIFY-by-columns", FLOAT, densified((6, 8), order=(1, 0), compressed=(-2, -1)))
 case("sparse-dense", FLOAT, sparse_dense({}))
 case("sparse-dense-1x4", FLOAT, sparse_dense({1: 4}))
+case("sparse-dense-1x16", ["int8"], sparse_dense({1: 16}), seeds=8)
 case("sparse-dense-hybrid", FLOAT, sparse_dense({1: 16}, "int8"))

@@ -19,7 +19,11 @@ from tilewright.compiler.ops.shapes import Window
 
 # With their defaults as JSON, where `{}` is a group of attributes with its own defaults.
 ATTRIBUTES = """
+Requantization: output_zero=0 low=-128 high=127 rounding=0
+Saturation: dtype="int8" zero=0 low=-128 high=127
+Window: stride=[1,1] dilation=[1,1] padding=[0,0,0,0]
 arg_max: axis=-1 keep_dims=false dtype="int64" smallest=false last=false
+argsort: axis=-1 descending=false
 average_pool: kernel window={} counted_padding=[0,0,0,0]
 binary: function
 call_external: function shape dtype="float32"
@@ -32,6 +36,9 @@ cumulative_sum: axis exclusive=false reverse=false
 decode_boxes: scales
 dequantize: scale zero_point=0
 dequantize_channels:
+dynamic_quantize: rule
+dynamic_scale: rule
+dynamic_zero_point: rule
 expand: shape
 fixed_point_interpolation: function="lookup"
 fixed_point_linear: zeros shifts fraction_bits output={} multiplier=1
@@ -47,10 +54,17 @@ gather_elements: axis=0
 gather_nd: batch_axes=0
 layer_norm: axes=[-1] epsilon=1e-05 centred=true
 lookup: function="lookup"
+lstm_activation: tanh_count=0
+lstm_cell: integer_bits coupled=false low=-32768 high=32767
+lstm_hidden: integer_bits scale zero=0
+lstm_layer_norm: scale least_variance=1
+lstm_peephole: scale
+lstm_recurrence: hidden_zero=0
 matmul:
 max_pool: kernel window={}
 non_max_suppression: count max_overlap min_score
 pad: padding value=0 mode="constant"
+pad_with_zero_point: padding
 quantize: scale zero_point=0 dtype="int8" rounding=2
 quantized_add: a_zero a_scale b_zero b_scale multiplier shift output={} subtract=false
 quantized_average_pool: kernel window={} low=-128 high=127
@@ -70,11 +84,16 @@ quantized_squared_difference: a_zero a_scale b_zero b_scale multiplier shift out
 quantized_sum_pool: kernel multiplier shift window={} input_zero=0 output={}
 recenter:
 reduce: function axes keep_dims=false
+remove_zero_point: operand=0
 reshape: shape
 resize: axis size method="nearest" coordinates="asymmetric" nearest="floor" scale=null
     cubic_coefficient=-0.75 exclude_outside=false antialias=false
+sample:
+select_boxes: count centred=false
 slice: start size step=null
 softmax: axis=-1 beta=1.0 log=false
+sort: axis=-1 descending=false
+svdf_filter: scale zero=0
 tflite_int16_add: a_scale b_scale scale low=-32768 high=32767 subtract=false
 tflite_int16_dense: low=-32768 high=32767
 tflite_int16_lookup: function
@@ -91,9 +110,6 @@ top_k: count axis=-1 smallest=false
 transpose: permutation
 unary: function parameters=[]
 where:
-Requantization: output_zero=0 low=-128 high=127 rounding=0
-Saturation: dtype="int8" zero=0 low=-128 high=127
-Window: stride=[1,1] dilation=[1,1] padding=[0,0,0,0]
 """
 UNARY_NAMES = """
     abs ceil cos elu erf exp floor gelu gelu_tanh hard_sigmoid hard_swish is_nan leaky_relu log

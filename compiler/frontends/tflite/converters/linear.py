@@ -7,6 +7,7 @@ from tilewright.accel.errors import TilewrightError
 from tilewright.accel.isa import Rounding
 from tilewright.compiler.frontends.common import rearrange
 from tilewright.compiler.frontends.common.transposed_conv import transposed_conv
+from tilewright.compiler.frontends.tflite.conversion import channel_quantization
 from tilewright.compiler.frontends.tflite.converters import hybrid
 from tilewright.compiler.frontends.tflite.converters.hybrid import Convolve
 from tilewright.compiler.frontends.tflite.converters.pooling import window_of
@@ -16,7 +17,7 @@ from tilewright.compiler.frontends.tflite.converters.weights import (
     symmetric_scales,
     symmetric_weights,
 )
-from tilewright.compiler.frontends.tflite.layer import Layer, channel_quantization, converts
+from tilewright.compiler.frontends.tflite.layer import Layer, converts
 from tilewright.compiler.frontends.tflite.multipliers import exact_multipliers
 from tilewright.compiler.graph import limits
 from tilewright.compiler.graph.ir import Value
@@ -193,9 +194,15 @@ def _hybrid_product(layer: Layer, rows: Value, weights: Value) -> Value:
 
 
 def _quantized_dense(layer: Layer, rows: Value, weights: Value, bias: Value) -> Value:
-    """TFLite rounds this operator once, in float64."""
+    """TFLite rounds this operator once, in float64; with sparse weights, as a convolution."""
     channels, depth = weights.shape
     scales, weight_zero = _scales(layer, 0, channels)
+    if (tensor := layer.tensor(WEIGHTS)).is_sparse:
+        if tensor.scales.size == 1:  # This kernel then multiplies the two scales in float32.
+            product = float(tensor.scales[0] * np.float32(layer.quantization().scale))
+            scales = np.full(channels, product / layer.output_quantization.scale)
+        op = QuantizedMatMul(layer.quantization().zero, weight_zero, layer.requantization())
+        return layer.apply(op, rows, weights, bias, *_records(layer, nearest_multipliers(scales)))
     zero, output = layer.quantization().zero, layer.requantization(Rounding.AWAY)
     largest_bias = 1 << 31 if bias.data is None else int(np.abs(bias.data.astype(np.int64)).max())
     largest_sum = min(largest_bias + depth * 255 * (128 + abs(weight_zero)), (1 << 32) - 1)

@@ -7,8 +7,9 @@ from numpy.typing import NDArray
 
 from tilewright.accel.errors import TilewrightError
 from tilewright.compiler.frontends.tflite import tables
+from tilewright.compiler.frontends.tflite.conversion import channel_quantization
 from tilewright.compiler.frontends.tflite.converters.unary import dequantized
-from tilewright.compiler.frontends.tflite.layer import Layer, channel_quantization
+from tilewright.compiler.frontends.tflite.layer import Layer
 from tilewright.compiler.frontends.tflite.model_file import FileTensor
 from tilewright.compiler.graph.ir import Value
 
