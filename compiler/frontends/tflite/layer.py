@@ -13,7 +13,6 @@ from tilewright.accel.isa import Rounding
 from tilewright.compiler.frontends.common import rearrange
 from tilewright.compiler.frontends.tflite import tables
 from tilewright.compiler.frontends.tflite.conversion import Conversion, Operand
-)
 from tilewright.compiler.frontends.tflite.model_file import FileOperator, FileTensor
 from tilewright.compiler.frontends.tflite.options import schema_name
 from tilewright.compiler.frontends.tflite.schema import enum_names
