@@ -55,17 +55,23 @@ class Probe(NamedTuple):
 
 
 def annotate(
-    graph: Graph, spreads: Mapping[Value, Spread], overrides: Overrides
+    graph: Graph,
+    spreads: Mapping[Value, Spread],
+    overrides: Overrides,
+    state_grids: Mapping[str, Grid] | None = None,
 ) -> tuple[Graph, list[Probe]]:
-    """The annotated graph has one more output for each probe, after the model's own."""
+    """The annotated graph has one more output for each probe, after the model's own. By default,
+    state is kept on the grid that its new value is made on."""
     annotator = _Annotator(graph, with_one_range_for_state(graph, spreads), overrides)
     for node in graph.nodes:
         annotator.visit(node)
     order = {node: index for index, node in enumerate(graph.nodes)}
     probes = sorted(annotator.probes, key=lambda probe: order[probe.layer])
     ports = [Port(probe.layer.name, probe.approximate) for probe in probes]
-    grids = {left.name: grid for _, left in graph.state if (grid := annotator.grid_of(left.value))}
-    return with_integer_state(annotator.rewriter.finish(*ports), grids), probes
+    if state_grids is None:
+        made_on = {left.name: annotator.grid_of(left.value) for _, left in graph.state}
+        state_grids = {name: grid for name, grid in made_on.items() if grid}
+    return with_integer_state(annotator.rewriter.finish(*ports), state_grids), probes
 
 
 class _Annotator:

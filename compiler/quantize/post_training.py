@@ -22,6 +22,7 @@ from tilewright.compiler.quantize.calibration import Observer, Sample, Spread, o
 from tilewright.compiler.quantize.channel_gains import gains_to_convolutions
 from tilewright.compiler.quantize.equalize import equalize
 from tilewright.compiler.quantize.from_dynamic import without_dynamic_quantization
+from tilewright.compiler.quantize.grids import Grid
 from tilewright.compiler.quantize.lower import lower_to_integers
 from tilewright.compiler.quantize.masks import gather_masks
 from tilewright.compiler.quantize.norm_biases import move_norm_biases
@@ -29,6 +30,7 @@ from tilewright.compiler.quantize.norms import recognize_norms
 from tilewright.compiler.quantize.outliers import split_outliers
 from tilewright.compiler.quantize.overrides import resolve
 from tilewright.compiler.quantize.precision import has_float_layers, is_layer
+from tilewright.compiler.quantize.state import StateGrid
 from tilewright.compiler.quantize.transfer import Findings, findings_of, spreads_from
 from tilewright.compiler.target import Progress
 
@@ -53,13 +55,20 @@ class Scales(NamedTuple):
     findings: list[Findings]
     precision: dict[str, str]
     notes: list[str]
+    state: tuple[StateGrid, ...] = ()
+    """All sizes keep state on these grids, so that each can carry on from another."""
 
     def applied(self, graph: Graph) -> Graph:
         """The graph in integers. Nothing runs."""
         if self.findings:
             passes = itertools.chain(self.findings, itertools.repeat(self.findings[-1]))
             graph = without_dynamic_quantization(graph)
-            probed = _in_integers(graph, self.precision, lambda g: spreads_from(next(passes), g))
+            grids = {
+                name: Grid.whole(dtype, scale, zero) for name, dtype, scale, zero in self.state
+            }
+            probed = _in_integers(
+                graph, self.precision, lambda g: spreads_from(next(passes), g), grids
+            )
             graph = _without_probes(*probed)
         return replace(graph, notes=tuple(dict.fromkeys([*graph.notes, *self.notes])))
 
@@ -147,7 +156,10 @@ def quantize(
 
 
 def _in_integers(
-    given: Graph, precision: Mapping[str, str], calibrate: Callable[[Graph], dict[Value, Spread]]
+    given: Graph,
+    precision: Mapping[str, str],
+    calibrate: Callable[[Graph], dict[Value, Spread]],
+    state_grids: Mapping[str, Grid] | None = None,
 ) -> tuple[Graph, list[Probe]]:
     """The graph has one more output for each probe."""
     graph = simplify(recognize_norms(fold_constants(given)))
@@ -157,7 +169,7 @@ def _in_integers(
     spreads = calibrate(graph)
     if (split := split_outliers(graph, spreads, overrides)) is not graph:
         graph, spreads = split, calibrate(split)
-    annotated, probes = annotate(*equalize(graph, spreads, overrides), overrides)
+    annotated, probes = annotate(*equalize(graph, spreads, overrides), overrides, state_grids)
     in_float = {name for name, wish in overrides.items() if wish == "float"}
     norms = (n for n in graph.nodes if isinstance(n.op, LayerNorm) and n.inputs[0] in spreads)
     typical = {norm.name: spreads[norm.inputs[0]].typical for norm in norms}

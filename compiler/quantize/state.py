@@ -2,11 +2,30 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import Literal, NamedTuple
 
 from tilewright.compiler.graph.ir import Graph, Node, Port, Value
 from tilewright.compiler.ops.elementwise import Dequantize, Quantize
 from tilewright.compiler.quantize.calibration import Spread, covering
 from tilewright.compiler.quantize.grids import Grid, carried_inputs
+
+
+class StateGrid(NamedTuple):
+    """It is plain data, which a module's file holds."""
+
+    name: str
+    dtype: Literal["int8", "int16"]
+    scale: float
+    zero: int
+
+
+def grids_of_state(graph: Graph) -> tuple[StateGrid, ...]:
+    """Of the state that `with_integer_state` has made integer."""
+    return tuple(
+        StateGrid(p.name, "int8" if p.value.dtype == "int8" else "int16", p.scale, p.zero_point)
+        for p, _ in graph.state
+        if p.scale is not None
+    )
 
 
 def with_one_range_for_state(graph: Graph, spreads: Mapping[Value, Spread]) -> dict[Value, Spread]:

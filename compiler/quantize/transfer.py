@@ -2,11 +2,13 @@
 
 The two graphs have the same nodes, but for changes of layout and the count of unrolled steps. So
 each other node is known by its kind, which is its operator and its name less any number at the end,
-and by its place among those of that kind.
+and by its place among those of that kind. Where steps are unrolled the places differ, and it is
+known by what it reads instead.
 """
 
 import math
 import re
+import zlib
 from collections import defaultdict
 from collections.abc import Mapping
 from typing import NamedTuple, TypeAlias
@@ -36,6 +38,8 @@ class Finding(NamedTuple):
     terms: int
     spreads: list[StoredSpread | None]
     """Of its result, then of its inputs."""
+    sources: tuple[str, ...] = ()
+    """For each input, its operator or a constant's checksum. Empty for an input of the model."""
 
 
 Findings: TypeAlias = dict[str, list[Finding]]
@@ -43,6 +47,9 @@ Findings: TypeAlias = dict[str, list[Finding]]
 
 _LAYOUTS = (Expand, Reshape, Transpose)
 """Front ends choose among these, or leave them out, by which extents are 1."""
+
+_CHECKSUM_ELEMENTS = 64
+"""Enough to tell one layer's weights from another's."""
 
 
 def findings_of(graph: Graph, spreads: Mapping[Value, Spread]) -> Findings:
@@ -53,20 +60,23 @@ def findings_of(graph: Graph, spreads: Mapping[Value, Spread]) -> Findings:
         rows = None if channels is None else channels.tolist()
         return StoredSpread(low, high, typical, rows, floor)
 
-    return {
-        kind: [Finding(_terms(n), [*map(stored, (n.output, *n.inputs))]) for n in nodes]
-        for kind, nodes in _by_kind(graph).items()
-    }
+    def finding(node: Node) -> Finding:
+        return Finding(_terms(node), [*map(stored, (node.output, *node.inputs))], sources[node])
+
+    sources = _sources(graph)
+    return {kind: [*map(finding, nodes)] for kind, nodes in _by_kind(graph).items()}
 
 
 def spreads_from(findings: Findings, graph: Graph) -> dict[Value, Spread]:
-    """If a kind has more or fewer nodes than it had, each gets the ranges of them all."""
+    """If a kind has more or fewer nodes than it had, each gets the ranges of all those like it."""
     seen: defaultdict[Value, list[Spread]] = defaultdict(list)
     terms: dict[Node, int] = {}
+    sources = _sources(graph)
     for kind, nodes in _by_kind(graph).items():
         found = findings.get(kind, [])
-        if len(found) != len(nodes):
-            found = [_merged(found)] * len(nodes) if found else []
+        if found and len(found) != len(nodes):
+            merged = {own: _merged(_alike(found, own)) for own in {sources[n] for n in nodes}}
+            found = [merged[sources[node]] for node in nodes]
         for node, finding in zip(nodes, found, strict=False):
             terms[node] = finding.terms
             for value, stored in zip((node.output, *node.inputs), finding.spreads, strict=False):
@@ -104,6 +114,31 @@ def _by_kind(graph: Graph) -> dict[str, list[Node]]:
             stem = re.sub(r"(_\d+)+(?=/[a-z]+$|$)", "", node.name)
             kinds[f"{node.op.labels[0]} {stem}"].append(node)
     return kinds
+
+
+def _sources(graph: Graph) -> dict[Node, tuple[str, ...]]:
+    makers: dict[Value, str] = {}
+    for node in graph.nodes:
+        is_layout = isinstance(node.op, _LAYOUTS)
+        makers[node.output] = makers.get(node.inputs[0], "") if is_layout else node.op.labels[0]
+
+    def source(value: Value) -> str:
+        if value.data is None:
+            return makers.get(value, "")
+        return str(zlib.crc32(value.data.flat[:_CHECKSUM_ELEMENTS].tobytes()))
+
+    return {node: tuple(map(source, node.inputs)) for node in graph.nodes}
+
+
+def _alike(found: list[Finding], sources: tuple[str, ...]) -> list[Finding]:
+    """Those that read the same, or else all. A first step has inputs of the model where later steps
+    have results, so those match any."""
+
+    def matches(other: tuple[str, ...]) -> bool:
+        pairs = zip(sources, other, strict=False)
+        return len(sources) == len(other) and all(a == b or not (a and b) for a, b in pairs)
+
+    return [finding for finding in found if matches(finding.sources)] or found
 
 
 def _terms(node: Node) -> int:

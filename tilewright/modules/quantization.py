@@ -13,6 +13,7 @@ from tilewright.accel.errors import TilewrightError
 from tilewright.compiler.graph.ir import Graph, by_input_name
 from tilewright.compiler.graph.random_inputs import random_sample
 from tilewright.compiler.quantize.post_training import LayerError, Scales, quantize_with_notes
+from tilewright.compiler.quantize.state import grids_of_state
 from tilewright.compiler.quantize.transfer import Findings
 from tilewright.compiler.target import Progress
 from tilewright.files import PathLike
@@ -65,7 +66,7 @@ def quantized(
     notes = []
     for note in result.notes:
         notes += _what_was_done(errors, count) if note == _PENDING_NOTE else [note]
-    scales = Scales(findings, dict(precision), notes)
+    scales = Scales(findings, dict(precision), notes, grids_of_state(result))
     if calibrated is graph:
         return replace(result, notes=tuple(notes)), errors, scales
     notes.append(f"The calibration's samples have the shape {Ranges.parse(sizes)}.")
