@@ -6,10 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
 from tilewright.accel.errors import TilewrightError, did_you_mean, refuse_lfs_pointer
-from tilewright.compiler.frontends.common.fixed_inputs import Fixed
+from tilewright.compiler.frontends.common.fixed_inputs import Fixed, as_plain_data
 from tilewright.compiler.frontends.workloads import WORKLOADS, build_workload, is_workload
 from tilewright.compiler.graph.ir import Graph
 
@@ -40,7 +38,7 @@ def load_graph(
     if batch < 1:
         raise TilewrightError(f"the batch must be at least 1, not {batch}")
     graph = _imported(source, shapes, batch, signature, fixed or {})
-    return replace(graph, fixed={name: np.ravel(v).tolist() for name, v in (fixed or {}).items()})
+    return graph if graph.fixed else replace(graph, fixed=as_plain_data(fixed or {}))
 
 
 def _imported(

@@ -38,10 +38,12 @@ class PortableModel:
         if not self.data:
             return build_workload(self.name, shapes=options["shapes"], batch=options["batch"])
         with tempfile.TemporaryDirectory() as folder:
-            path = Path(folder, "model")
+            path = Path(folder, "model.file")
             path.write_bytes(self.data)
             try:
-                return replace(load_graph(path, **options), name=Path(self.name).stem)
+                graph = load_graph(path, **options)
             except TilewrightError as error:
                 cause = str(error).removeprefix(f"{path}: ").removeprefix(f"{path.name}: ")
                 raise TilewrightError(f"{self.name}: {cause}") from None
+        # Some front ends keep the suffix in a graph's name.
+        return replace(graph, name=self.name if graph.name == path.name else Path(self.name).stem)

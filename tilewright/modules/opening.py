@@ -7,6 +7,7 @@ from tilewright.accel.config import Config
 from tilewright.accel.errors import TilewrightError
 from tilewright.compiler.frontends import load_graph, refuse_signature
 from tilewright.compiler.frontends.common.fixed_inputs import Fixed
+from tilewright.compiler.frontends.common.input_shapes import check_given
 from tilewright.compiler.graph.ir import Graph, by_input_name
 from tilewright.files import PathLike
 from tilewright.modules import module_file
@@ -55,7 +56,10 @@ def source_of_module(
         raise _has_shapes(name)
     if not ranges or not source.resizable:
         return source
-    resizable = source.resizable.narrowed(Ranges(by_input_name(ranges, source.graph.aliases)))
+    ranges = Ranges(by_input_name(ranges, source.graph.aliases))
+    inputs = {port.name: port.value.shape for port in source.graph.arguments}
+    check_given(inputs | source.resizable.ranges.largest, ranges.largest)
+    resizable = source.resizable.narrowed(ranges)
     graph = resizable.graph(resizable.ranges.largest)
     return source._replace(graph=graph, stamp=None, resizable=resizable)
 

@@ -13,6 +13,11 @@ Fixed: TypeAlias = Mapping[str, ArrayLike]
 """By the input's name: a number for all its elements, or the elements in row-major order."""
 
 
+def as_plain_data(fixed: Fixed) -> dict[str, list[float]]:
+    """As a graph records them."""
+    return {name: np.ravel(values).tolist() for name, values in fixed.items()}
+
+
 def check_fixed_names(fixed: Fixed, inputs: Collection[str]) -> None:
     for name in fixed:
         if name not in inputs:

@@ -2,11 +2,17 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
 from tilewright.accel.errors import TilewrightError
-from tilewright.compiler.frontends.common.fixed_inputs import Fixed, check_fixed_names, fixed_array
+from tilewright.compiler.frontends.common.fixed_inputs import (
+    Fixed,
+    as_plain_data,
+    check_fixed_names,
+    fixed_array,
+)
 from tilewright.compiler.frontends.common.input_shapes import batched
 from tilewright.compiler.frontends.common.refusals import first_few
 from tilewright.compiler.frontends.tflite.conversion import Conversion, Run, tensor_quantization
@@ -34,8 +40,7 @@ def convert_model(
 ) -> Graph:
     model = without_dead_operators(model)
     check_supported(model)
-    constants = by_input_name(fixed or {}, model.aliases)
-    check_fixed_names(constants, model.inputs_by_name)
+    constants = _under_both_names(fixed or {}, model)
 
     def accepts(trial: Shapes) -> bool:
         try:
@@ -52,6 +57,15 @@ def convert_model(
         with suppress(TilewrightError):
             return _build(model, name, wanted, batch, constants)
     return _build(model, name, single, batch * repeats, constants)
+
+
+def _under_both_names(fixed: Fixed, model: ModelFile) -> Fixed:
+    """Samples may hold a fixed input under its tensor's name or the signature's."""
+    plain, aliases = as_plain_data(fixed), model.aliases
+    repeated = {a for a, name in aliases.items() if a in plain and plain[a] == plain.get(name)}
+    own = by_input_name({name: plain[name] for name in plain if name not in repeated}, aliases)
+    check_fixed_names(own, model.inputs_by_name)
+    return own | {alias: own[name] for alias, name in aliases.items() if name in own}
 
 
 def _build(model: ModelFile, name: str, shapes: Shapes, batch: int, fixed: Fixed) -> Graph:
@@ -74,7 +88,8 @@ def _build(model: ModelFile, name: str, shapes: Shapes, batch: int, fixed: Fixed
         if tensor.dtype == "uint8":
             value = builder.apply(Recenter(), value, name=f"{tensor.name}/to_uint8")
         builder.output(names.fresh(tensor.name), value, *_port_quantization(tensor))
-    return fold_padding(fold_lookups(builder.build())).with_aliases(model.aliases)
+    graph = fold_padding(fold_lookups(builder.build())).with_aliases(model.aliases)
+    return replace(graph, fixed=as_plain_data(fixed))
 
 
 def _new_run(model: ModelFile, name: str, batch: int) -> Run:
