@@ -57,6 +57,11 @@ _PASS_RANDOM_NUMBERS = (
     "It needs random numbers. Pass uniform ones, u in [0, 1), as an argument of forward, and draw "
     "with: sums = p.cumsum(-1); (sums <= u * sums[..., -1:]).sum(-1)"
 )
+_CONTROL_FLOW = tuple(f"higher_order.{name}" for name in ("cond", "map", "scan", "while_loop"))
+_UNROLL = (
+    "Loops and branches must be settled at compile time. Write them in plain Python, on numbers "
+    "that are not tensors, or export the body as a model and call that from your own code."
+)
 _WHOLE_STATE = (
     "Save the program after run_decompositions(), and let no two buffers that change share memory."
 )
@@ -204,6 +209,8 @@ class _Importer:
             self._refusals.add(target, self._emit.scope)
             if target.startswith("aten.multinomial"):
                 self._refusals.advise(_PASS_RANDOM_NUMBERS)
+            elif target.startswith(_CONTROL_FLOW):
+                self._refusals.advise(_UNROLL)
             elif not self._is_decomposed:
                 self._refusals.advise(_DECOMPOSE)
             return

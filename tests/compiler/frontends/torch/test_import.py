@@ -157,9 +157,27 @@ def test_dynamic_dimensions_take_the_shape_given(tmp_path):
     assert_matches(import_pt2(path, shapes={"x": (1, 7, 4)}, batch=3), module, torch.randn(3, 7, 4))
 
 
+def test_a_loop_on_data_is_refused_with_advice_that_works(tmp_path):
+    def until_large(x):
+        return torch.while_loop(lambda v: v.sum() < 10, lambda v: (v * 2,), (x,))[0]
+
+    def twice(x):
+        for _ in range(2):
+            x = x * 2
+        return x
+
+    x = torch.ones(4)
+    with pytest.raises(TilewrightError, match=r"(?s)while_loop.*in plain Python") as refusal:
+        import_pt2(exported(Function(until_large), x, tmp_path))
+    assert "run_decompositions" not in str(refusal.value)
+    assert_matches(import_pt2(exported(Function(twice), x, tmp_path)), Function(twice), x)
+
+
 def test_unsupported_operators_and_training_mode_are_listed_together(tmp_path):
-    module = Function(lambda x, norm: norm(x) + torch.atan(x).sort()[0], norm=nn.BatchNorm1d(3))
-    with pytest.raises(TilewrightError, match=r"(?s)'parts.norm': it is in training.*atan.*sort"):
+    module = Function(lambda x, norm: norm(x) + torch.atan(x).cumprod(0), norm=nn.BatchNorm1d(3))
+    with pytest.raises(
+        TilewrightError, match=r"(?s)'parts.norm': it is in training.*atan.*cumprod"
+    ):
         import_pt2(exported(module, torch.ones(2, 3), tmp_path))
 
 
