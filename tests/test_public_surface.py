@@ -26,7 +26,7 @@ from tilewright.kernels.functions import Function
 
 MEMBERS = {
     tw.Config: "load override to_dict lanes",
-    tw.Module: "run report what_if kernels save save_object config",
+    tw.Module: "run reset report what_if kernels save save_object config",
     tw.Result: "outputs report",
     tw.Report: "load summary detailed to_json to_html to_csv to_trace",
     tw.Comparison: "__init__ summary to_html to_csv",
@@ -39,7 +39,7 @@ MEMBERS = {
     te.Tensor: "shape dtype padded",
     te.Schedule: "replay copy blocks loops own_loops " + " ".join(PRIMITIVES),
     te.KernelBuilder: "__init__ input output temporary loop grid within store build",
-    graph.GraphBuilder: "__init__ input constant apply output build",
+    graph.GraphBuilder: "__init__ input state constant apply update output build",
     graph.Graph: "inputs outputs nodes",
     Node: "op inputs output kernel",
     Match: "nodes inputs output apply constant fused",

@@ -1,5 +1,6 @@
 import pytest
 
+import tilewright as tw
 from support.damage import damaged
 from support.shared import shared
 from tilewright.accel.errors import TilewrightError
@@ -182,3 +183,8 @@ def test_damaged_files_give_a_graph_or_one_error():
 )
 def test_real_topologies_load_with_every_layer(name, count):
     assert len(load_graph(shared(f"topologies/{name}.csv")).outputs) == count
+
+
+def test_a_file_of_unnamed_products_gives_a_layer_for_each_row():
+    layers = tw.compile(shared("cases/topologies/mnk.csv")).report().layers
+    assert [layer.macs for layer in layers] == [4 * 16 * 64, 8 * 32 * 16]

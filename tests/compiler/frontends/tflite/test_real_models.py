@@ -79,9 +79,16 @@ def test_a_file_with_an_unusual_field_gives_its_expected_outputs(cli, tmp_path, 
     assert cli("run", folder / "model.tflite", *files, *options)[0] == 0
     with np.load(folder / "expected.npz") as stored, np.load(tmp_path / "out.npz") as outputs:
         (expected,), (result,) = stored.values(), outputs.values()
-    # LiteRT also rounds the inputs of a dynamic-range layer to 8 bits.
-    bound = 0.01 * np.abs(expected).max() if name == "hybrid_uint8_weights" else 0
-    np.testing.assert_allclose(result, expected, 0, bound, strict=True)
+    np.testing.assert_array_equal(result, expected, strict=True)
+
+
+@pytest.mark.parametrize("config", ["tiny", *full(["default", "large"])])
+def test_a_dilation_too_long_for_an_instruction_gives_its_expected_outputs(config):
+    folder = shared("cases/dilation_on_tiny")
+    with np.load(folder / "input.npz") as given, np.load(folder / "expected.npz") as expected:
+        outputs = tw.compile(folder / "model.tflite", config).run(dict(given)).outputs
+        for key, array in expected.items():
+            assert_matches(outputs[key], array, key)
 
 
 @pytest.mark.parametrize("name", ["streaming_state", "counted_while", "sparse_weights"])
