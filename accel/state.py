@@ -11,6 +11,9 @@ from tilewright.accel.memories import SCRATCHPADS, Memory, capacity_bytes
 Loop = tuple[int, int]
 """An extent, and a stride in bytes."""
 
+Unpacked = dict[tuple[int, int, int], NDArray[np.int8]]
+"""Weights that earlier runs unpacked, by their stream's address and checksum, and their count."""
+
 
 class Access(NamedTuple):
     """The byte range `[start, stop)` that encloses one operand."""
@@ -63,8 +66,14 @@ def enclose(
 class State:
     """DRAM and the scratchpads, as bytes. Scratchpads start full of junk, as real SRAM does."""
 
-    def __init__(self, config: Config, dram: NDArray[np.uint8], junk_seed: int = 0) -> None:
-        self.config = config
+    def __init__(
+        self,
+        config: Config,
+        dram: NDArray[np.uint8],
+        junk_seed: int = 0,
+        unpacked: Unpacked | None = None,
+    ) -> None:
+        self.config, self.unpacked = config, unpacked
         random = np.random.default_rng(junk_seed)
         self.memories = {Memory.DRAM: dram} | {
             memory: np.frombuffer(bytearray(random.bytes(capacity_bytes(memory, config))), np.uint8)

@@ -26,6 +26,7 @@ def sections(models: Path, peers: Peers) -> dict[str, Callable[[], str]]:
         "scaling": speed.scaling_table,
         "host": lambda: import_module("benchmarks.host").table(models),
         "ordering": lambda: import_module("benchmarks.ordering").table(),
+        "language": lambda: import_module("benchmarks.language").table(),
         "tuning": lambda: import_module("benchmarks.tuning").table(models),
         "exploration": lambda: exploration.table(models, peers),
     }

@@ -12,6 +12,7 @@ from tilewright.compiler.passes.dilate_convolutions import dilate_convolutions
 from tilewright.compiler.passes.fold_padding import fold_padding
 from tilewright.compiler.passes.resize_in_planes import resize_in_planes
 from tilewright.compiler.passes.tabulate_gates import tabulate_gates
+from tilewright.compiler.passes.update_in_place import update_in_place
 from tilewright.compiler.pipeline import Pipeline
 from tilewright.compiler.program import Program
 from tilewright.compiler.records.apply import recorded_plan
@@ -34,7 +35,7 @@ def accelerator_target(
     return Target(
         config,
         tuple(intrinsics),
-        passes=_ACCELERATOR_PASSES,
+        passes=_ACCELERATOR_PASSES + (update_in_place,) * config.units.move,
         left_out=left_out or {},
         families=families,
     )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -12,25 +12,43 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilewright.accel import hazards
-from tilewright.accel.codec import decode, encode
+from tilewright.accel.codec import decode, encode, header_bits, word_count
 from tilewright.accel.config import Config
 from tilewright.accel.errors import TilewrightError
-from tilewright.accel.isa import End, Instruction
+from tilewright.accel.isa import End, Instruction, Store
 from tilewright.accel.memories import Memory, capacity_bytes
 from tilewright.accel.timing import FETCH_AHEAD, PAGE_BYTES, WORD_BYTES
 from tilewright.compiler.accelerator.codegen.allocation import Heap, aligned
 from tilewright.compiler.accelerator.codegen.compression import compressed
 from tilewright.compiler.accelerator.codegen.emit import InstructionEmitter
 from tilewright.compiler.accelerator.codegen.packing import separate_packing
+from tilewright.compiler.accelerator.codegen.patches import cache_of, narrowed, widened
 from tilewright.compiler.accelerator.codegen.synchronize import synchronize
 from tilewright.compiler.accelerator.codegen.urgency import with_loads_yielding
+from tilewright.compiler.caches import Layout
 from tilewright.compiler.graph import limits
 from tilewright.compiler.graph.ir import Port, Value
 from tilewright.compiler.loops.evaluate import Arrays, run_statements
 from tilewright.compiler.loops.expr import Buffer
 from tilewright.compiler.loops.kernel import Kernel
 from tilewright.compiler.loops.stmt import For, statements
-from tilewright.compiler.program import Binding, Contents, HostCall, Layer, Program, Segment
+from tilewright.compiler.program import (
+    Binding,
+    Contents,
+    HostCall,
+    Layer,
+    Patch,
+    Program,
+    Segment,
+    StateBinding,
+)
+
+
+class Update(NamedTuple):
+    cache: Value
+    """As the graph has it. The layer may write its tiles."""
+    position: Value
+    layout: Layout
 
 
 class BoundLayer(NamedTuple):
@@ -44,6 +62,8 @@ class BoundLayer(NamedTuple):
     """Activation banks that are free for its tiles."""
     offsets: tuple[int, ...] = ()
     """The byte of each argument at which the kernel's buffer starts, if not all are 0."""
+    updates: Update | None = None
+    """If it is compiled for the first slot of a cache, and writes the one at a position."""
 
     @property
     def reads(self) -> tuple[Value, ...]:
@@ -68,15 +88,20 @@ def link(
     _check_length([bound.layer for bound in layers if bound.layer.device == "accel"])
     layers = [part for bound in layers for part in _with_packing_apart(bound)]
     state = {port.name: port for port in inputs if port.is_state}
-    in_place = {value: state[port.name].value for port, value in outputs if port.is_state}
-    kept = [*(port.value for port in inputs), *(in_place.get(v, v) for _, v in outputs)]
+    left = {port.name: value for port, value in outputs if port.is_state}
+    in_place = {state[name].value: value for name, value in left.items()}
+    kept = [*(in_place.get(port.value, port.value) for port in inputs), *(v for _, v in outputs)]
     linker = _Linker(config, *_lay_out_tensors(layers, kept, in_place))
     for bound in layers:
         linker.add(bound)
     linker.end_segment()
     bound_inputs = tuple(Binding(p, linker.address(p.value)) for p in inputs if not p.is_state)
     bound_outputs = tuple(Binding(p, linker.address(v)) for p, v in outputs if not p.is_state)
-    bound_state = tuple(Binding(p, linker.address(p.value)) for p in state.values())
+    places = {bound.writes[0]: bound.updates.layout.places for bound in layers if bound.updates}
+    bound_state = tuple(
+        StateBinding(state[name], linker.address(value), value.size_bytes, places.get(value))
+        for name, value in left.items()
+    )
     # Instruction fetch reads ahead of the last `end`.
     size = aligned(linker.top + 2 * FETCH_AHEAD * WORD_BYTES, PAGE_BYTES)
     _check_dram(size, config)
@@ -150,19 +175,22 @@ def _with_packing_apart(bound: BoundLayer) -> list[BoundLayer]:
 
 
 def _packed_later(kernel: Kernel) -> dict[Buffer, Value]:
-    """The outputs of a kernel that packs constants, which runs when the first of them is wanted."""
+    """The outputs of a kernel that packs constants. It runs whenever one is wanted that it has not
+    made yet, and keeps none that it has handed over, since weights are most of a program's size."""
     # A user's array may be filled with something else by then.
-    arrays: Arrays = {
-        buffer: buffer.data.copy()
+    inputs = {
+        buffer: buffer.data.copy() if buffer.data.flags.writeable else buffer.data
         for buffer in kernel.inputs
-        if buffer.data is not None and buffer.data.flags.writeable
+        if buffer.data is not None
     }
+    made: Arrays = {}
 
     def packed(buffer: Buffer) -> NDArray[Any]:
-        if buffer not in arrays:
-            results = dict(arrays)
-            run_statements(kernel.body, results)
-            arrays.update(results)
+        if (array := made.pop(buffer, None)) is not None:
+            return array
+        arrays = {each: np.asarray(data, order="C") for each, data in inputs.items()}
+        run_statements(kernel.body, arrays)
+        made.update({each: arrays[each] for each in kernel.outputs if each is not buffer})
         return arrays[buffer]
 
     sources = tuple(buffer.data for buffer in kernel.inputs if buffer.data is not None)
@@ -178,7 +206,7 @@ def _lay_out_tensors(
     """DRAM addresses for the values that change. Once dead, a value's space is used again."""
     heap = Heap()
     addresses = {v: heap.allocate(v.size_bytes) for v in dict.fromkeys(kept) if not _is_constant(v)}
-    addresses |= {new: addresses[old] for new, old in in_place.items()}
+    addresses |= {old: addresses[new] for old, new in in_place.items()}
     permanent = set(addresses)
     last_use = {value: bound for bound in layers for value in bound.arguments}
     for bound in layers:
@@ -198,6 +226,8 @@ class _Linker:
         self._layers: list[tuple[Layer, range]] = []
         self._inputs: dict[int, int] = {}
         self._outputs: dict[int, int] = {}
+        self._caches: dict[range, tuple[int, Layout]] = {}
+        """By its addresses, each that the segment updates, with the address of the position."""
         self.top = top
         self.contents: dict[int, Callable[[], NDArray[Any]]] = {}
         self.steps: list[Segment | HostCall] = []
@@ -229,6 +259,10 @@ class _Linker:
                     self._outputs[first] = value.size_bytes
                 elif first not in self._outputs:
                     self._inputs[first] = value.size_bytes
+        if bound.updates:
+            (cache,), (_, position, layout) = bound.writes, bound.updates
+            span = range(self.address(cache), self.address(cache) + cache.size_bytes)
+            self._caches[span] = self.address(position), layout
         _check_dram(self.top, self._config)  # before an address fails to fit its instruction
         start = len(self._instructions)
         emitted = self._emitter.emit(layer.kernel, addresses, bound.banks)
@@ -246,17 +280,31 @@ class _Linker:
     def end_segment(self) -> None:
         if not self._layers:
             return
-        ordered = synchronize([*self._instructions, End()], self._config)
+        caches = list(self._caches)
+        ordered = synchronize([*widened(self._instructions, caches), End()], self._config)
+        ordered = narrowed(ordered, self._instructions, caches)
         code = encode(with_loads_yielding(ordered, self._config), self._config)
         # What is checked, timed and run is what the bytes say, not what the emitters meant.
         program = decode(code, self._config)
-        hazards.check(program, self._config)
+        hazards.check(widened(program, caches), self._config)
         layer, positions = self._layers.pop()
         layers = (*self._layers, (layer, range(positions.start, len(program))))
         entry = self._append(len(code), partial(np.frombuffer, code, np.uint8))
-        self.steps.append(Segment(entry, tuple(program), layers, self._inputs, self._outputs))
-        self._inputs, self._outputs = {}, {}
+        patches = tuple(self._patches(program, entry)) if caches else ()
+        self.steps.append(
+            Segment(entry, tuple(program), layers, self._inputs, self._outputs, patches)
+        )
+        self._inputs, self._outputs, self._caches = {}, {}, {}
         self._emitter, self._instructions, self._layers = InstructionEmitter(self._config), [], []
+
+    def _patches(self, program: Sequence[Instruction], entry: int) -> Iterator[Patch]:
+        end, offset = entry, header_bits(self._config) // 8  # A store's first field is `dram`.
+        for number, op in enumerate(program):
+            end += word_count(op, self._config) * WORD_BYTES
+            if cache := cache_of(op, self._caches):
+                assert isinstance(op, Store)
+                position, layout = self._caches[cache]
+                yield Patch(number, end - WORD_BYTES + offset, position, op.dram + layout.offsets)
 
     def _append(self, size_bytes: int, make: Callable[[], NDArray[Any]]) -> int:
         address, self.top = self.top, self.top + aligned(size_bytes)

@@ -1,14 +1,18 @@
 """From a graph to a program: partition, plan, schedule and link."""
 
+from collections import Counter
+from collections.abc import Sequence
 from functools import partial
 
 from tilewright.compiler.accelerator.codegen.calls import accelerator_calls
 from tilewright.compiler.accelerator.lowering import GroupScheduler
 from tilewright.compiler.accelerator.plan.groups import BANKS_TO_PACK, Group, tilings_for
+from tilewright.compiler.caches import Layout, plain_layout, tiled_layout
 from tilewright.compiler.graph.ir import Graph, Value
-from tilewright.compiler.link import BoundLayer, link
+from tilewright.compiler.link import BoundLayer, Update, link
 from tilewright.compiler.partition.boxes import Box, box_kernel, whole_copy
 from tilewright.compiler.partition.copies import box_stage
+from tilewright.compiler.partition.cutting import copies_between
 from tilewright.compiler.partition.packing import packing_as_copies
 from tilewright.compiler.partition.placement import SOONER_ON_HOST
 from tilewright.compiler.partition.regions import Region
@@ -33,7 +37,9 @@ def lower_plan(plan: Plan, target: Target, progress: Progress | None = None) -> 
     ends_on_chip = bool(layers) and layers[-1].layer.device == "accel"
     on_chip = ends_on_chip and target.accelerator.moves_on_chip
     copy = partial(_copy_on_chip, target) if on_chip else _copy_on_host
-    layers, outputs = with_state_in_place(layers, inputs, plan.partition.outputs, copy)
+    stored = {bound.updates.cache: bound.writes[0] for bound in layers if bound.updates}
+    outputs = [(port, stored.get(value, value)) for port, value in plan.partition.outputs]
+    layers, outputs = with_state_in_place(layers, inputs, outputs, copy)
     return link(layers, inputs, outputs, target.config)
 
 
@@ -41,9 +47,11 @@ def schedule_plan(plan: Plan, target: Target, progress: Progress | None = None) 
     scheduler, layers = GroupScheduler(target.accelerator), list[BoundLayer]()
     last_products: dict[str, int] = {}
     """For each run of slices, the position of its latest layer that has a packed operand."""
+    caches = _Caches(plan, scheduler, target)
     for done, step in enumerate(plan.steps, start=1):
         if isinstance(step, Group):
             copies, layer = _of_group(step, scheduler, target)
+            copies = [] if caches.keep_as_tiles(copies) else copies
             # Packing a product ahead hides the trip through DRAM behind that product.
             at = last_products.get(step.name, len(layers))
             banks = _apart_from_results(layers[at].banks) if at < len(layers) else step.banks
@@ -55,7 +63,52 @@ def schedule_plan(plan: Plan, target: Target, progress: Progress | None = None) 
             layers.append(_of_region(step, target))
         if progress:
             progress("Compiling", done, len(plan.steps))
-    return layers
+    return [each for bound in layers for each in caches.layers_for(bound)]
+
+
+class _Caches:
+    """Those that are updated in place. How one lies is known once its reader is scheduled."""
+
+    def __init__(self, plan: Plan, scheduler: GroupScheduler, target: Target) -> None:
+        self._scheduler, self._target = scheduler, target
+        regions = plan.partition.regions
+        self._updates = {r.arguments[-1]: r for r in regions if r.updates_axis is not None}
+        stages = (stage for group in plan.groups for stage in group.stages)
+        self._read_counts = Counter(value for stage in stages for value in stage.inputs)
+        for region in (region for region in regions if not region.stages):
+            self._read_counts.update(region.arguments[: len(region.kernel.inputs)])
+        self._tiles: dict[Value, tuple[Value, Layout]] = {}
+
+    def keep_as_tiles(self, packing: Sequence[Box]) -> bool:
+        """Whether these copies pack a cache that can stay as they would leave it."""
+        read = {box.sources[0].value for box in packing if box.sources[0].value.data is None}
+        written = {box.target.value for box in packing}
+        if len(read) != 1 or len(written) != 1:
+            return False
+        (cache,), (tiles,) = read, written
+        if cache not in self._updates or self._read_counts[cache] > 1:
+            return False
+        if layout := tiled_layout(packing, *self._slots(cache)):
+            self._tiles[cache] = tiles, layout
+        return layout is not None
+
+    def layers_for(self, bound: BoundLayer) -> list[BoundLayer]:
+        """An update becomes copies of its rows. Any other layer stays as it is."""
+        if (cache := bound.arguments[-1]) not in self._updates:
+            return [bound]
+        stored, layout = self._tiles.get(cache) or (cache, plain_layout(*self._slots(cache)))
+        (_, rows, position, _), name, ops = bound.arguments, bound.layer.name, bound.layer.ops
+        layers = (
+            _of_box(copy, name, ops, bound.banks, self._scheduler, self._target)
+            for copy in copies_between(rows, stored, layout.first_slot)
+        )
+        return [layer._replace(updates=Update(cache, position, layout)) for layer in layers]
+
+    def _slots(self, cache: Value) -> tuple[tuple[int, ...], int, int]:
+        """Its shape, the axis of its slots, and the length of one."""
+        region = self._updates[cache]
+        assert region.updates_axis is not None
+        return cache.shape, region.updates_axis, region.kernel.inputs[1].shape[region.updates_axis]
 
 
 def _apart_from_results(banks: range) -> range:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from tilewright.accel.config import Config
 from tilewright.accel.isa import Instruction
@@ -38,6 +38,20 @@ class Layer:
         return replace(self, macs=self.macs + rest.macs, kernel=kernel)
 
 
+class Patch(NamedTuple):
+    """A store whose DRAM address the host sets before the launch, by a position in an input."""
+
+    instruction: int
+    field: int
+    """Where that address lies in DRAM, as 4 bytes, little-endian."""
+    position: int
+    """Where the position lies, as int32."""
+    addresses: NDArray[Any]
+
+    def address_for(self, position: int) -> int:
+        return int(self.addresses[min(max(position, 0), len(self.addresses) - 1)])
+
+
 @dataclass(frozen=True, eq=False)
 class Segment:
     """One start of the accelerator, from cold scratchpads to its `end`."""
@@ -50,6 +64,26 @@ class Segment:
     """The size, by address, of each tensor that it finds in DRAM, apart from constants."""
     outputs: Mapping[int, int] = field(default_factory=dict)
     """The same, of each that it leaves there."""
+    patches: tuple[Patch, ...] = ()
+
+    def at_positions(self, positions: Mapping[int, int]) -> "Segment":
+        """With the instructions for these positions, which are by their addresses."""
+        instructions: list[Any] = list(self.instructions)
+        for patch in self.patches:
+            address = patch.address_for(positions[patch.position])
+            instructions[patch.instruction] = replace(instructions[patch.instruction], dram=address)
+        return replace(self, instructions=tuple(instructions)) if self.patches else self
+
+    def patched(self, dram: NDArray[np.uint8]) -> "Segment":
+        """The same, for the positions in DRAM. Its code there is changed to match."""
+        positions = {
+            p.position: np.ndarray((), "<i4", dram, p.position).item() for p in self.patches
+        }
+        for patch in self.patches:
+            np.ndarray((), "<u4", dram, patch.field)[...] = patch.address_for(
+                positions[patch.position]
+            )
+        return self.at_positions(positions)
 
 
 Argument = int | NDArray[Any]
@@ -84,6 +118,29 @@ class Binding(NamedTuple):
     address: int
 
 
+class StateBinding(NamedTuple):
+    port: Port
+    address: int
+    size_bytes: int
+    places: NDArray[Any] | None = None
+    """The byte at which each element lies, if it is a cache that is kept as weight tiles."""
+
+    def read(self, dram: NDArray[np.uint8]) -> NDArray[Any]:
+        value = self.port.value
+        if self.places is None:
+            return np.ndarray(value.shape, value.dtype, dram, self.address).copy()
+        return np.asarray(dram[self.address + self.places].view(value.dtype))
+
+    def stored(self, array: ArrayLike) -> NDArray[np.uint8]:
+        """The bytes that hold these values."""
+        data = np.ascontiguousarray(array, self.port.value.dtype).reshape(-1).view(np.uint8)
+        if self.places is None:
+            return data
+        tiles = np.zeros(self.size_bytes, np.uint8)
+        tiles[self.places.ravel()] = data
+        return tiles
+
+
 @dataclass(frozen=True, eq=False)
 class Program:
     """Addresses are offsets from wherever the image is loaded."""
@@ -95,7 +152,7 @@ class Program:
     inputs: tuple[Binding, ...]
     outputs: tuple[Binding, ...]
     steps: tuple[Segment | HostCall, ...]
-    state: tuple[Binding, ...] = ()
+    state: tuple[StateBinding, ...] = ()
     """What lasts between runs, which is in neither the inputs nor the outputs."""
 
     @property
@@ -109,9 +166,16 @@ class Program:
             found += [step.layer] if isinstance(step, HostCall) else [x for x, _ in step.layers]
         return found
 
+    def for_sample(self, sample: Mapping[str, NDArray[Any]]) -> "Program":
+        """With the instructions that run on these inputs; itself, if they are always the same."""
+        wanted = {patch.position for segment in self.segments for patch in segment.patches}
+        positions = {at: int(sample[port.name][0]) for port, at in self.inputs if at in wanted}
+        steps = (s.at_positions(positions) if isinstance(s, Segment) else s for s in self.steps)
+        return replace(self, steps=tuple(steps)) if wanted else self
+
     @property
     def initial_state(self) -> dict[int, NDArray[Any]]:
-        return {address: np.asarray(port.initial) for port, address in self.state}
+        return {each.address: each.stored(np.asarray(each.port.initial)) for each in self.state}
 
     def image(self) -> NDArray[np.uint8]:
         """A fresh DRAM with the contents and the initial state in place."""

@@ -15,6 +15,8 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
+from numpy.typing import NDArray
 from pydantic import (
     BaseModel,
     ConfigDict,
@@ -33,8 +35,8 @@ from tilewright.compiler.graph.operator import Operator, registered_operators
 from tilewright.compiler.loops.functions import DTYPES
 
 FORMAT_VERSION = 2
-"""Version 2 adds state and outputs whose length varies. A graph with neither is written as 1."""
-_LATER_KEYS = {"state", "lengths"}
+"""Version 2 adds the keys that have defaults below. A graph that needs none is written as 1."""
+_LATER_KEYS = {"state", "lengths", "repeated", "strides"}
 _MARK = b"TWGRAPH\n"
 _adapter: Callable[[type], TypeAdapter[Any]] = functools.cache(TypeAdapter)
 _PREFIX = struct.Struct("<8sQ")
@@ -78,6 +80,10 @@ class _Graph(_Record):
     state: dict[str, NonNegativeInt] = {}
     """By the name of its two ports, the constant that is its initial value."""
     lengths: dict[str, tuple[str, ...]] = {}
+    repeated: str = ""
+    strides: dict[int, tuple[NonNegativeInt, ...]] = {}
+    """In elements, by the number of each constant whose elements overlap, as seeded weights' do.
+    Only the span from its first to its last is stored."""
 
 
 def graph_to_bytes(graph: Graph) -> bytes:
@@ -90,6 +96,8 @@ def graph_to_bytes(graph: Graph) -> bytes:
     arrays = {value: value.data for value in (*read, *initial.values()) if value.data is not None}
     ordered = [*variables, *arrays, *(node.output for node in graph.nodes)]
     numbers = {value: number for number, value in enumerate(ordered)}
+    strides = {numbers[v]: own for v, array in arrays.items() if (own := _overlapping(array))}
+    is_later = initial or lengths or graph.repeated or strides
 
     def describe(value: Value) -> _Value:
         return _Value(name=value.name, shape=value.shape, dtype=value.dtype)
@@ -98,7 +106,7 @@ def graph_to_bytes(graph: Graph) -> bytes:
         return _Port(name=p.name, value=numbers[p.value], scale=p.scale, zero_point=p.zero_point)
 
     record = _Graph(
-        format_version=FORMAT_VERSION if initial or lengths else 1,
+        format_version=FORMAT_VERSION if is_later else 1,
         name=graph.name,
         notes=graph.notes,
         variables=list(map(describe, variables)),
@@ -117,11 +125,30 @@ def graph_to_bytes(graph: Graph) -> bytes:
         outputs=list(map(port, graph.outputs)),
         state={name: numbers[value] for name, value in initial.items()},
         lengths=lengths,
+        repeated=graph.repeated,
+        strides=strides,
     )
     description = record.model_dump(exclude=_LATER_KEYS if record.format_version == 1 else None)
     text = json.dumps(description, separators=(",", ":")).encode()
-    raw = (a.astype(a.dtype.newbyteorder("<"), copy=False).tobytes() for a in arrays.values())
+    spans = (
+        as_strided(a, [_span(a.shape, own)], [a.itemsize]) if (own := _overlapping(a)) else a
+        for a in arrays.values()
+    )
+    raw = (a.astype(a.dtype.newbyteorder("<"), copy=False).tobytes() for a in spans)
     return b"".join([_PREFIX.pack(_MARK, len(text)), text, *raw])
+
+
+def _overlapping(array: NDArray[Any]) -> tuple[int, ...]:
+    """Its strides, if it has more elements than its memory does."""
+    strides = tuple(stride // array.itemsize for stride in array.strides)
+    overlaps = (
+        array.size and min(strides, default=0) >= 0 and _span(array.shape, strides) < array.size
+    )
+    return strides if overlaps else ()
+
+
+def _span(shape: tuple[int, ...], strides: tuple[int, ...]) -> int:
+    return 1 + sum((extent - 1) * stride for extent, stride in zip(shape, strides, strict=True))
 
 
 def _attributes(node: Node) -> dict[str, Any]:
@@ -193,10 +220,13 @@ def _graph(record: _Graph, raw: memoryview) -> Graph:
     offset = 0
     for constant in map(_value, record.constants):
         stored = np.dtype("uint8" if constant.dtype == "bool" else constant.dtype).newbyteorder("<")
-        array = np.frombuffer(raw, stored, math.prod(constant.shape), offset)
-        values.append(
-            Value.constant(constant.name, array.reshape(constant.shape).astype(constant.dtype))
-        )
+        strides = record.strides.get(len(values))
+        count = _span(constant.shape, strides) if strides else math.prod(constant.shape)
+        array = np.frombuffer(raw, stored, count, offset).astype(constant.dtype)
+        steps = [stride * array.itemsize for stride in strides] if strides else None
+        data = np.ndarray(constant.shape, array.dtype, array, 0, steps)
+        data.flags.writeable = not strides
+        values.append(dataclasses.replace(constant, data=data))
         offset += array.nbytes
     if offset != len(raw):
         raise _damaged("bytes follow the last array")
@@ -222,7 +252,7 @@ def _graph(record: _Graph, raw: memoryview) -> Graph:
     outputs = tuple(port(p, record.lengths.get(p.name, ())) for p in record.outputs)
     if [p.value for p in inputs] != values[: len(record.variables)] or not outputs:
         raise _damaged("its inputs or outputs are missing")
-    return Graph(record.name, inputs, outputs, tuple(nodes), record.notes)
+    return Graph(record.name, inputs, outputs, tuple(nodes), record.notes, repeated=record.repeated)
 
 
 def _check_known(owner: str, stored: dict[str, Any], loaded: dict[str, Any]) -> None:

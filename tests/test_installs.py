@@ -18,7 +18,7 @@ pytestmark = pytest.mark.full
 
 FOLDERS = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["package-dir"]
 UV = sys.executable, "-m", "uv", "--system-certs", "--quiet"
-LIGHT_EXTRAS = "explore", "opencl", "tune"
+LIGHT_EXTRAS = "explore", "llm", "opencl", "tune"
 RUN = "run", "matmul:40x20x40", "--config", "tiny"
 # Python puts a script's folder first on its path, so there the user's sim.py would win a clash.
 SCRIPT = """

@@ -23,6 +23,8 @@ from tilewright.compiler.schedule.schedule import PRIMITIVES
 from tilewright.compiler.search.models import Gain
 from tilewright.kernels.assembler import Assembly, Run
 from tilewright.kernels.functions import Function
+from tilewright.language.generation import Generation
+from tilewright.language.model import LanguageModel
 
 MEMBERS = {
     tw.Config: "load override to_dict lanes",
@@ -30,6 +32,9 @@ MEMBERS = {
     tw.Result: "outputs report",
     tw.Report: "load summary detailed to_json to_html to_csv to_trace",
     tw.Comparison: "__init__ summary to_html to_csv",
+    LanguageModel: "generate logits",
+    Generation: "text token_ids stopped_by prefill decode seconds_to_first_token tokens_per_second "
+    "joules_per_token_estimate decode_shares to_json",
     Function: "assembly report",
     Assembly: "run",
     Run: "read total_cycles",

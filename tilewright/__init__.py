@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from tilewright.accel.errors import TilewrightError as TilewrightError
     from tilewright.kernels.assembler import assemble as assemble
     from tilewright.kernels.functions import build as build
+    from tilewright.language.model import language_model as language_model
     from tilewright.modules.compilation import compile as compile
     from tilewright.modules.compilation import from_torch as from_torch
     from tilewright.modules.compilation import load as load
@@ -35,6 +36,7 @@ _HOMES = {
     "build": "kernels.functions",
     "compile": "modules.compilation",
     "from_torch": "modules.compilation",
+    "language_model": "language.model",
     "load": "modules.compilation",
     "tune": "tuners.models",
     "tune_kernel": "tuners.kernels",

@@ -39,6 +39,7 @@ _BINARY: dict[AluOp, Callable[[_Values, _Values], Any]] = {
     AluOp.XOR: np.bitwise_xor,
     AluOp.LESS: np.less,
 }
+_MAY_WRAP = (AluOp.ADD, AluOp.SUBTRACT)
 _DTYPES = {Storage.INT8: "i1", Storage.UINT8: "u1", Storage.INT16: "<i2", Storage.INT32: "<i4"}
 
 
@@ -61,29 +62,38 @@ class _Operand(NamedTuple):
         return enclose(Memory.ACCUMULATOR, self.address * size, rows * size, loops, writes)
 
     def read(self, state: State) -> _Values:
-        """With an axis for each loop, and one for the run."""
+        """With an axis for each loop, and one for the run. One element may stand for all of it."""
+        stored, lanes = self._stored(state), state.config.lanes
         if self.storage == Storage.ROWS:
-            lanes = self._rows(state)[..., : state.config.lanes]
-            stored = lanes.reshape(*lanes.shape[:-2], -1)
-        else:
-            stored = state.array(self.access(state.config), _DTYPES[self.storage])
-        if self.repeats:
-            stored = np.tile(stored, ceil_div(self.length, stored.shape[-1]))
+            stored = stored[..., :lanes].reshape(*stored.shape[:-2], -1)
+            if self.repeats and self.length > lanes:
+                stored = np.tile(stored, ceil_div(self.length, lanes))
         return stored[..., : self.length].astype(np.int64)
 
     def write(self, state: State, values: _Values) -> None:
+        stored, lanes = self._stored(state), state.config.lanes
         if self.storage != Storage.ROWS:
-            state.array(self.access(state.config), _DTYPES[self.storage])[...] = values
+            stored[...] = values
             return
-        rows, lanes = self._rows(state), state.config.lanes
-        padded = np.zeros((*values.shape[:-1], rows.shape[-2] * lanes), np.int32)
+        padded = np.zeros((*stored.shape[:-2], stored.shape[-2] * lanes), np.int32)
         padded[..., : self.length] = values
-        rows[..., :lanes] = padded.reshape(*rows.shape[:-1], lanes)
-        rows[..., lanes:] = 0
+        stored[..., :lanes] = padded.reshape(*stored.shape[:-1], lanes)
+        if lanes < stored.shape[-1]:
+            stored[..., lanes:] = 0
 
-    def _rows(self, state: State) -> NDArray[np.int32]:
-        run = state.array(self.access(state.config), "<i4")
-        return run.reshape(*run.shape[:-1], -1, state.config.gemm.block_out)
+    def _stored(self, state: State) -> NDArray[Any]:
+        """The elements of its access. Rows have an axis of their own."""
+        config, extents = state.config, [extent for extent, _ in self.loops]
+        if self.storage != Storage.ROWS:
+            shape = (*extents, 1 if self.repeats else self.length)
+            strides = (*[stride for _, stride in self.loops], ITEM_BYTES[self.storage])
+            return state.view(
+                Memory.ACTIVATION, self.address, shape, strides, _DTYPES[self.storage]
+            )
+        word, width = ITEM_BYTES[Storage.INT32], config.gemm.block_out
+        shape = (*extents, 1 if self.repeats else ceil_div(self.length, config.lanes), width)
+        strides = (*[stride * word * width for _, stride in self.loops], word * width, word)
+        return state.view(Memory.ACCUMULATOR, self.address * word * width, shape, strides, "<i4")
 
 
 class AluUnit(PipelineUnit):
@@ -102,12 +112,14 @@ class AluUnit(PipelineUnit):
         b: Any = op.b if op.b_in == Storage.NUMBER else _second(op).read(state)
         multiplier = {AluOp.MULTIPLY: b, AluOp.SQUARE: a}.get(op.op, op.multiplier)
         shift = b & MAX_SHIFT if op.op == AluOp.SHIFT else op.shift
-        value = _combined(op, a, b).astype(np.int32).astype(np.int64)
-        results = _rescaled(value, multiplier, shift, op.rounding)
+        results = _combined(op, a, b)
+        if op.op in _MAY_WRAP:
+            results = results.astype(np.int32)
+        results = _rescaled(results.astype(np.int64, copy=False), multiplier, shift, op.rounding)
         if op.clamps:
             results = np.minimum(np.maximum(results + op.zero, op.low), op.high)
-        else:
-            results += op.zero
+        elif op.zero:
+            results = results + op.zero
         if op.looks_up:
             results = looked_up(op, state, results.astype(np.int8)).astype(np.int64)
         _output(op).write(state, results)
@@ -170,7 +182,7 @@ def _combined(op: Alu, a: _Values, b: Any) -> Any:
     if op.fold != Fold.NONE:
         return _FOLDS[op.op].reduce(a, axis=2, keepdims=op.fold == Fold.LANES)
     if op.op == AluOp.GATHER:
-        return b[np.clip(a, 0, op.depth - 1)]
+        return b.take(a, mode="clip")
     if op.op == AluOp.LEADING_ZEROS:
         _, bit_length = np.frexp(a.astype(np.uint32).astype(np.float64))
         return 32 - bit_length
@@ -182,6 +194,8 @@ def _rescaled(value: _Values, multiplier: Any, shift: Any, rounding: AluRounding
         return np.asarray(value * multiplier >> shift)
     if rounding == AluRounding.UP:
         product = value * multiplier
+        if isinstance(shift, int) and shift < MAX_SHIFT:  # Then the sum fits 64 bits.
+            return np.asarray(product + (1 << shift >> 1) >> shift)
         half_bit = (product >> np.maximum(shift - 1, 0)) & (shift > 0)
         return np.asarray((product >> shift) + half_bit)
     return rescale(value, multiplier, shift, Rounding(rounding))

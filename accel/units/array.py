@@ -20,6 +20,8 @@ from tilewright.accel.units.windowed import (
     window_work,
 )
 
+_FEW_RESULTS = 8
+
 
 class ArrayUnit(WindowedUnit):
     name = "array"
@@ -91,17 +93,23 @@ def _check_advance(op: Depthwise) -> None:
 def _multiply(op: Gemm, state: State) -> None:
     config = state.config
     block_out, tile = config.gemm.block_out, config.multipliers
-    taps = (op.kernel_height, op.kernel_width)
-    shape = (*taps, op.depth, channel_blocks(op, config), block_out)
+    shape = (op.kernel_height, op.kernel_width, op.depth, channel_blocks(op, config), block_out)
     tile_steps = (op.weights_ky_stride, op.weights_kx_stride)
     strides = (*(s * tile for s in tile_steps), block_out, op.weights_block_stride * tile, 1)
     weights = state.view(Memory.WEIGHT, op.weights * tile, shape, strides)
     terms = op.kernel_height * op.kernel_width * op.depth
     # BLAS is far faster than integer matmul, and exact while every sum fits the mantissa.
-    exact = np.float32 if terms * 255 * 255 < 1 << 24 else np.float64
-    matrix = np.subtract(weights, op.weight_zero, dtype=exact, order="C").reshape(terms, -1)
-    sums = gather_taps(op, state).reshape(-1, terms).astype(exact) @ matrix[:, : op.channels]
-    finish(op, state, sums.astype(np.int64).reshape(op.height, op.width, -1))
+    exact: Any = np.float32 if terms * 255 * 128 < 1 << 24 else np.float64
+    taps = gather_taps(op, state).reshape(-1, terms).astype(exact)
+    if len(taps) <= _FEW_RESULTS:  # Rearranging the tiles would take longer than multiplying.
+        blocks = weights.transpose(3, 0, 1, 2, 4).astype(exact, order="C")
+        sums = (taps @ blocks.reshape(-1, terms, block_out)).transpose(1, 0, 2)
+    else:
+        sums = taps @ weights.astype(exact, order="C").reshape(terms, -1)
+    sums = sums.reshape(len(taps), -1)[:, : op.channels].astype(np.int64)
+    if op.weight_zero:
+        sums -= op.weight_zero * taps.sum(axis=1, keepdims=True).astype(np.int64)
+    finish(op, state, sums.reshape(op.height, op.width, -1))
 
 
 def convolve_each_channel(op: Sliding, state: State, tap_rows: tuple[int, int]) -> None:

@@ -1,5 +1,7 @@
 """The unit that fills the weight and parameter scratchpads from fewer bytes than they hold."""
 
+import zlib
+
 import numpy as np
 
 from tilewright.accel import packed_weights
@@ -36,7 +38,10 @@ class UnpackerUnit(WeightsUnit):
         source, target = self.accesses(op, state.config)
         if isinstance(op, LoadPacked):
             stream, tiles = state.array(source, np.uint8), state.array(target)
-            tiles[...] = packed_weights.unpack(stream, tiles.size, state.config)
+            known = {} if state.unpacked is None else state.unpacked
+            if (key := (op.dram, zlib.crc32(stream.data), tiles.size)) not in known:
+                known[key] = packed_weights.unpack(stream, tiles.size, state.config)
+            tiles[...] = known[key]
         else:
             words, records = state.array(source, "<i4"), state.array(target, "<i4").reshape(-1, 3)
             records[:, 0], records[:, 1:] = words[-len(records) :], words[:2]

@@ -127,6 +127,9 @@ def gather_taps(op: Windowed, state: State) -> NDArray[np.int16]:
     image -= op.input_zero
     taps[...] = np.ndarray(shape, np.int16, image, 0, tuple(2 * step for step in steps))
 
+    last_row = (op.height - 1) * op.y_stride + (op.kernel_height - 1) * op.ky_stride
+    if not before and last_row < op.row_limit and span - last_row <= op.column_limit:
+        return taps  # None is padding.
     y, x, ky, kx, k = (np.arange(extent) for extent in shape)
     row = y[:, None] * op.y_stride + ky * op.ky_stride - op.top
     column = x[:, None] * op.x_stride + kx * op.kx_stride - op.left

@@ -80,17 +80,23 @@ _NETWORKS: dict[str, tuple[int, Callable[[SeededNetwork, Activation], Activation
 }
 """The side of the input image, and the layers."""
 
-WORKLOADS = (*_NETWORKS, "matmul:MxNxK")
+WORKLOADS = (*_NETWORKS, "matmul:MxNxK", "decoder:MODEL")
 
 
 def is_workload(name: str) -> bool:
-    return name in _NETWORKS or name.partition(":")[0] == "matmul"
+    return name in _NETWORKS or name.partition(":")[0] in ("matmul", "decoder")
 
 
 def build_workload(
     name: str, *, shapes: Mapping[str, Sequence[int]] | None = None, batch: int = 1
 ) -> Graph:
     """A network takes another image size as `shapes={"input": (N, H, W, C)}`."""
+    if name.startswith("decoder"):
+        from tilewright.compiler.language.seeded import decoder_workload
+
+        if shapes or batch != 1:
+            raise TilewrightError(f"{name} is a step for one token; leave out --shape and --batch")
+        return decoder_workload(name)
     net, shapes = SeededNetwork(name), shapes or {}
     if name in _NETWORKS:
         side, layers = _NETWORKS[name]

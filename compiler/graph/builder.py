@@ -54,7 +54,7 @@ class GraphBuilder:
 
     def state(self, name: str, initial: ArrayLike) -> Value:
         """A tensor that lasts between runs, as a run finds it. The first run finds `initial`."""
-        data = np.array(initial, order="C")
+        data = np.asarray(initial, order="C")
         value = Value(self._names.fresh(name), data.shape, self.constant(data, name).dtype)
         if not data.size:
             raise TilewrightError(f"the state '{name}' has no elements")

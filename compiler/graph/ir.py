@@ -157,6 +157,9 @@ class Graph:
     """By a node's name, the operator in the model's file that it comes from, where there is one."""
     fixed: Mapping[str, Sequence[float]] = field(default_factory=dict, repr=False)
     """The inputs in the model's file that were made constants, with the numbers given for each."""
+    repeated: str = ""
+    """If names that begin with this and a number are those of one layer's repeats, such as
+    "layers.", a report has one row for them all."""
 
     @property
     def arguments(self) -> tuple[Port, ...]:

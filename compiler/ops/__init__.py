@@ -1,6 +1,7 @@
 """The built-in graph operators. Importing this package registers them all."""
 
 from tilewright.compiler.ops import (  # noqa: F401
+    decoder,
     detection,
     dynamic,
     elementwise,
@@ -20,4 +21,5 @@ from tilewright.compiler.ops import (  # noqa: F401
     tflite_kernels,
     tflite_lstm_norm,
     tflite_softmax,
+    wide,
 )

@@ -41,7 +41,7 @@ _MOST_ROUNDED_EPSILON = 1 << 15
 """What the largest sum of rounded squares, that of `MOST_TERMS`, leaves room for in each term."""
 
 
-def _quotient(numerator: float, value: Expr, least: int, root: bool, shift: ExprLike = 0) -> Expr:
+def quotient(numerator: float, value: Expr, least: int, root: bool, shift: ExprLike = 0) -> Expr:
     """`numerator / value >> shift`, or with `root` over the value's square root, to 14 bits. A
     value below `least` counts as that.
 
@@ -112,7 +112,7 @@ class FixedPointSoftmax(RowWise):
         total = fold_elements("add", shape, power, axes, name="total")
         factor = te.compute(
             total.shape,
-            lambda *at: _quotient(self.steps_in_one * 2**bits, total[at], least, root=False),
+            lambda *at: quotient(self.steps_in_one * 2**bits, total[at], least, root=False),
             "factor",
         )
         return te.compute(
@@ -264,7 +264,7 @@ def _factors(rows: _Rows, deviation: Callable[[tuple[Var, ...]], Expr], epsilon:
         high = high + ((low - (high << dropped)) >> dropped)
         is_large = high >= 1 << 31 - dropped
         squares, shift = te.where(is_large, high, low), te.where(is_large, dropped // 2, 0)
-        return _quotient(math.sqrt(count) * 2**_FACTOR_BITS, squares, count, True, shift)
+        return quotient(math.sqrt(count) * 2**_FACTOR_BITS, squares, count, True, shift)
 
     return te.compute(coarse.shape, inverse_deviation, "factor")
 
@@ -292,6 +292,6 @@ def _factors_by_rounded_squares(rows: _Rows, mean: Tensor | None, epsilon: int) 
             total = total - _rounded(_rounded(mean[at], mean[at], 2 * _FINE_MEAN_BITS), count, bits)
         numerator = math.sqrt(count) * 2 ** (_FACTOR_BITS - bits // 2)
         least = count // 2 + _MEAN_SQUARE_ERROR
-        return _quotient(numerator, total + (epsilon >> bits), least, root=True)
+        return quotient(numerator, total + (epsilon >> bits), least, root=True)
 
     return te.compute(squares.shape, inverse_deviation, "factor")

@@ -173,6 +173,18 @@ def _joined(alike: Sequence[Box]) -> list[Box]:
     return found
 
 
+def copies_between(source: Value, target: Value, places: NDArray[Any]) -> list[Box]:
+    """Those that put each element of the source, in row-major order, at its place in the target."""
+    starts, found = np.stack([np.arange(places.size), places.ravel()], axis=1), []
+    for span in _even_spans(starts):
+        read, written = (
+            Strided(value, span.start[number], tuple(steps[number] for _, steps in span.loops))
+            for number, value in enumerate((source, target))
+        )
+        found.append(Box(tuple(extent for extent, _ in span.loops), written, (read,)).simplified())
+    return found
+
+
 def _outside_indices(expr: Expr) -> Iterator[Expr]:
     pending, seen = [expr], set()
     while pending:

@@ -30,6 +30,8 @@ class Region:
     """Why it is on the host."""
     origins: tuple[tuple[str, int], ...] = ()
     """The model's operators that the host runs in it, each with a weight for its share of time."""
+    updates_axis: int | None = None
+    """If it updates a cache in place, the axis of its slots. Lowering makes its copies."""
 
     def reading(self, stored_as: dict[Value, Value]) -> Region:
         """With the value that holds the bytes in place of each view."""
@@ -45,6 +47,8 @@ class Region:
 
     def __str__(self) -> str:
         heading = f"{self.device} {self.name!r} ({' + '.join(self.ops)})"
+        if self.updates_axis is not None:
+            return f"{heading}: in place"
         if not self.stages:
             return f"{heading}: {self.reason or 'as its own schedule says'}"
         lines = [f"{heading}:"]

@@ -35,6 +35,7 @@ from tilewright.compiler.partition.regions import Region
 from tilewright.compiler.partition.rewrites import fastest_stages
 from tilewright.compiler.partition.scheduled import scheduled_regions
 from tilewright.compiler.partition.slices import Run, in_slices
+from tilewright.compiler.passes.update_in_place import UpdateInPlace
 from tilewright.compiler.schedule.arguments import with_unique_names
 from tilewright.compiler.schedule.tree import ScheduleError, is_scheduled
 from tilewright.compiler.tensorize.values import computes_the_same
@@ -57,7 +58,12 @@ class Splitter:
             if sliced := self.of_run((node,)):
                 return self._regions.setdefault(node, sliced)
             whole = on_host(node)
+            if isinstance(node.op, UpdateInPlace):
+                in_place = replace(whole, device="accel", updates_axis=node.op.axis)
+                return self._regions.setdefault(node, [in_place])
             regions = self._in_other_steps(node, whole) or self.split(whole)
+            if whole.macs and type(node.op).macs is not Operator.macs:
+                regions = _with_macs(regions, whole.macs)
             if isinstance(node.op, Fused) and self._was_left_by_choice(node, regions):
                 regions = [replace(whole, reason=SOONER_ON_HOST)]  # That is why it was fused.
             self._regions[node] = regions

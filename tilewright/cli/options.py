@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 MODEL_HELP = (
     "A .tflite, .onnx, .pt2, topology .csv or compiled .twm file, or a built-in workload: "
-    "resnet8, resnet18, mobilenet_v2, matmul:MxNxK."
+    "resnet8, resnet18, mobilenet_v2, matmul:MxNxK, decoder:smollm2-135m."
 )
 Model = Annotated[str, Argument(metavar="MODEL", help=MODEL_HELP, show_default=False)]
 Device = Annotated[

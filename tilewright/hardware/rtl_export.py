@@ -56,7 +56,8 @@ def build_image(module: Module, inputs: Inputs | None = None) -> Image:
 
 def _exchanges(program: Program) -> Iterator[tuple[list[_Tensor], list[_Tensor]]]:
     """For each segment, what the host wrote since the last one, and what it reads from this one."""
-    outputs, taken = _ports((*program.outputs, *program.state)), {}
+    outputs, taken = _ports(program.outputs), {}
+    outputs += [_Tensor(port.name, at, at + size) for port, at, size, _ in program.state]
     read_later: dict[tuple[int, int], _Tensor] = {}
     for step in reversed(program.steps):
         if isinstance(step, HostCall):
@@ -78,7 +79,8 @@ def _exchanges(program: Program) -> Iterator[tuple[list[_Tensor], list[_Tensor]]
         if isinstance(step, HostCall):
             given += _arguments(step)[1]
         else:
-            yield given, taken[step]
+            fields = (_Tensor("address", patch.field, patch.field + 4) for patch in step.patches)
+            yield [*given, *fields], taken[step]
             given = []
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -91,10 +92,11 @@ def verify(
         module.fresh_executor().run_all(samples, run_both, progress)
 
     def cycles(traces: list[Trace]) -> list[int]:
-        return [layer.cycles for layer in build_report(program, traces, graph, "rtl").layers]
+        report = build_report(program, traces, replace(graph, repeated=""), "rtl")
+        return [layer.cycles for layer in report.layers]
 
     measured = cycles(rtl.traces[: len(program.segments)])
-    rows = zip(program.layers, cycles(module.traces), measured, strict=True)
+    rows = zip(program.layers, cycles(module.traces_at(samples[0])), measured, strict=True)
     return Verification(
         [Comparison(x.name, a, b, bits.get(x, True)) for x, a, b in rows if x.device == "accel"],
         differences,

@@ -97,7 +97,7 @@ class Module:
         device = self._runnable(device or self.source.device, waves)
         sized, earlier = self.for_inputs(inputs), self._latest
         if sized is not earlier and self.program.state:
-            sized.executor.carry_on_from(earlier.executor)
+            sized.executor.set_state(earlier.executor.state())
         self._last_run = None if sized is self else sized
         return sized._run(inputs, device, waves, progress)
 
@@ -139,19 +139,32 @@ class Module:
             report = self._report_of(traces, device, notes)
         else:
             results = self.executor.run_all(samples, simulate(self.config), progress)
-            report = self._simulated_report(device, *notes)
+            report = self.report_at(samples[0], device, notes)
         return Result(join_outputs(results, padding, self.source.batch), report)
 
     def reset(self) -> None:
         """Return to the initial state. A model with no state has nothing to forget."""
         if "executor" in vars(self._latest):
-            self._latest.executor.reset()
+            self._latest.executor.set_state({})
 
     def report(self) -> Report:
         """The simulator's cycle report. Timing does not depend on data, so nothing is computed.
         If sizes vary, it is for those that ran last, or else the largest."""
         device = "sim" if self.source.device == "rtl" else self.source.device
         return self._latest._simulated_report(device)
+
+    def traces_at(self, sample: Mapping[str, NDArray[Any]]) -> list[Trace]:
+        """The simulator's timing. A store into a cache lands where the sample's position says, and
+        its bursts follow its address. Nothing else in a sample changes the timing."""
+        program = self.program.for_sample(sample)
+        return self.traces if program is self.program else simulated_traces(program)
+
+    def report_at(
+        self, sample: Mapping[str, NDArray[Any]], device: str, notes: tuple[str, ...] = ()
+    ) -> Report:
+        if not any(segment.patches for segment in self.program.segments):
+            return self._simulated_report(device, *notes)
+        return self._report_of(self.traces_at(sample), device, notes)
 
     @checked
     def what_if(self, progress: Progress | None = None) -> list[WhatIf]:
@@ -241,7 +254,7 @@ class Module:
         if resizable := self.source.resizable:
             sizes = Ranges.parse(resizable.ranges.largest)
             notes += (f"The model's sizes vary; the figures are for {sizes}.",)
-        if state := [port.value.size_bytes for port, _ in self.program.state]:
+        if state := [each.port.value.size_bytes for each in self.program.state]:
             streams = f" Each of the {batch} samples is a stream of its own." * (batch > 1)
             notes += (
                 f"The model keeps {sum(state):,} bytes of state; the figures are for one step."

@@ -78,11 +78,18 @@ def build_report(
     whole = with_host(causes, (host_seconds + starting_seconds) * config.clock_mhz * 1e6)
     advice = _quantizing_advice(program, graph) if device in ("sim", "rtl") else []
 
+    rows: Sequence[object] = range(len(layers))
+    if graph.repeated:
+        from tilewright.report.analysis.repeats import folded, row_name
+
+        rows = names = [row_name(layer.name, graph.repeated) for layer in layers]
+        layers = folded(layers, names)
+
     @cache
     def details() -> Details:
         from tilewright.report.analysis.details import details_of
 
-        return details_of(program, traces)
+        return details_of(program, traces, dict(zip(program.layers, rows, strict=True)))
 
     return Report(
         format_version=FORMAT_VERSION if breakdown.model_extra else 1,

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilewright.accel.config import Config
+from tilewright.accel.state import Unpacked
 from tilewright.accel.trace import Trace
 from tilewright.compiler.program import Program, Segment
 from tilewright.compiler.target import Progress
@@ -20,7 +21,10 @@ Device = Callable[[Segment, NDArray[np.uint8]], None]
 
 
 def simulate(config: Config) -> Device:
-    return lambda segment, dram: execute_program(segment.instructions, config, dram)
+    unpacked: Unpacked = {}
+    return lambda segment, dram: execute_program(
+        segment.instructions, config, dram, unpacked=unpacked
+    )
 
 
 def simulated_traces(program: Program) -> list[Trace]:

@@ -35,16 +35,16 @@ class Executor:
         for call, bind in zip(calls, host([call.layer.kernel for call in calls]), strict=True):
             self._host[call] = bind(*self._arrays(call))
 
-    def reset(self) -> None:
+    def state(self) -> Arrays:
         with self._lock:
-            for port, address in self._program.state:
-                self._array(address, port.value)[...] = port.initial
+            return {each.port.name: each.read(self._dram) for each in self._program.state}
 
-    def carry_on_from(self, other: "Executor") -> None:
-        """Take the state of the same model's program for another size."""
-        theirs = {port.name: other._array(at, port.value) for port, at in other._program.state}
-        for port, address in self._program.state:
-            self._array(address, port.value)[...] = theirs.get(port.name, port.initial)
+    def set_state(self, arrays: Arrays) -> None:
+        """What is not given returns to its initial value."""
+        with self._lock:
+            for each in self._program.state:
+                stored = each.stored(np.asarray(arrays.get(each.port.name, each.port.initial)))
+                self._dram[each.address : each.address + stored.size] = stored
 
     def run_all(
         self, samples: Sequence[Arrays], device: Device, progress: Progress | None = None
@@ -64,7 +64,7 @@ class Executor:
                 if isinstance(step, HostCall):
                     self._host[step]()
                 else:
-                    device(step, self._dram)
+                    device(step.patched(self._dram), self._dram)
             outputs = {p.name: self._array(at, p.value).copy() for p, at in self._program.outputs}
         for port, _ in self._program.outputs:
             if port.length_of:
@@ -78,5 +78,5 @@ class Executor:
 
     def _array(self, argument: Argument, like: Buffer | Value) -> NDArray[Any]:
         if isinstance(argument, np.ndarray):
-            return argument.reshape(like.shape)
+            return np.asarray(argument, order="C").reshape(like.shape)
         return np.ndarray(like.shape, like.dtype, self._dram, argument)

@@ -44,7 +44,8 @@ _LEAST_SAVING = 0.02
 
 class _Shorter(NamedTuple):
     op: Instruction
-    stream: Callable[[], NDArray[np.uint8]]
+    stream: Callable[[NDArray[np.uint8]], NDArray[np.uint8]]
+    """From the bytes that the longer load would read."""
 
 
 def compressed(
@@ -70,8 +71,7 @@ def compressed(
             continue
         found = dict(_shorter_loads(own, data, start, zero, config))
         replaced |= {op: shorter.op for op, shorter in found.items()}
-        streams = {op.dram - start: shorter.stream for op, shorter in found.items()}
-        changed[start] = partial(_with_streams, data, streams)
+        changed[start] = partial(_with_streams, make, start, found, config)
     return [replaced.get(op, op) if isinstance(op, _Load) else op for op in layer], changed
 
 
@@ -129,7 +129,7 @@ def _packed(
     if length > (1 - _LEAST_SAVING) * weights.size:
         return None
     shorter = LoadPacked(dram=op.dram, rows=op.rows, row=op.row, length=length)
-    return _Shorter(shorter, partial(packed_weights.pack, weights, offset, config))
+    return _Shorter(shorter, lambda own: packed_weights.pack(own.view(np.int8), offset, config))
 
 
 def _biases_alone(
@@ -142,12 +142,15 @@ def _biases_alone(
     stream = np.concatenate([opening, records[:, 0]]).view(np.uint8)
     if (used[:, 1:] != opening[:2]).any() or stream.size >= records.nbytes:
         return None
-    return _Shorter(LoadBiases(dram=op.dram, rows=op.rows, row=op.row), lambda: stream)
+    return _Shorter(LoadBiases(dram=op.dram, rows=op.rows, row=op.row), lambda _: stream)
 
 
-def _with_streams(data: NDArray[np.uint8], streams: Mapping[int, Maker]) -> NDArray[np.uint8]:
-    data = data.copy()
-    for offset, make in streams.items():
-        stream = make()
-        data[offset : offset + stream.size] = stream
+def _with_streams(
+    make: Maker, start: int, loads: Mapping[_Load, _Shorter], config: Config
+) -> NDArray[np.uint8]:
+    data = make().reshape(-1).view(np.uint8)
+    for op, shorter in loads.items():
+        own = data[op.dram - start :][: _size(op, config)]
+        stream = shorter.stream(own)
+        own[: stream.size] = stream
     return data

@@ -16,7 +16,7 @@ from tilewright.compiler.host.cross.header import BAD_INDEX, header_text
 from tilewright.compiler.host.object_code import object_code
 from tilewright.compiler.host.schedules import schedule_for_host
 from tilewright.compiler.loops.intrinsic import Intrinsic
-from tilewright.compiler.program import Argument, HostCall, Program, Segment
+from tilewright.compiler.program import Argument, HostCall, Patch, Program, Segment
 
 # The C driver of the exported design. RISC-V passes 32-bit integers sign-extended.
 _DRIVER = """
@@ -64,6 +64,8 @@ def cross_compile(
         run.copy(run.pointer(address), source, port.value.size_bytes)
     for step in program.steps:
         if isinstance(step, Segment):
+            for patch in step.patches:
+                run.set_address(patch)
             run.start_and_wait(step.entry)
         else:
             symbol, code = compiled[step]
@@ -109,6 +111,16 @@ class _Entry:
         pointers = ", ".join(str(self.pointer(argument)) for argument in arguments)
         fault = self.function.assign(f"call i32 @{symbol}({pointers}, ptr null)", "int32")
         self._return_on_error(fault.differs(0).select(fault.like(BAD_INDEX), 0))
+
+    def set_address(self, patch: Patch) -> None:
+        """Every target is little-endian, as the instruction is."""
+        assign, last = self.function.assign, len(patch.addresses) - 1
+        given = assign(f"load i32, {self.pointer(patch.position)}", "int32")
+        least = assign(f"call i32 @llvm.smax.i32({given}, i32 0)", "int32")
+        position = assign(f"call i32 @llvm.smin.i32({least}, i32 {last})", "int32")
+        table = self._embed(patch.addresses.astype("<u4"))
+        entry = assign(f"getelementptr i32, {table}, {position}", POINTER)
+        self.copy(self.pointer(patch.field), entry, 4)
 
     def start_and_wait(self, entry: int) -> None:
         self.function.emit("fence seq_cst")

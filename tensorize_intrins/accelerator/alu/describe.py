@@ -84,7 +84,7 @@ def _check_reads(block: Block, config: Config) -> None:
                 raise refusal(f"'{buffer.name}' is {buffer.dtype}, and a lane has 32 bits")
             case Gather(table) if len(table.shape) > 1 or table.shape[0] > _most_entries(config):
                 most = _most_entries(config)
-                raise refusal(f"'{table.name}' is not a table of one axis and up to {most} entries")
+                raise refusal(f"data indexes a table of several axes, or of over {most:,} entries")
             case Load(buffer):
                 terms = (term for index in node.indices for term in index.terms)
                 if not all(isinstance(atom, Var) and factor > 0 for atom, factor in terms):

@@ -52,6 +52,7 @@ float64_requantize: output={}
 gather: axis=0 batch_axes=0
 gather_elements: axis=0
 gather_nd: batch_axes=0
+inverse_total:
 layer_norm: axes=[-1] epsilon=1e-05 centred=true
 lookup: function="lookup"
 lstm_activation: tanh_count=0
@@ -63,6 +64,7 @@ lstm_recurrence: hidden_zero=0
 matmul:
 max_pool: kernel window={}
 non_max_suppression: count max_overlap min_score
+multiply_bytes:
 pad: padding value=0 mode="constant"
 pad_with_zero_point: padding
 quantize: scale zero_point=0 dtype="int8" rounding=2
@@ -88,7 +90,11 @@ remove_zero_point: operand=0
 reshape: shape
 resize: axis size method="nearest" coordinates="asymmetric" nearest="floor" scale=null
     cubic_coefficient=-0.75 exclude_outside=false antialias=false
+rotate_pairs: shift=0
+row_bytes: passes=1
+row_peak:
 sample:
+scale_sums: shift grouped=false
 select_boxes: count centred=false
 slice: start size step=null
 softmax: axis=-1 beta=1.0 log=false
@@ -109,7 +115,12 @@ tile: repeats
 top_k: count axis=-1 smallest=false
 transpose: permutation
 unary: function parameters=[]
+update_rows: axis=0
 where:
+wide_gate: shift function="gate"
+wide_norm: centred epsilon
+wide_powers: multiplier shift
+wide_product: shift
 """
 UNARY_NAMES = """
     abs ceil cos elu erf exp floor gelu gelu_tanh hard_sigmoid hard_swish is_nan leaky_relu log

@@ -22,8 +22,11 @@ _SAMPLES = 1000
 _CELLS = 2048
 
 
-def details_of(program: Program, traces: Sequence[Trace]) -> Details:
-    numbers = {layer: number for number, layer in enumerate(program.layers)}
+def details_of(program: Program, traces: Sequence[Trace], rows: dict[Layer, object]) -> Details:
+    """Layers that have one of the `rows` in common are listed by the first of them."""
+    first_layers = {row: layer for layer, row in reversed(rows.items())}
+    places = {row: number for number, row in enumerate(dict.fromkeys(rows.values()))}
+    numbers = {layer: places[row] for layer, row in rows.items()}
     step_cycles = max(ceil_div(sum(trace.total_cycles for trace in traces), _SAMPLES), 1)
     pads = {memory: _Liveness(memory, program.config, step_cycles) for memory in SCRATCHPADS}
     machine = machine_of(program.config)
@@ -50,13 +53,15 @@ def details_of(program: Program, traces: Sequence[Trace]) -> Details:
                         pads[access.memory].touch(access, starts[position], retires[position])
         offset += trace.total_cycles
 
-    limit = min(_LISTED_INSTRUCTIONS, max(_LISTED_IN_ALL // max(len(code), 1), 1))
+    limit = min(
+        _LISTED_INSTRUCTIONS, max(_LISTED_IN_ALL // max(len({numbers[x] for x in code}), 1), 1)
+    )
     return Details(
         listings=[
             Listing(
                 loop_nest=str(x.kernel), assembly=_assembly(code.get(x, ()), limit, program.config)
             )
-            for x in numbers
+            for x in (first_layers[row] for row in places)
         ],
         engines=dict(zip(machine.engines, engines, strict=True)),
         occupancy={str(memory): pad.occupancy(offset) for memory, pad in pads.items()},

@@ -5,11 +5,14 @@ from collections import Counter
 from collections.abc import Mapping
 
 from tilewright.accel.config import Config
+from tilewright.accel.timing import WORD_BYTES
 from tilewright.compiler.host.work import HostWork
 from tilewright.compiler.program import HostCall, Program, Segment
 from tilewright.report.model import LayerReport
 
 _KIB = 1024
+_PATCH_OPERATIONS = 8
+"""Looking an address up, and storing its four bytes into an instruction."""
 
 
 def host_layer(call: HostCall, work: HostWork, config: Config) -> LayerReport:
@@ -40,7 +43,10 @@ def launch_seconds(program: Program, work: Mapping[HostCall, HostWork]) -> dict[
     host = program.config.host
     return {
         segment: _seconds(
-            host.launch_cycles + host.cache_cycles_per_kib * math.ceil(size / _KIB), program.config
+            host.launch_cycles
+            + host.cache_cycles_per_kib * math.ceil(size / _KIB)
+            + len(segment.patches) * _PATCH_OPERATIONS / host.operations_per_cycle,
+            program.config,
         )
         for segment, size in _maintained_bytes(program, work).items()
     }
@@ -49,10 +55,10 @@ def launch_seconds(program: Program, work: Mapping[HostCall, HostWork]) -> dict[
 def _maintained_bytes(program: Program, work: Mapping[HostCall, HostWork]) -> dict[Segment, int]:
     """The host flushes what it wrote before a launch reads it, and invalidates what a launch wrote
     before it reads that. Tensors that stay on one side cost nothing."""
-    maintained = dict.fromkeys(program.segments, 0)
+    maintained = {segment: len(segment.patches) * WORD_BYTES for segment in program.segments}
     unflushed = {address for _, address in program.inputs}
     stale: dict[int, tuple[Segment, int]] = {}  # by address: its writer, and the bytes left
-    for port, address in program.state:  # It is as the last of the earlier run's writers left it.
+    for port, address, *_ in program.state:  # It is as the earlier run left it.
         for step in program.steps:
             if isinstance(step, Segment) and address in step.outputs:
                 stale[address] = step, port.value.size_bytes

@@ -11,6 +11,11 @@ from tilewright.report.views.wording import CAUSES, HOST, LAUNCH, PARTS, counted
 _NOTABLE_SHARE = 0.02
 _LISTED_LOSSES = 3
 _NAMED_OPERATORS = 3
+_WITH_A_CACHE = {
+    "bandwidth": "raise dram.bytes_per_cycle, or give the weights fewer bits",
+    "pipeline": "make instructions longer, with larger scratchpads",
+}
+"""A decoder's cache is for one sequence, so it takes no batch."""
 _MORE_CHANNELS = "give that layer more channels and fewer positions"
 
 
@@ -125,6 +130,8 @@ def _hardware_advice(report: ReportData, cause: Cause) -> str:
     worst, layer = max(enumerate(report.layers), key=lambda pair: pair[1].causes.get(cause, 0))
     because = f": {layer.explanation}" if largest_loss(layer.causes) == cause else ""
     remedy = _MORE_CHANNELS if because.endswith(LANES_TO_SPARE) else CAUSES[cause].remedy
+    if any("update_rows" in layer.ops for layer in report.layers):
+        remedy = _WITH_A_CACHE.get(cause, remedy)
     return printable(f"Most in layer {worst}{because}. To help, {remedy}.")
 
 

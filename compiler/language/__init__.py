@@ -1,0 +1,1 @@
+"""Language models: their architectures as graphs, and those graphs in integers."""
