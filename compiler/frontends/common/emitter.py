@@ -16,6 +16,7 @@ from tilewright.compiler.ops.movement import Concatenate, Expand, Gather, resolv
 from tilewright.compiler.ops.nn import MatMul
 from tilewright.compiler.ops.reductions import Reduce
 from tilewright.compiler.ops.selection import GatherElements, TopK
+from tilewright.compiler.ops.shapes import broadcast_shape
 
 WIDENED_NOTE = "16-bit floats are widened: inputs, sums and outputs are float32"
 
@@ -136,7 +137,7 @@ class Emitter(GraphBuilder):
         return self.reshape(value, [n for axis, n in enumerate(value.shape) if axis not in gone])
 
     def expand(self, value: Value, shape: Sequence[int]) -> Value:
-        expanded = np.broadcast_shapes(value.shape, tuple(shape))
+        expanded = broadcast_shape(value.shape, tuple(shape))
         if math.prod(expanded) == math.prod(value.shape):
             return self.reshape(value, expanded)
         return self.apply(Expand(expanded), value)

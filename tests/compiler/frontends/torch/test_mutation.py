@@ -115,6 +115,26 @@ def test_state_that_all_samples_share_takes_no_batch(tmp_path):
         import_pt2(path, batch=2)
 
 
+def test_a_window_along_the_first_axis_takes_no_batch(tmp_path):
+    def step(self, x):
+        self.total = torch.cat([self.total[1:], x])
+        return self.total * 1
+
+    path = exported(Stateful(step), torch.ones(1, 2), tmp_path, decomposed=True)
+    with pytest.raises(TilewrightError, match="its state 'total' cannot be batched") as refusal:
+        import_pt2(path, batch=2)
+    assert "malformed" not in str(refusal.value)
+
+
+def test_a_window_that_happens_to_fit_a_batch_keeps_its_streams_apart(tmp_path):
+    path = exported(Stateful(shifts_a_window), torch.ones(2, 2), tmp_path)
+    streams, samples = [Stateful(shifts_a_window) for _ in range(2)], torch.randn(6, 2, 2)
+    with torch.no_grad():
+        expected = torch.cat([streams[n % 2](x) for n, x in enumerate(samples)])
+    outputs = tw.compile(path, batch=2).run(samples.reshape(12, 2)).outputs
+    np.testing.assert_allclose(outputs["output"], expected, 1e-6, 1e-6)
+
+
 def only_counts(self, x):
     self.total.add_(1)
     return x * 2
