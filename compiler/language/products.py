@@ -70,7 +70,7 @@ class Products:
             # Many tokens keep the array busy and the bus idle, so group scales are multiplied out.
             weights, groups = weights * np.repeat(groups, group_size(depth), axis=1), None
         most = _MOST_CHANNELS if groups is None else _MOST_GROUP_SUMS // groups.shape[1]
-        parts = []
+        parts: list[Value] = []
         for chosen in _slices(channels, most if is_one_token else channels):
             is_whole = not parts and chosen.stop >= channels
             part = name if is_whole else f"{name}[{chosen.start}:{chosen.stop}]"
