@@ -7,9 +7,11 @@ from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
+from pydantic import ConfigDict, Field, ValidationError
 
 from tilewright.accel.config_file import flatten, read_overrides
+from tilewright.accel.config_section import Section, power_of_two
+from tilewright.accel.dram_config import Dram
 from tilewright.accel.errors import TilewrightError, did_you_mean
 from tilewright.accel.plug_ins import HOW_TO_REGISTER, KEY_PREFIX, REGISTERED
 
@@ -41,39 +43,26 @@ PRESETS: dict[str, dict[str, int]] = {
 }
 
 
-def _power_of_two(low: int, high: int) -> AfterValidator:
-    def check(value: int) -> int:
-        if not low <= value <= high or value & (value - 1):
-            raise ValueError(f"should be a power of two from {low} to {high}")
-        return value
-
-    return AfterValidator(check)
-
-
-class _Section(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
-
-
-class Gemm(_Section):
+class Gemm(Section):
     """The int8 multiplier array."""
 
-    block_in: Annotated[int, _power_of_two(4, 64)] = Field(
+    block_in: Annotated[int, power_of_two(4, 64)] = Field(
         default=16, description="inputs reduced per cycle: 4, 8, 16, 32 or 64"
     )
-    block_out: Annotated[int, _power_of_two(4, 64)] = Field(
+    block_out: Annotated[int, power_of_two(4, 64)] = Field(
         default=16, description="output channels per cycle: 4, 8, 16, 32 or 64"
     )
 
 
-class Vector(_Section):
+class Vector(Section):
     """The unit that requantises results and does elementwise work."""
 
-    lanes: Annotated[int, _power_of_two(4, 64)] = Field(
+    lanes: Annotated[int, power_of_two(4, 64)] = Field(
         default=16, description="results per cycle: 4 to 64; no more than gemm.block_out are built"
     )
 
 
-class Units(_Section):
+class Units(Section):
     """The units that can be left out. Their work then runs elsewhere, with the same bits."""
 
     model_config = ConfigDict(extra="allow")  # Each plug-in unit adds a key.
@@ -96,16 +85,16 @@ def _all_units() -> Units:
     return Units.model_validate(dict.fromkeys(sorted(REGISTERED), True))
 
 
-class Sram(_Section):
+class Sram(Section):
     """The scratchpads."""
 
-    activation_kib: Annotated[int, _power_of_two(16, 4096)] = Field(
+    activation_kib: Annotated[int, power_of_two(16, 4096)] = Field(
         default=256, description="layer inputs and outputs: a power of two from 16 to 4096"
     )
-    activation_banks: Annotated[int, _power_of_two(4, 16)] = Field(
+    activation_banks: Annotated[int, power_of_two(4, 16)] = Field(
         default=8, description="banks with one read and one write port each: 4, 8 or 16"
     )
-    weight_kib: Annotated[int, _power_of_two(16, 4096)] = Field(
+    weight_kib: Annotated[int, power_of_two(16, 4096)] = Field(
         default=128, description="weight tiles: a power of two from 16 to 4096"
     )
     accumulator_kib: int = Field(
@@ -116,21 +105,7 @@ class Sram(_Section):
     )
 
 
-class Dram(_Section):
-    """The one memory channel, shared by reads and writes."""
-
-    bytes_per_cycle: Annotated[int, _power_of_two(4, 64)] = Field(
-        default=8, description="bus width: 4, 8, 16, 32 or 64"
-    )
-    latency: int = Field(
-        default=32,
-        ge=1,
-        le=1000,
-        description="cycles from a burst's address to its first beat: 1 to 1000",
-    )
-
-
-class Host(_Section):
+class Host(Section):
     """The core that starts the accelerator and runs what it cannot. It only affects estimates."""
 
     clock_mhz: float = Field(default=1000.0, gt=0, description="clock of the host core")
@@ -145,7 +120,7 @@ class Host(_Section):
     )
 
 
-class Energy(_Section):
+class Energy(Section):
     """Costs per access, in picojoules. They only affect the energy estimate.
     The defaults are 45 nm figures from M. Horowitz, "Computing's Energy Problem", ISSCC 2014."""
 
@@ -163,7 +138,7 @@ class Energy(_Section):
     )
 
 
-class Config(_Section):
+class Config(Section):
     """One accelerator. Start from `Config.load` and change keys with `override`."""
 
     __slots__ = ("_hash",)
