@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import tilewright as tw
+from support import caches
 from support.shared import model_file, shared
 from tilewright.accel.codec import decode
 from tilewright.accel.isa import Rounding
@@ -85,6 +86,19 @@ int main(void) {
 }
 """
 
+CACHE_MAIN = """
+int main(void) {
+  enum { STEPS = 7 };
+  int8_t rows[STEPS][NET_INPUT0_ELEMENTS];
+  int32_t at[STEPS], y[STEPS][NET_OUTPUT0_ELEMENTS];
+  net_load(memory);
+  if (!fread(rows, sizeof rows, 1, stdin) || !fread(at, sizeof at, 1, stdin)) return 1;
+  for (int i = 0; i < STEPS; i++)
+    if (net_run(rows[i], &at[i], y[i], memory, registers, 0x80000000u)) return 2;
+  return !fwrite(y, sizeof y, 1, stderr);
+}
+"""
+
 
 def build(folder, architecture, main, *flags):
     """The command that runs a C program linked with `net.o`."""
@@ -151,25 +165,45 @@ def test_floats_match_numpy_and_a_bad_index_is_returned(architecture, tmp_path):
     assert done.returncode == 100
 
 
-def test_host_layers_drive_the_accelerator_through_its_c_driver(tmp_path, monkeypatch):
-    module = tw.compile(model_file("resnet8"))
-    module.save_object(tmp_path / "net.o", "riscv64-linux-gnu")
-    # Only the driver is wanted, and the Verilog takes long to make.
-    monkeypatch.setattr(design_files, "verilog_file", lambda config: tmp_path / "net.h")
-    design_files.export(module.config, tmp_path)
-    command = build(tmp_path, "riscv64", ACCELERATED_MAIN, "-lm")
-    sample, expected = resnet8_samples(1)
-    with subprocess.Popen(command, stdin=-1, stdout=-1, stderr=-1) as host:
-        host.stdin.write(sample.tobytes())
-        host.stdin.flush()
-        while request := host.stdout.read(12):
-            base, entry, size = np.frombuffer(request, np.uint32).tolist()
-            assert base == 0x80000000
-            dram = np.frombuffer(host.stdout.read(size), np.uint8).copy()
-            execute_program(decode(dram[entry:].tobytes(), module.config), module.config, dram)
-            host.stdin.write(dram.tobytes())
+@pytest.fixture
+def drive(tmp_path, monkeypatch):
+    """Runs a module from C, simulates each of its launches, and gives what it wrote to stderr."""
+
+    def run(module, main, given):
+        module.save_object(tmp_path / "net.o", "riscv64-linux-gnu")
+        # Only the driver is wanted, and the Verilog takes long to make.
+        monkeypatch.setattr(design_files, "verilog_file", lambda config: tmp_path / "net.h")
+        design_files.export(module.config, tmp_path)
+        command, config = build(tmp_path, "riscv64", main, "-lm"), module.config
+        with subprocess.Popen(command, stdin=-1, stdout=-1, stderr=-1) as host:
+            host.stdin.write(given)
             host.stdin.flush()
-        assert (host.stderr.read(), host.wait()) == (expected.tobytes(), 0)
+            while request := host.stdout.read(12):
+                base, entry, size = np.frombuffer(request, np.uint32).tolist()
+                assert base == 0x80000000
+                dram = np.frombuffer(host.stdout.read(size), np.uint8).copy()
+                execute_program(decode(dram[entry:].tobytes(), config), config, dram)
+                host.stdin.write(dram.tobytes())
+                host.stdin.flush()
+            written = host.stderr.read()
+            assert host.wait() == 0
+            return written
+
+    return run
+
+
+def test_host_layers_drive_the_accelerator_through_its_c_driver(drive):
+    sample, expected = resnet8_samples(1)
+    written = drive(tw.compile(model_file("resnet8")), ACCELERATED_MAIN, sample.tobytes())
+    assert written == expected.tobytes()
+
+
+def test_c_writes_each_step_into_its_slot_of_a_cache(drive):
+    module, given = tw.compile(caches.cached(1, "product")), caches.steps(1)
+    assert module.program.segments[0].patches
+    main = ACCELERATED_MAIN[: ACCELERATED_MAIN.index("int main")] + CACHE_MAIN
+    written = drive(module, main, given["rows"].tobytes() + given["at"].tobytes())
+    assert written == caches.by_numpy(given, "product").tobytes()
 
 
 @pytest.mark.parametrize(

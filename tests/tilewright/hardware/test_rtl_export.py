@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import tilewright as tw
+from support import caches
 from support.eda import require_tool
 from support.shared import model_file
 from tilewright.cli import main
@@ -51,6 +52,20 @@ def test_the_image_replays_host_layers_and_expects_the_models_outputs(module):
             bench.run(dram, step.entry)
             for span in step.expected:
                 assert dram[span.offset :][: len(span.data)].tobytes() == span.data
+
+
+def test_the_image_of_a_cache_holds_the_position_of_its_sample():
+    module = tw.compile(caches.cached(1, "product"), "tiny")
+    sample = {name: rows[2:3] for name, rows in caches.steps(1).items()}
+    image = build_image(module, sample)
+    dram, (step,) = np.frombuffer(image.dram, np.uint8).copy(), image.steps
+    for span in step.patches:
+        dram.data[span.offset : span.offset + len(span.data)] = span.data
+    with Bench(module.config) as bench:
+        bench.run(dram, step.entry)
+    (y,) = (span for span in step.expected if span.name == "y")
+    expected = caches.by_numpy(sample, "product").tobytes()
+    assert dram[y.offset :][: len(y.data)].tobytes() == y.data == expected
 
 
 def test_an_image_owes_nothing_to_earlier_runs(module):
