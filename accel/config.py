@@ -5,12 +5,12 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import ConfigDict, Field, ValidationError
+from pydantic import ConfigDict, Field, ValidationError, model_validator
 
 from tilewright.accel.config_file import flatten, read_overrides
-from tilewright.accel.config_section import Section, power_of_two
+from tilewright.accel.config_section import ANY_CASE, Section, power_of_two
 from tilewright.accel.dram_config import Dram
 from tilewright.accel.errors import TilewrightError, did_you_mean
 from tilewright.accel.plug_ins import HOW_TO_REGISTER, KEY_PREFIX, REGISTERED
@@ -52,6 +52,29 @@ class Gemm(Section):
     block_out: Annotated[int, power_of_two(4, 64)] = Field(
         default=16, description="output channels per cycle: 4, 8, 16, 32 or 64"
     )
+    dataflow: Annotated[Literal["broadcast", "systolic"], ANY_CASE] = Field(
+        default="broadcast", description="broadcast, or systolic: the weights stay in the array"
+    )
+    sparsity: Annotated[Literal["none", "2:4"], ANY_CASE] = Field(
+        default="none", description="none, or 2:4: skip two zeros in every four weights"
+    )
+
+    @model_validator(mode="after")
+    def _is_one_array(self) -> Self:
+        if self.is_systolic and self.is_sparse:
+            raise ValueError(
+                "gemm.dataflow = 'systolic' cannot go with gemm.sparsity = '2:4': only the "
+                "broadcast array skips zeros. Leave one of the two at its default."
+            )
+        return self
+
+    @property
+    def is_systolic(self) -> bool:
+        return self.dataflow == "systolic"
+
+    @property
+    def is_sparse(self) -> bool:
+        return self.sparsity == "2:4"
 
 
 class Vector(Section):
@@ -214,7 +237,7 @@ class Config(Section):
                 plug_ins.setdefault(name, REGISTERED[name])
             elif key not in known:
                 raise unknown_key(key, known)
-            if isinstance(value, bool) and not is_switch:
+            if isinstance(value, bool) and not is_switch and not isinstance(known[key], str):
                 raise TilewrightError(f"{key} = {str(value).lower()}: should be a number")
             (nested[section] if section else nested)[name] = value
         nested["plug_ins"] = tuple(plug_ins[name] for name in sorted(plug_ins))
@@ -224,6 +247,8 @@ class Config(Section):
             problem = error.errors()[0]
             key = ".".join(map(str, problem["loc"]))
             reason = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
+            if isinstance(nested.get(key), dict):  # Keys that contradict each other: it names them.
+                raise TilewrightError(reason) from None
             reason = "should be true or false" if key.startswith(KEY_PREFIX) else reason
             raise TilewrightError(f"{key} = {problem['input']!r}: {reason}") from None
 

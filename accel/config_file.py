@@ -1,5 +1,6 @@
 """Reading and writing the TOML form of a configuration."""
 
+import json
 import os
 import re
 from collections.abc import Iterable, Mapping
@@ -86,7 +87,7 @@ def _entries(section: BaseModel) -> list[str]:
     fields, lines = type(section).model_fields, []
     for name, value in section.model_dump().items():
         if not isinstance(value, dict):
-            text = str(value).lower() if isinstance(value, bool) else repr(value)
+            text = json.dumps(value) if isinstance(value, bool | str) else repr(value)
             meaning = fields[name].description if name in fields else "a plug-in unit"
             lines.append(f"{f'{name} = {text}':<27} # {meaning}")
     return lines

@@ -1,6 +1,6 @@
 """What every section of a `Config` is made from."""
 
-from pydantic import AfterValidator, BaseModel, ConfigDict
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict
 
 
 def power_of_two(low: int, high: int) -> AfterValidator:
@@ -10,6 +10,15 @@ def power_of_two(low: int, high: int) -> AfterValidator:
         return value
 
     return AfterValidator(check)
+
+
+def _as_listed(value: object) -> object:
+    return value.strip().strip("'\"").lower() if isinstance(value, str) else value
+
+
+ANY_CASE = BeforeValidator(_as_listed)
+"""For a key that takes one of some names. They may be in any letter case, and in the quotes of a
+line that was copied from a file to `--set`."""
 
 
 class Section(BaseModel):

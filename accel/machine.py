@@ -46,6 +46,8 @@ class Machine:
     """Get one from `machine_of`."""
 
     def __init__(self, config: Config) -> None:
+        if config.gemm.is_systolic or config.gemm.is_sparse:
+            raise IllegalInstruction("gemm.dataflow and gemm.sparsity take only their defaults yet")
         self.config = config
         switches, known = dict(config.units), (*BUILT_IN_UNITS, *config.plug_ins)
         self.left_out = tuple(unit for unit in known if not switches.get(unit.name, True))

@@ -75,6 +75,10 @@ def test_a_bad_file_is_named_with_its_fault(content, message, load):
         ("gemm.block_out", 128),
         ("gemm.block_in", "wide"),
         ("gemm.block_in", [8]),
+        ("gemm.dataflow", "output-stationary"),
+        ("gemm.dataflow", True),
+        ("gemm.sparsity", "1:4"),
+        ("gemm.sparsity", 2),
         ("sram.activation_kib", 8),
         ("dram.latency", 0),
         ("dram.latency", 1001),
@@ -88,6 +92,25 @@ def test_a_bad_file_is_named_with_its_fault(content, message, load):
 def test_a_bad_value_names_its_key(key, value):
     with pytest.raises(TilewrightError, match=f"^{key} = "):
         Config().override({key: value})
+
+
+@pytest.mark.parametrize(
+    ("key", "typed", "value"),
+    [
+        ("gemm.dataflow", " Systolic", "systolic"),
+        ("gemm.sparsity", '"2:4"', "2:4"),
+        ("gemm.sparsity", "None", "none"),
+    ],
+)
+def test_a_name_is_taken_as_typed_and_loads_back(key, typed, value, load):
+    config = Config().override({key: typed})
+    assert config.to_dict()[key] == value
+    assert load(to_toml(config)) == config == Config.from_dict(config.to_dict())
+
+
+def test_a_systolic_array_that_skips_zeros_is_refused_by_both_keys():
+    with pytest.raises(TilewrightError, match=r"^gemm\.dataflow = .* gemm\.sparsity = "):
+        Config().override({"gemm.dataflow": "systolic", "gemm.sparsity": "2:4"})
 
 
 def test_an_unknown_preset_lists_the_presets():

@@ -79,7 +79,9 @@ def test_a_fingerprint_follows_contents_and_facts(tmp_path):
     assert fingerprint([source], 1) != first
 
 
-@pytest.mark.parametrize(("key", "value"), Config().to_dict().items())
+@pytest.mark.parametrize(
+    ("key", "value"), [(k, v) for k, v in Config().to_dict().items() if not isinstance(v, str)]
+)
 def test_only_keys_that_shape_the_hardware_need_a_rebuild(key, value):
     shapes = (
         key.startswith(("gemm.", "vector.", "units.", "sram.")) or key == "dram.bytes_per_cycle"
