@@ -18,6 +18,9 @@ class Memory(StrEnum):
 SCRATCHPADS = (Memory.ACTIVATION, Memory.WEIGHT, Memory.PARAMETER, Memory.ACCUMULATOR)
 _BYTES_PER_COLUMN = {Memory.PARAMETER: PARAMETER_BYTES, Memory.ACCUMULATOR: 4}
 
+LEAST_ROW_BEAT_BYTES = 4
+"""A bias comes whole. On a narrower bus, beats are joined before they reach the rows."""
+
 
 def row_bytes(memory: Memory, config: Config) -> int:
     """Bytes per address. DRAM and activations are addressed by byte, the others by row."""
@@ -28,14 +31,16 @@ def row_bytes(memory: Memory, config: Config) -> int:
 
 def row_beat_bytes(memory: Memory, config: Config) -> int:
     """Of a transfer that fills rows. Its beats are narrowed until none straddles two of them."""
-    return math.gcd(row_bytes(memory, config), config.dram.bytes_per_cycle)
+    beat_bytes = max(config.dram.bytes_per_cycle, LEAST_ROW_BEAT_BYTES)
+    return math.gcd(row_bytes(memory, config), beat_bytes)
 
 
 def row_count(memory: Memory, config: Config) -> int:
     """How many addresses a memory has."""
+    if memory == Memory.ACTIVATION:
+        return config.sram.activation_banks * bank_bytes(config)
     kib = {
         Memory.DRAM: 4 << 20,
-        Memory.ACTIVATION: config.sram.activation_kib,
         Memory.WEIGHT: config.sram.weight_kib,
         Memory.PARAMETER: config.sram.parameter_kib,
         Memory.ACCUMULATOR: config.sram.accumulator_kib,
@@ -48,6 +53,22 @@ def capacity_bytes(memory: Memory, config: Config) -> int:
     return row_count(memory, config) * row_bytes(memory, config)
 
 
+def vector_bytes(config: Config) -> int:
+    """The most activations that a compute instruction reads at once."""
+    return max(config.gemm.block_in, config.gemm.block_out)
+
+
+def bank_row_bytes(config: Config) -> int:
+    """The width of an activation bank. It is a power of two, so that an address splits into a row
+    and an offset with no division."""
+    return 1 << (max(vector_bytes(config), config.dram.bytes_per_cycle) - 1).bit_length()
+
+
+@lru_cache(maxsize=64)
 def bank_bytes(config: Config) -> int:
-    """The size of one activation bank. Banks are consecutive address ranges."""
-    return config.sram.activation_kib * 1024 // config.sram.activation_banks
+    """The size of one activation bank, in whole pairs of rows. Banks are consecutive ranges."""
+    share, pair = (
+        config.sram.activation_kib * 1024 // config.sram.activation_banks,
+        2 * bank_row_bytes(config),
+    )
+    return share // pair * pair

@@ -12,11 +12,11 @@ from amaranth import Cat, Const, Module, Mux, Signal, Value
 from amaranth.lib import wiring
 from amaranth.lib.memory import Memory as Ram
 from amaranth.lib.wiring import In, Out
-from amaranth.utils import exact_log2
+from amaranth.utils import ceil_log2, exact_log2
 
 from tilewright.accel.config import Config
 from tilewright.accel.machine import machine_of
-from tilewright.accel.memories import Memory, bank_bytes, row_count
+from tilewright.accel.memories import Memory, bank_bytes, bank_row_bytes, row_count, vector_bytes
 from tilewright.accel.units.base import Port
 from tilewright.hw_rtl.design.signals import bytes_from, first_of, named, registered, stages
 
@@ -25,11 +25,6 @@ READ_LATENCY = 4
 
 def address_bits(config: Config) -> int:
     return (row_count(Memory.ACTIVATION, config) - 1).bit_length()
-
-
-def vector_bytes(config: Config) -> int:
-    """The most that a compute instruction reads at once."""
-    return max(config.gemm.block_in, config.gemm.block_out)
 
 
 def read_port(config: Config, size: int) -> wiring.Signature:
@@ -67,7 +62,7 @@ class _Half(NamedTuple):
 class Activations(wiring.Component):
     def __init__(self, config: Config) -> None:
         bus_bytes = config.dram.bytes_per_cycle
-        self._row_bytes = max(vector_bytes(config), bus_bytes)
+        self._row_bytes = bank_row_bytes(config)
         self._rows = bank_bytes(config) // (2 * self._row_bytes)
         self._banks = config.sram.activation_banks
         self._writers = {"load": In(write_port(config, bus_bytes))}
@@ -125,17 +120,26 @@ class Activations(wiring.Component):
         for parity, half in enumerate(("even", "odd")):
             prefix = f"{name}_{half}"
             pair = row[1:] if parity else (row + 1)[1 : len(row)]
-            place = registered(m, pair, f"{prefix}_place")
+            place = self._locate(m, pair, prefix)
+            bank, bank_row = (registered(m, part, f"{prefix}_place") for part in place)
             mask = Mux(row[0] == parity, spread[:size], spread[size:])
             used = Signal(name=f"{prefix}_used")
             m.d.sync += used.eq(port.mask.any() & mask.any())
-            row_bits = exact_log2(self._rows)
-            halves.append(
-                _Half(
-                    place[row_bits:], place[:row_bits], registered(m, mask, f"{prefix}_mask"), used
-                )
-            )
+            halves.append(_Half(bank, bank_row, registered(m, mask, f"{prefix}_mask"), used))
         return halves
+
+    def _locate(self, m: Module, pair: Value, prefix: str) -> tuple[Value, Value]:
+        """The bank of a pair of rows, and its row there."""
+        row_bits = ceil_log2(self._rows)
+        if self._rows == 1 << row_bits:
+            return pair[row_bits:], pair[:row_bits]
+        banks = range(self._banks)
+        is_within = [pair < (bank + 1) * self._rows for bank in banks]
+        start = first_of(is_within, [bank * self._rows for bank in banks])
+        return (
+            named(m, first_of(is_within, banks), f"{prefix}_bank"),
+            named(m, (pair - start)[:row_bits], f"{prefix}_row"),
+        )
 
     def _align(self, m: Module, name: str) -> Value:
         """Rotate write data so that each byte is in its column; both rows take the same word."""

@@ -57,8 +57,8 @@ def low_ones(count: Value, width: int) -> Value:
 
 
 def pick(choices: Sequence[Value], index: Value) -> Value:
-    """One of a power-of-two number of choices, by the low bits of `index`. Yosys fits four of them
-    into one 6-input LUT if they are gated and joined, and seldom if they are a tree of pairs."""
+    """One of some choices, by the low bits of `index`. Yosys fits four of them into one 6-input LUT
+    if they are gated and joined, and seldom if they are a tree of pairs."""
     if len(choices) <= 2:
         return Mux(index[0], choices[1], choices[0]) if len(choices) == 2 else choices[0]
     gated = [Mux(index[:2] == place % 4, choice, 0) for place, choice in enumerate(choices)]

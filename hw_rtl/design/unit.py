@@ -10,9 +10,9 @@ from amaranth.lib.wiring import In, Out
 from tilewright.accel.codec import header_bits
 from tilewright.accel.config import Config
 from tilewright.accel.isa import OPCODE_BITS, Instruction
-from tilewright.accel.memories import Memory
+from tilewright.accel.memories import Memory, vector_bytes
 from tilewright.accel.units.base import Port, Unit
-from tilewright.hw_rtl.design.activations import read_port, vector_bytes, write_port
+from tilewright.hw_rtl.design.activations import read_port, write_port
 from tilewright.hw_rtl.design.bus_layouts import burst_layout
 from tilewright.hw_rtl.design.operands import operand_layout, word_layout
 from tilewright.hw_rtl.design.row_memory import row_port

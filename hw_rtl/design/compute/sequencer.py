@@ -9,8 +9,9 @@ from amaranth.lib.wiring import In, Out
 
 from tilewright.accel.config import Config
 from tilewright.accel.isa import Alu, Elementwise, Scan
+from tilewright.accel.memories import vector_bytes
 from tilewright.accel.timing import TABLE_FILL_BYTES, TABLE_FILL_STEPS
-from tilewright.hw_rtl.design.activations import address_bits, vector_bytes
+from tilewright.hw_rtl.design.activations import address_bits
 from tilewright.hw_rtl.design.compute.alu.pieces import Pieces
 from tilewright.hw_rtl.design.compute.operation import is_running, operation_layout
 from tilewright.hw_rtl.design.compute.step import step_layout
