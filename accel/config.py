@@ -11,7 +11,7 @@ from pydantic import ConfigDict, Field, ValidationError, model_validator
 
 from tilewright.accel.config_file import flatten, read_overrides
 from tilewright.accel.config_section import ANY_CASE, Section, power_of_two
-from tilewright.accel.dram_config import Dram
+from tilewright.accel.dram_config import Dram, Queues
 from tilewright.accel.errors import TilewrightError, did_you_mean
 from tilewright.accel.plug_ins import HOW_TO_REGISTER, KEY_PREFIX, REGISTERED
 
@@ -172,6 +172,7 @@ class Config(Section):
     units: Units = Field(default_factory=_all_units)
     sram: Sram = Field(default_factory=Sram)
     dram: Dram = Field(default_factory=Dram)
+    queues: Queues = Field(default_factory=Queues)
     host: Host = Field(default_factory=Host)
     energy: Energy = Field(default_factory=Energy)
     plug_ins: tuple[Any, ...] = Field(default_factory=_registered_units, exclude=True, repr=False)

@@ -85,7 +85,8 @@ class Machine:
     def fingerprint(self) -> str:
         """Equal for two machines that have the same sizes, units and encoding."""
         config = self.config
-        sizes = config.gemm, config.lanes, config.sram, config.dram.bytes_per_cycle
+        bus = config.dram.bytes_per_cycle, config.dram.outstanding_bursts
+        sizes = config.gemm, config.lanes, config.sram, bus, config.queues
         units = [
             (unit.name, unit.engine, [*map(str, unit.ports)], [*map(self._form, unit.instructions)])
             for unit in self.units

@@ -16,15 +16,9 @@ Count: TypeAlias = Any
 """An integer, or an array of them."""
 
 BURST_BEATS = 16
-OUTSTANDING_BURSTS = 8
-QUEUE_DEPTH = 8
-"""Decoded instructions that can wait in front of each engine."""
-
-FETCH_AHEAD = 4
-"""Words that are requested and not yet dispatched, at most."""
 
 WORD_BYTES = 64
-"""Of an instruction word, which is one burst of the widest bus."""
+"""Of an instruction word."""
 
 BUS_PRIORITY = ("load", "store", "weights")
 """The engines on the bus, in the order in which they win it. Fetch comes before them all."""
@@ -67,6 +61,28 @@ LINE_COLUMNS = 32
 
 def ceil_div(count: Count, block: Count) -> Count:
     return -(-count // block)
+
+
+def tag_depth(config: Config) -> int:
+    """The bursts that the design keeps track of in each direction. Beside those that DRAM has, one
+    can be in the address register and one await its response, so none is ever held up."""
+    return 1 << (config.dram.outstanding_bursts + 1).bit_length()
+
+
+def fetch_beat_bytes(config: Config) -> int:
+    """A bus that is wider than a word runs narrow."""
+    return min(config.dram.bytes_per_cycle, WORD_BYTES)
+
+
+def fetch_bursts(config: Config) -> list[int]:
+    """The beats in each burst of one word."""
+    beats = WORD_BYTES // fetch_beat_bytes(config)
+    return [min(beats, BURST_BEATS)] * int(ceil_div(beats, BURST_BEATS))
+
+
+def fetch_margin_bytes(config: Config) -> int:
+    """Room to leave after a program, since fetch reads past its `end`."""
+    return 2 * config.queues.fetch * WORD_BYTES
 
 
 def pipeline_latency(looks_up: int, combines: int = 0) -> int:

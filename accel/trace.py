@@ -1,6 +1,7 @@
 """The record of one program run. The simulator and the RTL both produce it."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +11,22 @@ FETCH = -1
 by number: its next instruction waits for that one. Of several unmet waits, the lowest is blamed."""
 
 FETCH_NAME = "fetch"
+
+
+class BankCounts(NamedTuple):
+    """What a banked DRAM did. A burst counts once for each row that it touches."""
+
+    hits: int
+    """The row was open."""
+    misses: int
+    """Its bank had no row open."""
+    conflicts: int
+    """Its bank had another."""
+    activation_cycles: int
+    """How long the misses kept the bus idle. No time counts for two causes."""
+    conflict_cycles: int
+    turnaround_cycles: int
+    refresh_cycles: int
 
 
 @dataclass(frozen=True)
@@ -25,3 +42,5 @@ class Trace:
     dram_read_bytes: int
     """Bytes in every read beat, instruction fetch included."""
     dram_write_bytes: int
+    banks: BankCounts | None = None
+    """None if `dram.standard` is `fixed`."""

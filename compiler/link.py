@@ -17,8 +17,8 @@ from tilewright.accel.config import Config
 from tilewright.accel.errors import TilewrightError
 from tilewright.accel.isa import End, Instruction, Store
 from tilewright.accel.memories import Memory, capacity_bytes
-from tilewright.accel.timing import FETCH_AHEAD, PAGE_BYTES, WORD_BYTES
-from tilewright.compiler.accelerator.codegen.allocation import Heap, aligned
+from tilewright.accel.timing import PAGE_BYTES, WORD_BYTES, fetch_margin_bytes
+from tilewright.compiler.accelerator.codegen.allocation import Heap, aligned, dram_alignment
 from tilewright.compiler.accelerator.codegen.compression import compressed
 from tilewright.compiler.accelerator.codegen.emit import InstructionEmitter
 from tilewright.compiler.accelerator.codegen.packing import separate_packing
@@ -91,7 +91,7 @@ def link(
     left = {port.name: value for port, value in outputs if port.is_state}
     in_place = {state[name].value: value for name, value in left.items()}
     kept = [*(in_place.get(port.value, port.value) for port in inputs), *(v for _, v in outputs)]
-    linker = _Linker(config, *_lay_out_tensors(layers, kept, in_place))
+    linker = _Linker(config, *_lay_out_tensors(layers, kept, in_place, config))
     for bound in layers:
         linker.add(bound)
     linker.end_segment()
@@ -102,8 +102,7 @@ def link(
         StateBinding(state[name], linker.address(value), value.size_bytes, places.get(value))
         for name, value in left.items()
     )
-    # Instruction fetch reads ahead of the last `end`.
-    size = aligned(linker.top + 2 * FETCH_AHEAD * WORD_BYTES, PAGE_BYTES)
+    size = aligned(linker.top + fetch_margin_bytes(config), PAGE_BYTES)
     _check_dram(size, config)
     contents, steps = Contents(linker.contents), tuple(linker.steps)
     return Program(config, size, contents, bound_inputs, bound_outputs, steps, bound_state)
@@ -201,10 +200,13 @@ def _packed_later(kernel: Kernel) -> dict[Buffer, Value]:
 
 
 def _lay_out_tensors(
-    layers: Sequence[BoundLayer], kept: Sequence[Value], in_place: Mapping[Value, Value]
+    layers: Sequence[BoundLayer],
+    kept: Sequence[Value],
+    in_place: Mapping[Value, Value],
+    config: Config,
 ) -> tuple[dict[Value, int], int]:
     """DRAM addresses for the values that change. Once dead, a value's space is used again."""
-    heap = Heap()
+    heap = Heap(dram_alignment(config))
     addresses = {v: heap.allocate(v.size_bytes) for v in dict.fromkeys(kept) if not _is_constant(v)}
     addresses |= {old: addresses[new] for old, new in in_place.items()}
     permanent = set(addresses)
@@ -307,6 +309,6 @@ class _Linker:
                 yield Patch(number, end - WORD_BYTES + offset, position, op.dram + layout.offsets)
 
     def _append(self, size_bytes: int, make: Callable[[], NDArray[Any]]) -> int:
-        address, self.top = self.top, self.top + aligned(size_bytes)
+        address, self.top = self.top, self.top + aligned(size_bytes, dram_alignment(self._config))
         self.contents[address] = make
         return address

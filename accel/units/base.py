@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from enum import StrEnum
 from typing import Any, NamedTuple
 
@@ -111,6 +111,9 @@ class Bursts(NamedTuple):
     beats: Sequence[int]
     """The length of each burst."""
     beat_bytes: int
+    addresses: Iterator[int]
+    """Of each burst's first beat. They are worked out on demand, since only banks need them."""
+    writes: bool = False
 
 
 class BusUnit(Unit):
@@ -118,7 +121,6 @@ class BusUnit(Unit):
     states its bursts. It takes the next instruction once the last burst of this one is granted."""
 
     ports = (Port.BUS,)
-    writes_dram = False
     retire_latency: int
     """Cycles from an instruction's last beat until it retires."""
     data_latency = 0

@@ -1,6 +1,6 @@
 """The units that load and store."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -48,7 +48,6 @@ class StoreUnit(_Copier):
 
     name = engine = "store"
     instructions = (Store, End)
-    writes_dram = True
     retire_latency = timing.STORE_RETIRE_LATENCY
     data_latency = timing.STORE_DATA_LATENCY
 
@@ -82,8 +81,14 @@ class WeightsUnit(_Copier):
         ]
 
     def bursts(self, op: Any, config: Config) -> Bursts:
-        length, beat_bytes = self.dram_bytes(op, config), row_beat_bytes(op.memory, config)
-        return Bursts(_split_run(op.dram % PAGE_BYTES, length, beat_bytes), beat_bytes)
+        length, beat_bytes = self.dram_bytes(op, config), row_bus_bytes(op.memory, config)
+        beats = _split_run(op.dram % PAGE_BYTES, length, beat_bytes)
+        return Bursts(beats, beat_bytes, _addresses([op.dram], length, beat_bytes))
+
+
+def row_bus_bytes(memory: Memory, config: Config) -> int:
+    """The size of the beats on the bus, of a transfer that fills rows."""
+    return min(row_beat_bytes(memory, config), config.dram.bytes_per_cycle)
 
 
 def _in_dram(op: Transfer, writes: bool) -> Access:
@@ -102,7 +107,22 @@ def _transfer_bursts(op: Transfer, config: Config) -> Bursts:
     for plane in range(op.planes):
         page_offset = (op.dram + plane * op.dram_plane_stride) % PAGE_BYTES
         beats += _split_rows(page_offset, op.rows, op.dram_row_stride, op.length, bus_bytes)
-    return Bursts(beats, bus_bytes)
+    addresses = _addresses(_run_starts(op), op.length, bus_bytes)
+    return Bursts(beats, bus_bytes, addresses, writes=isinstance(op, Store))
+
+
+def _run_starts(op: Transfer) -> Iterator[int]:
+    for plane in range(op.planes):
+        for row in range(op.rows):
+            yield op.dram + plane * op.dram_plane_stride + row * op.dram_row_stride
+
+
+def _addresses(run_starts: Iterable[int], length: int, beat_bytes: int) -> Iterator[int]:
+    for start in run_starts:
+        address = start - start % beat_bytes
+        for beats in _split_run(start % PAGE_BYTES, length, beat_bytes):
+            yield address
+            address += beats * beat_bytes
 
 
 @lru_cache(maxsize=4096)

@@ -19,7 +19,7 @@ from tilewright.compiler.records import released_text
 from tilewright.compiler.records.released_graph import released_graph
 from tilewright.compiler.target import Target
 
-_SECTIONS_THAT_SET_CYCLES = ("gemm.", "vector.", "units.", "sram.", "dram.")
+_SECTIONS_THAT_SET_CYCLES = ("gemm.", "vector.", "units.", "sram.", "dram.", "queues.")
 
 
 class Key(NamedTuple):
@@ -54,6 +54,8 @@ def accelerator_name(target: Target) -> str:
     either still finds the records of earlier ones."""
     changed = target.config.to_dict().items() - Config.from_dict({}).to_dict().items()
     hardware = sorted(pair for pair in changed if pair[0].startswith(_SECTIONS_THAT_SET_CYCLES))
+    if target.config.dram.device:  # Its timings are not in cycles.
+        hardware.append(("clock_mhz", target.config.clock_mhz))
     users = [i.name for i in target.compute_intrinsics if not _is_built_in(i)]
     return f"accelerator {_digest(hardware, bool(target.compute_intrinsics), users)}"
 

@@ -23,11 +23,11 @@ struct Bench {
   uint64_t half_period_ps, cycle = 0;
   std::string violation;
 
-  Bench(uint32_t latency, int64_t back_pressure_seed, uint32_t junk_seed, const char* waves_path,
-        uint64_t half_period_ps)
+  Bench(uint32_t latency, const BankTiming* timing, int64_t back_pressure_seed, uint32_t junk_seed,
+        const char* waves_path, uint64_t half_period_ps)
       : waves(std::make_shared<WaveFile>(waves_path)),
         design(junk_seed, *waves),
-        dram(latency, back_pressure_seed),
+        dram(latency, timing, back_pressure_seed),
         half_period_ps(half_period_ps) {
     Design& d = design;
     d.s_axil_awvalid = d.s_axil_wvalid = d.s_axil_arvalid = 0;
@@ -108,9 +108,9 @@ struct Bench {
 
 #define EXPORT extern "C" __attribute__((visibility("default")))
 
-EXPORT void* bench_open(uint32_t latency, int64_t back_pressure_seed, uint32_t junk_seed,
-                        const char* waves_path, uint64_t half_period_ps) {
-  return new Bench(latency, back_pressure_seed, junk_seed, waves_path, half_period_ps);
+EXPORT void* bench_open(uint32_t latency, const BankTiming* timing, int64_t back_pressure_seed,
+                        uint32_t junk_seed, const char* waves_path, uint64_t half_period_ps) {
+  return new Bench(latency, timing, back_pressure_seed, junk_seed, waves_path, half_period_ps);
 }
 
 // Gives the `errno` of a waveform that could not be written, or zero.
@@ -136,6 +136,10 @@ EXPORT int bench_read(Bench* bench, uint32_t offset, uint32_t* value) {
 
 EXPORT int bench_await_interrupt(Bench* bench, int64_t patience_cycles) {
   return bench->guard([&] { return bench->await_interrupt(patience_cycles); });
+}
+
+EXPORT void bench_bank_counts(Bench* bench, BankCounts* counts) {
+  *counts = bench->dram.bank_counts();
 }
 
 EXPORT const char* bench_violation(Bench* bench) { return bench->violation.c_str(); }

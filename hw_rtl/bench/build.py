@@ -7,9 +7,11 @@ from collections.abc import Callable
 from pathlib import Path
 
 from tilewright.accel.config import Config
+from tilewright.accel.dram_timing import BankTiming
 from tilewright.accel.errors import TilewrightError, did_you_mean
 from tilewright.accel.machine import machine_of
-from tilewright.accel.timing import BURST_BEATS, OUTSTANDING_BURSTS
+from tilewright.accel.timing import BURST_BEATS
+from tilewright.accel.trace import BankCounts
 from tilewright.hw_rtl.bench import cxxrtl, verilator
 from tilewright.hw_rtl.bench.compiler import Unit, compile_library, find_compiler
 from tilewright.hw_rtl.cache import cached_file, fingerprint
@@ -60,7 +62,7 @@ def library_file(config: Config, engine: str, waves: bool, progress: Progress) -
     tool = shutil.which("verilator") if engine == "verilator" else None
     translator = (tool, os.stat(tool).st_mtime) if tool else engine
     machine = platform.system(), platform.machine(), platform.libc_ver()
-    key = fingerprint(sources, design_key(config), translator, waves, machine)
+    key = fingerprint(sources, design_key(config), translator, waves, machine, BankTiming._fields)
     return cached_file(key, ".so", build)
 
 
@@ -70,7 +72,9 @@ def _bench_unit(config: Config, engine: str, waves: bool) -> Unit:
         "WAVES": int(waves),
         "BUS_BYTES": config.dram.bytes_per_cycle,
         "BURST_BEATS": BURST_BEATS,
-        "OUTSTANDING_BURSTS": OUTSTANDING_BURSTS,
+        "OUTSTANDING_BURSTS": config.dram.outstanding_bursts,
+        "BANK_TIMING_FIELDS": ",".join(BankTiming._fields),
+        "BANK_COUNT_FIELDS": ",".join(BankCounts._fields),
         "ENGINES": engines,
         "STALL_CAUSES": engines + 1,
     }

@@ -12,6 +12,8 @@
 #include <tuple>
 #include <vector>
 
+#include "banks.h"
+
 inline void require(bool holds, const char* rule) {
   if (!holds) throw std::runtime_error(rule);
 }
@@ -54,7 +56,8 @@ class Dram {
   static constexpr int OKAY = 0, SLVERR = 2, INCR = 1;
   using Word = std::array<uint8_t, BUS_BYTES>;
   using Address = std::array<uint32_t, 4>;  // addr, len, size, burst
-  using Beat = std::tuple<Word, uint64_t, bool>;  // data, strobes, last
+  using Strobes = std::array<uint8_t, (BUS_BYTES + 7) / 8>;
+  using Beat = std::tuple<Word, Strobes, bool>;  // data, strobes, last
 
   struct Burst {
     bool writes;
@@ -65,6 +68,7 @@ class Dram {
   };
 
   uint32_t latency_;
+  std::optional<Banks> banks_;
   BackPressure pressure_;
   uint8_t* image_ = nullptr;
   uint64_t image_bytes_ = 0;
@@ -75,12 +79,18 @@ class Dram {
   bool holds_read_ = false, holds_response_ = false, saw_write_data_ = false;
 
  public:
-  Dram(uint32_t latency, int64_t back_pressure_seed)
-      : latency_(latency), pressure_(back_pressure_seed) {}
+  // With a `timing`, banks take the place of the fixed latency.
+  Dram(uint32_t latency, const BankTiming* timing, int64_t back_pressure_seed)
+      : latency_(latency), pressure_(back_pressure_seed) {
+    if (timing) banks_.emplace(*timing);
+  }
 
   void attach(uint8_t* image, uint64_t bytes, uint32_t base) {
     image_ = image, image_bytes_ = bytes, base_ = base;
+    if (banks_) banks_->restart();
   }
+
+  BankCounts bank_counts() const { return banks_ ? banks_->counts() : BankCounts{}; }
 
   bool idle() const { return queue_.empty() && responses_.empty(); }
 
@@ -112,9 +122,9 @@ class Dram {
     if (d.m_axi_bvalid && d.m_axi_bready) complete_write();
     if (d.m_axi_rvalid && d.m_axi_rready) advance();
 
-    Beat beat{{}, 0, bool(d.m_axi_wlast)};
+    Beat beat{{}, {}, bool(d.m_axi_wlast)};
     std::memcpy(std::get<0>(beat).data(), &d.m_axi_wdata, BUS_BYTES);
-    std::memcpy(&std::get<1>(beat), &d.m_axi_wstrb, (BUS_BYTES + 7) / 8);
+    std::memcpy(std::get<1>(beat).data(), &d.m_axi_wstrb, sizeof(Strobes));
     if (w_.transfers(d.m_axi_wvalid, d.m_axi_wready, beat, "W changed before WREADY")) take(beat);
 
     const Address read{d.m_axi_araddr, d.m_axi_arlen, d.m_axi_arsize, d.m_axi_arburst};
@@ -139,7 +149,10 @@ class Dram {
     require(beat_bytes <= BUS_BYTES, "a beat is wider than the bus");
     require(address % beat_bytes == 0, "a burst is not aligned to its beats");
     require(address % 4096 + beats * beat_bytes <= 4096, "a burst crosses 4 KiB");
-    queue_.push_back({writes, address, beats, beat_bytes, cycle + latency_});
+    const uint64_t due = banks_
+                             ? banks_->first_beat(cycle, address - base_, beats, beat_bytes, writes)
+                             : cycle + latency_;
+    queue_.push_back({writes, address, beats, beat_bytes, due});
   }
 
   void drive_read_data(Design& d) {
@@ -164,7 +177,7 @@ class Dram {
     Burst& burst = queue_.front();
     require(last == (burst.beats == 1), "WLAST is not on exactly the last beat");
     for (uint32_t lane = 0; lane < BUS_BYTES; lane++) {
-      if (!(strobes >> lane & 1)) continue;
+      if (!(strobes[lane / 8] >> lane % 8 & 1)) continue;
       const uint32_t offset = lane - burst.address % BUS_BYTES, address = burst.address + offset;
       require(offset < burst.beat_bytes, "a strobe lies outside its beat");
       if (holds(address, 1))

@@ -13,17 +13,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilewright.accel.config import Config
+from tilewright.accel.dram_timing import bank_timing
 from tilewright.accel.errors import TilewrightError
 from tilewright.accel.machine import machine_of
+from tilewright.accel.trace import BankCounts
 from tilewright.hw_rtl.registers import register_map
 
 _SIGNATURES: dict[str, tuple[Any, ...]] = {
-    "bench_open": (c_void_p, c_uint32, c_int64, c_uint32, c_char_p, c_uint64),
+    "bench_open": (c_void_p, c_uint32, POINTER(c_int64), c_int64, c_uint32, c_char_p, c_uint64),
     "bench_close": (c_int, c_void_p),
     "bench_attach": (None, c_void_p, c_void_p, c_uint64, c_uint32),
     "bench_write": (c_int, c_void_p, c_uint32, c_uint32),
     "bench_read": (c_int, c_void_p, c_uint32, POINTER(c_uint32)),
     "bench_await_interrupt": (c_int, c_void_p, c_int64),
+    "bench_bank_counts": (None, c_void_p, POINTER(c_int64)),
     "bench_violation": (c_char_p, c_void_p),
     "bench_events": (POINTER(c_int64), c_void_p, c_int, c_bool, POINTER(c_uint64)),
 }
@@ -66,8 +69,10 @@ class Instance:
     ) -> None:
         self.registers = register_map(machine_of(config).engines)
         self._library = _load(library)
+        timing = bank_timing(config)
         self._handle = self._library.bench_open(
             config.dram.latency,
+            (c_int64 * len(timing))(*timing) if timing else None,
             -1 if back_pressure_seed is None else back_pressure_seed % (1 << 32),
             junk_seed,
             os.fsencode(waves or ""),
@@ -99,6 +104,11 @@ class Instance:
         count = c_uint64()
         first = self._call("bench_events", engine, retirements, count)
         return np.frombuffer(ctypes.string_at(first, 8 * count.value), np.int64)
+
+    def bank_counts(self) -> BankCounts:
+        counts = (c_int64 * len(BankCounts._fields))()
+        self._call("bench_bank_counts", counts)
+        return BankCounts(*counts)
 
     def _clock(self, name: str, *arguments: Any) -> Outcome:
         outcome = Outcome(self._call(name, *arguments))

@@ -144,6 +144,7 @@ class Bench:
             total_cycles=int(retire[-1]),
             dram_read_bytes=counters["read_bytes"],
             dram_write_bytes=counters["write_bytes"],
+            banks=self._instance.bank_counts() if self.config.dram.device else None,
         )
 
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from tilewright.accel.assembly import to_text
 from tilewright.accel.config import Config
+from tilewright.accel.dram_timing import slowest_burst_cycles
 from tilewright.accel.isa import End, Instruction
 from tilewright.accel.machine import machine_of
 from tilewright.accel.units.base import BusUnit, Unit
@@ -17,13 +18,18 @@ def patience_cycles(program: Sequence[Instruction], config: Config) -> int:
     """Longer than a working design can go without starting or retiring an instruction."""
     unit_of = machine_of(config).unit_of
     longest = max((_most_cycles(unit_of[type(op)], op, config) for op in program), default=0)
-    return longest + _MARGIN * (config.dram.latency + 1000)
+    return longest + _MARGIN * 1000 + _bursts_ahead(config) * slowest_burst_cycles(config)
+
+
+def _bursts_ahead(config: Config) -> int:
+    """Of a transfer's first: those that DRAM has, and instruction words, which may take two."""
+    return config.dram.outstanding_bursts + 2 * config.queues.fetch
 
 
 def _most_cycles(unit: Unit, op: Instruction, config: Config) -> int:
     if isinstance(unit, BusUnit) and not isinstance(op, End):
         beats = unit.bursts(op, config).beats
-        return _MARGIN * sum(beats) + 2 * len(beats) * config.dram.latency
+        return _MARGIN * sum(beats) + 2 * len(beats) * slowest_burst_cycles(config)
     return 2 * unit.checked_cycles(op, config)
 
 

@@ -9,9 +9,6 @@ from tilewright.accel.memories import SCRATCHPADS, row_count
 from tilewright.accel.timing import BURST_BEATS
 from tilewright.hw_rtl.design.axi import DRAM_ADDRESS_BITS
 
-TAG_DEPTH = 16
-"""Bursts in flight in each direction. It is more than the DRAM takes, so it never holds one up."""
-
 
 class Target(IntEnum):
     """Where a read's beats go."""

@@ -10,10 +10,13 @@ from tilewright.accel.config import Config
 from tilewright.accel.isa import End
 from tilewright.accel.machine import machine_of
 from tilewright.accel.memories import Memory, row_beat_bytes
+from tilewright.accel.timing import fetch_beat_bytes
 from tilewright.accel.units.base import COMPUTE_ENGINE, Port
+from tilewright.accel.units.transfers import row_bus_bytes
 from tilewright.hw_rtl.design import axi
 from tilewright.hw_rtl.design.activations import Activations, port_name
 from tilewright.hw_rtl.design.dma.bus import Bus
+from tilewright.hw_rtl.design.dma.joiner import Joiner
 from tilewright.hw_rtl.design.engine import Engine
 from tilewright.hw_rtl.design.frontend.dispatch import Dispatch
 from tilewright.hw_rtl.design.frontend.fetch import Fetch
@@ -101,10 +104,8 @@ class Core(wiring.Component):
 
     def _add_scratchpads(self, m: Module, bus: Bus, engines: dict[str, Engine]) -> None:
         m.submodules.activations = activations = Activations(self._config)
-        m.submodules.weight_memory = weights = RowMemory(Memory.WEIGHT, self._config)
-        m.submodules.parameter_memory = parameters = RowMemory(Memory.PARAMETER, self._config)
-        connect(m, bus.to_weight, weights.fill)
-        connect(m, bus.to_parameter, parameters.fill)
+        weights = self._add_rows(m, Memory.WEIGHT, bus.to_weight)
+        parameters = self._add_rows(m, Memory.PARAMETER, bus.to_parameter)
         connect(m, bus.scratchpad, activations.store)
         connect(m, engines[COMPUTE_ENGINE].weights, weights.read)
         connect(m, engines[COMPUTE_ENGINE].parameters, parameters.read)
@@ -119,14 +120,27 @@ class Core(wiring.Component):
             activations.load.data.eq(beat.data),
         ]
 
+    def _add_rows(self, m: Module, memory: Memory, beats: Any) -> RowMemory:
+        config, beat_bytes = self._config, row_beat_bytes(memory, self._config)
+        if config.dram.bytes_per_cycle < beat_bytes:
+            config = config.override({"dram.bytes_per_cycle": beat_bytes})
+            m.submodules[f"{memory}_joiner"] = joiner = Joiner(self._config, config)
+            connect(m, beats, joiner.narrow)
+            beats = joiner.wide
+        m.submodules[f"{memory}_memory"] = rows = RowMemory(memory, config)
+        connect(m, beats, rows.fill)
+        return rows
+
     def _count_bytes(self, m: Module, bus: Bus) -> None:
         bus_bytes = self._config.dram.bytes_per_cycle
-        with m.If(bus.to_fetch.valid | bus.to_activation.valid):
+        with m.If(bus.to_fetch.valid):
+            m.d.comb += self.activity.read_bytes.eq(fetch_beat_bytes(self._config))
+        with m.Elif(bus.to_activation.valid):
             m.d.comb += self.activity.read_bytes.eq(bus_bytes)
         with m.Elif(bus.to_weight.valid):
-            m.d.comb += self.activity.read_bytes.eq(row_beat_bytes(Memory.WEIGHT, self._config))
+            m.d.comb += self.activity.read_bytes.eq(row_bus_bytes(Memory.WEIGHT, self._config))
         with m.Elif(bus.to_parameter.valid):
-            m.d.comb += self.activity.read_bytes.eq(row_beat_bytes(Memory.PARAMETER, self._config))
+            m.d.comb += self.activity.read_bytes.eq(row_bus_bytes(Memory.PARAMETER, self._config))
         with m.If(self.axi.wvalid & self.axi.wready):
             m.d.comb += self.activity.write_bytes.eq(bus_bytes)
 

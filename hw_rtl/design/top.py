@@ -10,17 +10,18 @@ The DRAM that cycle counts assume
     travel on their natural lanes, so returning the whole bus word that holds the address is right.
 
     - Read and write bursts join one queue, in the order of their addresses. ARREADY and AWREADY
-      are high in every cycle that begins with fewer than 8 bursts in it.
+      are high in every cycle that begins with fewer than `dram.outstanding_bursts` in it.
     - Only the burst at the head moves data, one beat a cycle. If its address came in cycle `a`,
       RVALID (or WREADY, for a write) is high from cycle `a + latency` on. WVALID may come before
-      that, or after it: the DRAM then waits.
+      that, or after it: the DRAM then waits. With a `dram.standard`, the rules of
+      `sim/timing/banks.py` give that cycle instead, from the addresses since the run began.
     - A burst leaves the queue at the end of the cycle of its last beat, so the next burst's first
-      beat, and a ninth address, can come in the cycle after.
+      beat, and one more address, can come in the cycle after.
     - BVALID is high in the cycle after a write's last beat, and holds up nothing else. RREADY and
       BREADY are always high.
 
     Any other AXI4 slave gives the same results, in another number of cycles. The design reads up
-    to `FETCH_AHEAD - 1` words past `end`, which is 192 bytes, and ignores errors on them.
+    to `queues.fetch - 1` words of 64 bytes past `end`, and ignores errors on them.
 
 The trace
     Cycle 0 is the first in which `trace_busy` is high. Bit `e` of `trace_start` and of

@@ -11,10 +11,11 @@ from typing import Any
 from tilewright.accel.codec import decode
 from tilewright.accel.config import Config
 from tilewright.accel.config_file import to_toml
+from tilewright.accel.dram_timing import bank_timing
 from tilewright.accel.errors import TilewrightError
 from tilewright.accel.isa import ISA_VERSION
 from tilewright.accel.machine import machine_of
-from tilewright.accel.timing import BURST_BEATS, OUTSTANDING_BURSTS
+from tilewright.accel.timing import BURST_BEATS
 from tilewright.hw_rtl import registers
 from tilewright.hw_rtl.bench.watchdog import patience_cycles
 from tilewright.hw_rtl.export.image import Image
@@ -133,7 +134,7 @@ def _context(config: Config, image: Image | None) -> dict[str, Any]:
         "machine": machine,
         "patience_cycles": max((patience_cycles(p, config) for p in programs), default=0),
         "burst_beats": BURST_BEATS,
-        "outstanding_bursts": OUTSTANDING_BURSTS,
+        "bank_timing": bank_timing(config),
         "format_version": FORMAT_VERSION,
         "isa_version": ISA_VERSION,
     }

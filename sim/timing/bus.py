@@ -1,4 +1,4 @@
-"""The arbiter and the DRAM behind it."""
+"""The arbiter in front of the DRAM."""
 
 import math
 from collections import deque
@@ -7,8 +7,8 @@ from operator import length_hint
 
 import simpy
 
-from tilewright.accel.timing import OUTSTANDING_BURSTS
 from tilewright.accel.units.base import Bursts
+from tilewright.sim.timing.dram import Dram
 from tilewright.sim.timing.timeline import Process, Timeline
 
 
@@ -23,14 +23,17 @@ class Client:
         """When the request's last burst won the arbiter."""
         self.done = Timeline(env)
         """`done_latency` cycles after its last beat."""
-        self.requests: deque[tuple[int, Iterator[int]]] = deque()
-        """The cycle from which each asks for the bus, and the beats of its remaining bursts."""
-        self.total_bytes = 0
+        self.requests: deque[tuple[int, Bursts, Iterator[int]]] = deque()
+        """The cycle from which each asks for the bus, its bursts, and the beats of those left."""
+        self.read_bytes = self.written_bytes = 0
 
     def request(self, bursts: Bursts, ready_cycle: int) -> None:
         """Call it as soon as `ready_cycle` is known: the arbiter looks no further than these."""
-        self.requests.append((ready_cycle, iter(bursts.beats)))
-        self.total_bytes += sum(bursts.beats) * bursts.beat_bytes
+        self.requests.append((ready_cycle, bursts, iter(bursts.beats)))
+        if bursts.writes:
+            self.written_bytes += sum(bursts.beats) * bursts.beat_bytes
+        else:
+            self.read_bytes += sum(bursts.beats) * bursts.beat_bytes
 
 
 class Bus:
@@ -40,12 +43,11 @@ class Bus:
     for comes later than that. So the bus needs an event for each request, not for each burst.
     """
 
-    def __init__(self, env: simpy.Environment, latency: int, by_priority: Iterable[Client]) -> None:
+    def __init__(self, env: simpy.Environment, dram: Dram, by_priority: Iterable[Client]) -> None:
         self._env = env
-        self._latency = latency
+        self._dram = dram
         self._clients = tuple(by_priority)
         self._register_free_cycle = 0
-        self._last_beats = deque([-1] * OUTSTANDING_BURSTS, maxlen=OUTSTANDING_BURSTS)
 
     def arbitrate(self) -> Process:
         env = self._env
@@ -66,22 +68,10 @@ class Bus:
 
     def _serve(self, client: Client, grant: int, preempted: float) -> None:
         """Grant bursts of one request, from cycle `grant` until before `preempted`."""
-        remaining, last_beats = client.requests[0][1], self._last_beats
-        latency, data_latency = self._latency, client.data_latency
-        last_beat, accepted = last_beats[-1], grant
-        # This loop runs once per burst, and comparisons cost a third of what `max` does.
-        for beats in remaining:
-            grant, oldest = accepted, last_beats[0]
-            accepted = (grant if grant > oldest else oldest) + 1
-            if last_beat < accepted + latency:
-                last_beat = accepted + latency - 1
-            if data_latency and last_beat < grant + data_latency:
-                last_beat = grant + data_latency - 1
-            last_beat += beats
-            last_beats.append(last_beat)
-            if accepted >= preempted:
-                break
-        self._register_free_cycle = accepted
+        _, bursts, remaining = client.requests[0]
+        grant, self._register_free_cycle, last_beat = self._dram.take(
+            bursts, remaining, grant, preempted, client.data_latency
+        )
         if not length_hint(remaining):
             client.requests.popleft()
             client.granted.record(grant)

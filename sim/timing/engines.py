@@ -1,5 +1,6 @@
 """Dispatch, each engine of the machine and the bus, as one SimPy process each."""
 
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
@@ -15,6 +16,7 @@ from tilewright.accel.machine import machine_of
 from tilewright.accel.trace import FETCH, Trace
 from tilewright.accel.units.base import Bursts, BusUnit
 from tilewright.sim.timing.bus import Bus, Client
+from tilewright.sim.timing.dram import Dram
 from tilewright.sim.timing.timeline import Process, Timeline
 
 Integers = NDArray[np.int64]
@@ -24,15 +26,14 @@ def time_program(program: Sequence[Instruction], config: Config, entry: int) -> 
     """The trace that the hardware gives for a program at DRAM offset `entry`."""
     if [i for i, op in enumerate(program) if isinstance(op, End)] != [len(program) - 1]:
         raise IllegalInstruction("a program needs one 'end', as its last instruction")
-    # An aligned fetch burst never meets a page boundary, so nothing else depends on `entry`.
     if entry % timing.WORD_BYTES:
         raise TilewrightError(f"entry = {entry} is not a multiple of {timing.WORD_BYTES}")
-    return _Model(program, config).run()
+    return _Model(program, config, entry).run()
 
 
 class _Model:
-    def __init__(self, program: Sequence[Instruction], config: Config) -> None:
-        self._program, self._config = program, config
+    def __init__(self, program: Sequence[Instruction], config: Config, entry: int) -> None:
+        self._program, self._config, self._entry = program, config, entry
         self._machine = machine = machine_of(config)
         self._engine_at = [machine.engine_of[type(op)] for op in program]
         self._env = env = simpy.Environment()
@@ -58,7 +59,8 @@ class _Model:
         env.process(self._dispatch())
         for engine, queue in enumerate(queues):
             env.process(self._execute(engine, queue.tolist(), awaited[queue].tolist()))
-        env.process(Bus(env, self._config.dram.latency, by_priority).arbitrate())
+        dram = Dram(self._config)
+        env.process(Bus(env, dram, by_priority).arbitrate())
         env.run()
 
         start, retire, previous = np.zeros((3, len(self._program)), np.int64)
@@ -66,12 +68,15 @@ class _Model:
             retired = self._retired[engine].cycles
             start[queue], retire[queue] = self._started[engine].cycles, retired
             previous[queue] = [-1, *retired][:-1]
-        writers = {
-            u.engine for u in self._machine.units if isinstance(u, BusUnit) and u.writes_dram
-        }
-        written = sum(self._clients[name].total_bytes for name in writers)
-        read = sum(client.total_bytes for client in by_priority) - written
-        return Trace(start, retire, self._stalls(previous, awaited), int(retire[-1]), read, written)
+        return Trace(
+            start=start,
+            retire=retire,
+            stalls=self._stalls(previous, awaited),
+            total_cycles=int(retire[-1]),
+            dram_read_bytes=sum(client.read_bytes for client in by_priority),
+            dram_write_bytes=sum(client.written_bytes for client in by_priority),
+            banks=dram.banks.counts() if dram.banks else None,
+        )
 
     def _awaited(self, is_on: NDArray[np.bool_]) -> Integers:
         """[instruction, engine]: which of that engine's must retire first; negative for none."""
@@ -82,9 +87,12 @@ class _Model:
         return np.where(waits > 0, earlier - waits, -1)
 
     def _dispatch(self) -> Process:
-        bus_bytes = self._config.dram.bytes_per_cycle
-        bursts = Bursts([timing.WORD_BYTES // bus_bytes], bus_bytes)
-        for _ in range(timing.FETCH_AHEAD):
+        queues = self._config.queues
+        ahead, depths = queues.fetch, [queues.depth(name) for name in self._machine.engines]
+        beats, beat_bytes = timing.fetch_bursts(self._config), timing.fetch_beat_bytes(self._config)
+        # Words are fetched in order, so all the requests draw on one series of addresses.
+        bursts = Bursts(beats, beat_bytes, itertools.count(self._entry, beats[0] * beat_bytes))
+        for _ in range(ahead):
             self._fetch.request(bursts, ready_cycle=0)
         words: list[int | None] = []  # The engine that each goes to. An extension has none.
         for op, owner in zip(self._program, self._engine_at, strict=True):
@@ -94,7 +102,7 @@ class _Model:
         cycle, queued = -1, [0] * len(self._started)
         for position, engine in enumerate(words):
             # `end` waits for the reads that ran past it, so that the bus is idle when it retires.
-            needed = position + timing.FETCH_AHEAD - 1 if position == last else position
+            needed = position + ahead - 1 if position == last else position
             if needed >= len(fetched.cycles):
                 yield fetched.recorded(needed)
             cycle = max(cycle + 1, fetched.cycles[needed])
@@ -102,7 +110,7 @@ class _Model:
                 self._fetch.request(bursts, cycle + 1)
                 continue
             # A full queue has room again once the instruction at its head has started.
-            started, head = self._started[engine], queued[engine] - timing.QUEUE_DEPTH
+            started, head = self._started[engine], queued[engine] - depths[engine]
             if head >= len(started.cycles):
                 yield started.recorded(head)
             if head >= 0:

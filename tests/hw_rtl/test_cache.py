@@ -83,9 +83,8 @@ def test_a_fingerprint_follows_contents_and_facts(tmp_path):
     ("key", "value"), [(k, v) for k, v in Config().to_dict().items() if not isinstance(v, str)]
 )
 def test_only_keys_that_shape_the_hardware_need_a_rebuild(key, value):
-    shapes = (
-        key.startswith(("gemm.", "vector.", "units.", "sram.")) or key == "dram.bytes_per_cycle"
-    )
+    of_the_bus = "dram.bytes_per_cycle", "dram.outstanding_bursts"
+    shapes = key.startswith(("gemm.", "vector.", "units.", "sram.", "queues.", *of_the_bus))
     changed = Config().override({key: value // 2 if isinstance(value, int) else value + 1})
     assert (design_key(changed) != design_key(Config())) == shapes
 

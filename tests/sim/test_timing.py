@@ -8,7 +8,7 @@ from support.programs import random_program
 from tilewright.accel.config import Config
 from tilewright.accel.errors import TilewrightError
 from tilewright.accel.isa import End, Engine, Gemm, Load, LoadWeights, Result, Store
-from tilewright.accel.timing import COMPUTE_LATENCY, FETCH_AHEAD, QUEUE_DEPTH
+from tilewright.accel.timing import COMPUTE_LATENCY
 from tilewright.sim.timing import time_program
 
 DEFAULT = Config.load("default")
@@ -21,8 +21,8 @@ def timed(*program, config=DEFAULT):
 def test_an_empty_program_costs_one_round_of_fetches():
     trace = timed()
     # The address is out in cycle 1. After the last beat: three cycles to dispatch, one to start.
-    assert trace.total_cycles == 1 + 32 + (8 * FETCH_AHEAD - 1) + 3 + 1
-    assert (trace.dram_read_bytes, trace.dram_write_bytes) == (64 * FETCH_AHEAD, 0)
+    assert trace.total_cycles == 1 + 32 + (8 * DEFAULT.queues.fetch - 1) + 3 + 1
+    assert (trace.dram_read_bytes, trace.dram_write_bytes) == (64 * DEFAULT.queues.fetch, 0)
 
 
 @pytest.mark.parametrize(("result", "turns"), [(Result.INT8, 1), (Result.INT32, 4)])
@@ -38,7 +38,7 @@ def test_a_wait_holds_an_instruction_until_the_cycle_after_the_retirement():
 
 
 def test_a_full_queue_holds_up_the_other_engines():
-    slow = [Gemm(height=100, width=10)] * (QUEUE_DEPTH + 2)
+    slow = [Gemm(height=100, width=10)] * (DEFAULT.queues.compute + 2)
     trace = timed(*slow, Load())
     assert trace.start[len(slow)] > trace.start[1]
     assert trace.stalls[len(slow)].argmax() == len(Engine)

@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 
 import tilewright as tw
+from support.memory_systems import random_bus_keys, random_dram_keys
 from support.shared import model_file
+from tilewright.accel.dram_standards import STANDARDS
 from tilewright.hardware.verification import verify
 
 MODELS = ["resnet8", "kws", "vww", "ad01"]
@@ -58,6 +60,27 @@ def test_the_rtl_gives_litert_s_bits_in_the_simulator_s_cycles(design, name):
     for ours, theirs in zip(simulated.layers, measured.layers, strict=True):
         if theirs.cycles > 1000:
             assert ours.cycles == pytest.approx(theirs.cycles, rel=0.05), ours.name
+
+
+@pytest.mark.parametrize(
+    "seed", [*range(4), *(pytest.param(seed, marks=pytest.mark.full) for seed in range(4, 24))]
+)
+def test_any_memory_system_gives_litert_s_bits(seed):
+    random, name = np.random.default_rng(seed), MODELS[seed % len(MODELS)]
+    config = tw.Config().override(random_bus_keys(random) | random_dram_keys(random))
+    run_and_check(tw.compile(model_file(name), config), name, 1)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("standard", STANDARDS)
+@pytest.mark.parametrize("seed", [0, 3])
+def test_the_rtl_of_any_memory_system_takes_the_simulator_s_cycles(seed, standard):
+    random = np.random.default_rng(seed)
+    keys = random_bus_keys(random) | random_dram_keys(random, standard)
+    for name in ("kws", "ad01"):
+        module = tw.compile(model_file(name), tw.Config.load("tiny").override(keys))
+        measured = run_and_check(module, name, 1, device="rtl")
+        assert measured.layers == module.report().layers
 
 
 @pytest.mark.full

@@ -14,7 +14,7 @@ from tilewright.accel.machine import machine_of
 from tilewright.accel.memories import SCRATCHPADS, Memory, capacity_bytes, row_count
 from tilewright.accel.sampling import random_instruction
 from tilewright.accel.state import State
-from tilewright.accel.timing import FETCH_AHEAD, PAGE_BYTES, WORD_BYTES, ceil_div
+from tilewright.accel.timing import PAGE_BYTES, ceil_div, fetch_margin_bytes
 from tilewright.accel.units.base import BusUnit, Unit
 from tilewright.compiler.accelerator.codegen.synchronize import synchronize
 from tilewright.compiler.checks import check_count, checked
@@ -104,7 +104,7 @@ def _check_rtl(
     program = synchronize(_program(unit, ops, config, random, data_bytes), config)
     stored_bytes = sum(op.length for op in program if isinstance(op, Store))
     entry = ceil_div(data_bytes + stored_bytes, PAGE_BYTES) * PAGE_BYTES
-    code = encode(program, config) + bytes(FETCH_AHEAD * WORD_BYTES)
+    code = encode(program, config) + bytes(fetch_margin_bytes(config))
     dram = np.frombuffer(random.bytes(entry) + code, np.uint8)
 
     expected, actual = dram.copy(), dram.copy()

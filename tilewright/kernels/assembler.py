@@ -14,7 +14,7 @@ from tilewright.accel.errors import TilewrightError
 from tilewright.accel.isa import Instruction
 from tilewright.accel.machine import machine_of
 from tilewright.accel.memories import Memory, capacity_bytes
-from tilewright.accel.timing import FETCH_AHEAD, PAGE_BYTES, WORD_BYTES, ceil_div
+from tilewright.accel.timing import PAGE_BYTES, ceil_div, fetch_margin_bytes
 from tilewright.compiler.accelerator.codegen.synchronize import synchronize
 from tilewright.compiler.checks import checked
 from tilewright.compiler.program import Segment
@@ -60,8 +60,7 @@ class Assembly:
         ends += (address + data.size for address, data in placed)
         entry = ceil_div(max(ends, default=0), PAGE_BYTES) * PAGE_BYTES
         code = np.frombuffer(encode(self.instructions, config), np.uint8)
-        # Instruction fetch reads ahead of the `end`.
-        size = entry + code.size + 2 * FETCH_AHEAD * WORD_BYTES
+        size = entry + code.size + fetch_margin_bytes(config)
         if size > capacity_bytes(Memory.DRAM, config):
             raise TilewrightError("the data leaves no room in DRAM for the program after it")
         dram = np.zeros(ceil_div(size, PAGE_BYTES) * PAGE_BYTES, np.uint8)

@@ -126,8 +126,8 @@ def _accelerator_layers(
         if not isinstance(unit, BusUnit):
             work[position] = unit.work(op, config)
         elif not isinstance(op, End):
-            beats, beat_bytes = unit.bursts(op, config)
-            bus[position] = sum(beats), beat_bytes
+            bursts = unit.bursts(op, config)
+            bus[position] = sum(bursts.beats), bursts.beat_bytes
     windows = split_windows(segment, trace, work, bus, config)
     traffics = traffic_of(segment, work, bus, config)
     for (layer, positions), window, traffic in zip(segment.layers, windows, traffics, strict=True):

@@ -14,11 +14,16 @@ from tilewright.compiler.loops.kernel import Kernel
 from tilewright.compiler.loops.stmt import Allocate, For, blocks, statements
 
 _ALIGNMENT_BYTES = 64
-"""The widest bus, so that a transfer from an aligned address wastes no part of a beat."""
+"""An instruction word, and a whole number of beats of any bus but the widest."""
 
 
 def aligned(size_bytes: Count, unit: int = _ALIGNMENT_BYTES) -> Count:
     return -(-size_bytes // unit) * unit
+
+
+def dram_alignment(config: Config) -> int:
+    """A transfer from such an address wastes no part of a beat."""
+    return max(_ALIGNMENT_BYTES, config.dram.bytes_per_cycle)
 
 
 class Ring:
@@ -76,12 +81,12 @@ class Ring:
 class Heap:
     """First-fit allocation of DRAM, which grows as needed."""
 
-    def __init__(self) -> None:
-        self.size_bytes = 0
+    def __init__(self, alignment: int) -> None:
+        self.size_bytes, self._alignment = 0, alignment
         self._holes: list[tuple[int, int]] = []
 
     def allocate(self, size_bytes: int) -> int:
-        size = aligned(size_bytes)
+        size = aligned(size_bytes, self._alignment)
         for position, (start, stop) in enumerate(self._holes):
             if stop - start >= size:
                 self._holes[position : position + 1] = [(start + size, stop)][: stop - start > size]
@@ -90,7 +95,7 @@ class Heap:
         return int(self.size_bytes - size)
 
     def free(self, address: int, size_bytes: int) -> None:
-        start, stop = address, address + aligned(size_bytes)
+        start, stop = address, address + aligned(size_bytes, self._alignment)
         low = high = bisect.bisect(self._holes, (start, stop))
         if high < len(self._holes) and self._holes[high][0] == stop:
             stop, high = self._holes[high][1], high + 1

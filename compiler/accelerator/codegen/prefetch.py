@@ -12,7 +12,6 @@ from tilewright.accel.isa import Instruction, Load
 from tilewright.accel.machine import machine_of
 from tilewright.accel.memories import Memory, bank_bytes
 from tilewright.accel.state import Access
-from tilewright.accel.timing import QUEUE_DEPTH
 
 
 def with_loads_ahead(program: Sequence[Instruction], config: Config) -> list[Instruction]:
@@ -24,7 +23,7 @@ def with_loads_ahead(program: Sequence[Instruction], config: Config) -> list[Ins
             work = list(run)
             continue
         loads = list(run)
-        passes = len(work) > QUEUE_DEPTH and _are_independent(loads, work, config)
+        passes = len(work) > config.queues.compute and _are_independent(loads, work, config)
         result += loads + work if passes else work + loads
         work = []
     return result + work

@@ -7,6 +7,7 @@ or the store that frees a slot, that the tile before it is waiting for.
 from collections.abc import Iterable
 
 from tilewright.accel.config import Config
+from tilewright.accel.dram_timing import latency_cycles, peak_bytes_per_cycle
 from tilewright.accel.isa import MAX_WAIT, Engine, Instruction, Load, with_waits
 from tilewright.accel.machine import machine_of
 
@@ -17,7 +18,7 @@ _LONG_LOAD_LATENCIES = 4
 def with_loads_yielding(program: Iterable[Instruction], config: Config) -> list[Instruction]:
     """Each long load also waits for the transfers that earlier arithmetic waits for."""
     engine_of, result = machine_of(config).engine_of, []
-    long_bytes = _LONG_LOAD_LATENCIES * config.dram.latency * config.dram.bytes_per_cycle
+    long_bytes = _LONG_LOAD_LATENCIES * latency_cycles(config) * peak_bytes_per_cycle(config)
     counts = [0] * len(machine_of(config).engines)
     urgent: dict[Engine, int] = {}  # The place of each engine's latest, until a load has waited.
     for op in program:

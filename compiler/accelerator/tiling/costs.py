@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tilewright.accel.config import Config
-from tilewright.accel.timing import BURST_BEATS, FETCH_AHEAD, OUTSTANDING_BURSTS, WORD_BYTES, Count
+from tilewright.accel.timing import BURST_BEATS, WORD_BYTES, Count
 from tilewright.compiler.accelerator.tiling.footprint import Window
 
 BUS_PRICE = 1 / 16
@@ -29,7 +29,9 @@ def transfer_cycles(window: Window, config: Config) -> Count:
     bus_bytes, run_bytes = config.dram.bytes_per_cycle, window.run_bytes
     beats = run_bytes / bus_bytes + (run_bytes % bus_bytes > 0)
     round_trip = config.dram.latency + np.minimum(beats, BURST_BEATS) + _BURST_OVERHEAD_CYCLES
-    run_cycles = np.maximum(beats, np.ceil(beats / BURST_BEATS) * round_trip / OUTSTANDING_BURSTS)
+    run_cycles = np.maximum(
+        beats, np.ceil(beats / BURST_BEATS) * round_trip / config.dram.outstanding_bursts
+    )
     return window.data_bytes / run_bytes * run_cycles
 
 
@@ -75,7 +77,7 @@ class Totals:
         all_prefetched = np.minimum(prefetched + self.later_weight_cycles, prefetch_cycles)
         by_bus = bus - all_prefetched + compute / self.rounds / 2  # half a round's arithmetic shows
         by_latency = (self.rounds * round_trip + bus + compute) / 2  # two slots take turns
-        by_fetch = instructions * round_trip / FETCH_AHEAD
+        by_fetch = instructions * round_trip / config.queues.fetch
         slowest = reduce(np.maximum, (by_arithmetic, by_bus, by_latency, by_fetch))
         return Estimate(slowest + bus * BUS_PRICE, bus)
 

@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from tilewright.accel.memories import Memory, capacity_bytes
-from tilewright.accel.timing import QUEUE_DEPTH, Count, ceil_div
+from tilewright.accel.timing import Count, ceil_div
 from tilewright.compiler.accelerator.tiling.costs import Totals, cheapest, transfer_cycles
 from tilewright.compiler.accelerator.tiling.footprint import Footprint, Window
 from tilewright.compiler.accelerator.tiling.options import Option, Stream, TileSizes
@@ -23,8 +23,8 @@ _SURELY_FREE_SHARE = 1 / 4
 RING_SHARE_AHEAD = 3 / 4
 """However long the bus was idle, no more of a ring than this can be loaded early."""
 
-_TILES_AHEAD = QUEUE_DEPTH // 2
-"""The weights engine's queue holds two instructions for each."""
+_LOADS_PER_TILE = 2
+"""Its weights and its parameters each take a place in the weights engine's queue."""
 
 _TOLERATED_RATIO, _TOLERATED_CYCLES = 1.2, 500
 """How far above its floor a tiling may be before splitting its sums is worth a search. The cycles
@@ -178,9 +178,8 @@ class TileGrid:
             capacity_bytes(Memory(window.stream.scope), self._config) / window.size_bytes
         )
         early_share = np.minimum(_SURELY_FREE_SHARE * tiles_in_ring, 1)
-        ahead = np.minimum(
-            np.floor(RING_SHARE_AHEAD * tiles_in_ring), np.minimum(moves, _TILES_AHEAD)
-        )
+        queued = self._config.queues.weights / _LOADS_PER_TILE
+        ahead = np.minimum(np.floor(RING_SHARE_AHEAD * tiles_in_ring), np.minimum(moves, queued))
         totals.first_input_cycles = totals.first_input_cycles + (1 - early_share) * cycles
         totals.first_weight_cycles = totals.first_weight_cycles + early_share * cycles
         later_tiles = np.maximum(ahead - early_share, 0)

@@ -7,8 +7,8 @@ from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from tilewright.accel.config import Config
-from tilewright.accel.timing import BURST_BEATS
-from tilewright.hw_rtl.design.bus_layouts import TAG_DEPTH, Target, beat_layout, tag_layout
+from tilewright.accel.timing import BURST_BEATS, tag_depth
+from tilewright.hw_rtl.design.bus_layouts import Target, beat_layout, tag_layout
 from tilewright.hw_rtl.design.signals import Fifo
 
 
@@ -27,7 +27,7 @@ class BeatWalker(wiring.Component):
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        m.submodules.queue = queue = Fifo(tag_layout(self._config), TAG_DEPTH)
+        m.submodules.queue = queue = Fifo(tag_layout(self._config), tag_depth(self._config))
         wiring.connect(m, wiring.flipped(self.tags), queue.push)
         tag, beat = queue.pop.payload, self.beats.payload
         index = Signal(range(BURST_BEATS))

@@ -8,16 +8,10 @@ from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
 from tilewright.accel.config import Config
-from tilewright.accel.timing import BUS_PRIORITY, PAGE_BYTES
+from tilewright.accel.timing import BUS_PRIORITY, PAGE_BYTES, tag_depth
 from tilewright.hw_rtl.design import axi
 from tilewright.hw_rtl.design.activations import read_port
-from tilewright.hw_rtl.design.bus_layouts import (
-    TAG_DEPTH,
-    Target,
-    beat_layout,
-    burst_layout,
-    read_beats,
-)
+from tilewright.hw_rtl.design.bus_layouts import Target, beat_layout, burst_layout, read_beats
 from tilewright.hw_rtl.design.dma.beats import BeatWalker
 from tilewright.hw_rtl.design.dma.writer import Writer
 from tilewright.hw_rtl.design.signals import Fifo
@@ -51,7 +45,8 @@ class Bus(wiring.Component):
         m = Module()
         m.submodules.reads = reads = BeatWalker(self._config)
         m.submodules.writer = writer = Writer(self._config)
-        m.submodules.responses = responses = Fifo(data.StructLayout({"closes": 1}), TAG_DEPTH)
+        responses = Fifo(data.StructLayout({"closes": 1}), tag_depth(self._config))
+        m.submodules.responses = responses
         wiring.connect(m, writer.scratchpad, wiring.flipped(self.scratchpad))
 
         burst, writes, grant = Signal(burst_layout(self._config)), Signal(), Signal()

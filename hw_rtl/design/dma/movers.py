@@ -7,7 +7,8 @@ from amaranth.lib import wiring
 from amaranth.utils import exact_log2
 
 from tilewright.accel.isa import End, LoadBiases, LoadPacked, RowLoad
-from tilewright.accel.memories import Memory, row_beat_bytes, row_bytes
+from tilewright.accel.memories import Memory, row_bytes
+from tilewright.accel.units.transfers import row_bus_bytes
 from tilewright.accel.units.unpacker import UnpackerUnit, bias_row_bytes, biases_offset
 from tilewright.hw_rtl.design.bus_layouts import Target
 from tilewright.hw_rtl.design.dma.splitter import Splitter
@@ -51,7 +52,7 @@ class RowMover(_Mover):
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        beat_bytes = {memory: row_beat_bytes(memory, self.config) for memory in _TARGETS}
+        beat_bytes = {memory: row_bus_bytes(memory, self.config) for memory in _TARGETS}
         job = self._add_splitter(m, list(beat_bytes.values()))
         with m.Switch(self.word.opcode):
             for cls in self.instructions:

@@ -8,8 +8,7 @@ from amaranth.lib.wiring import In, Out
 
 from tilewright.accel.config import Config
 from tilewright.accel.machine import machine_of
-from tilewright.accel.timing import QUEUE_DEPTH
-from tilewright.hw_rtl.design.bus_layouts import TAG_DEPTH
+from tilewright.accel.timing import tag_depth
 from tilewright.hw_rtl.design.operands import engine_word_layout
 from tilewright.hw_rtl.design.signals import Fifo
 
@@ -43,6 +42,7 @@ class EngineQueue(wiring.Component):
     def __init__(self, config: Config, engine: str) -> None:
         self._engines = len(machine_of(config).engines)
         self._entry = entry_layout(config, engine)
+        self._depth, self._most_in_flight = config.queues.depth(engine), 2 * tag_depth(config)
         super().__init__(
             {
                 "entries": In(stream.Signature(self._entry)),
@@ -56,11 +56,11 @@ class EngineQueue(wiring.Component):
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        m.submodules.fifo = fifo = Fifo(self._entry, QUEUE_DEPTH)
+        m.submodules.fifo = fifo = Fifo(self._entry, self._depth)
         wiring.connect(m, wiring.flipped(self.entries), fifo.push)
         head, issue = fifo.pop, self.instructions
         unmet, start = Signal(self._engines), Signal()
-        in_flight = Signal(range(2 * TAG_DEPTH))
+        in_flight = Signal(range(self._most_in_flight))
         behind = Cat(self.all_retired[e] < head.payload.targets[e] for e in range(self._engines))
         m.d.comb += [
             unmet.eq(Mux(head.valid, behind, 0)),

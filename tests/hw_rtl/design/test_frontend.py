@@ -11,7 +11,6 @@ from tilewright.accel.isa import (
     Gemm,
     Load,
 )
-from tilewright.accel.timing import FETCH_AHEAD
 from tilewright.hw_rtl.design.frontend.dispatch import Dispatch
 from tilewright.hw_rtl.design.frontend.fetch import Fetch
 from tilewright.hw_rtl.design.frontend.queue import EngineQueue
@@ -42,7 +41,7 @@ def test_fetch_runs_a_bounded_way_ahead():
             if ctx.get(unit.bursts.valid):
                 addresses.append(ctx.get(unit.bursts.payload.dram))
             await ctx.tick()
-        assert addresses == [4032 + 64 * index for index in range(FETCH_AHEAD)]
+        assert addresses == [4032 + 64 * index for index in range(SMALL.queues.fetch)]
 
     simulate(unit, testbench)
 

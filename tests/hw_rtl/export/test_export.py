@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from support.eda import require_compiler, require_tool
+from support.memory_systems import random_dram_keys
 from support.programs import with_program
 from tilewright.accel.assembly import parse
 from tilewright.accel.config import Config
@@ -16,11 +17,19 @@ from tilewright.hw_rtl.bench.build import library_file
 from tilewright.hw_rtl.bench.library import Instance
 from tilewright.hw_rtl.export import Image, Span, Step, export
 from tilewright.hw_rtl.registers import REGISTERS, Fault
+from tilewright.sim.timing import time_program
 
 TINY = Config.load("tiny")
 DOUBLE = """load length=90
     pool channels=90 output=200 multiplier=2 wait=load:1
     store dram=101 address=200 length=90 wait=compute:1
+    end"""
+ACROSS_BANKS = """load dram=2000 length=90
+    load address=8192 length=8 rows=4 dram_row_stride=16384 row_stride=8
+    store dram=16400 length=90 wait=load:2
+    load address=8192 length=4 rows=12 dram_row_stride=2048 row_stride=8
+    store dram=40000 length=20 rows=3 dram_row_stride=512 row_stride=20
+    load address=8192 dram=40000 length=8 wait=store:1
     end"""
 DRAM, ENTRY = with_program(parse(DOUBLE), TINY, np.zeros(256))
 
@@ -70,6 +79,28 @@ def test_the_bench_passes_in_the_cycles_of_the_rtl_and_can_fail(exported, tmp_pa
         assert failed.returncode != 0
         assert message in failed.stdout
         assert "PASS" not in failed.stdout
+
+
+@pytest.mark.parametrize(
+    ("standard", "seed", "target", "tool"),
+    [
+        ("lpddr4-3200", 0, "icarus", "iverilog"),
+        pytest.param("sdr-100", 2, "icarus", "iverilog", marks=pytest.mark.full),
+        pytest.param("ddr3-800", 3, "verilator", "verilator", marks=pytest.mark.full),
+    ],
+)
+def test_the_bench_s_banks_take_the_simulator_s_cycles(tmp_path, standard, seed, target, tool):
+    require_tool(tool)
+    config = TINY.override(random_dram_keys(np.random.default_rng(seed), standard))
+    # Refreshes come often enough for so short a program to meet some.
+    config = config.override({"dram.t_refi": 3 * config.dram.device.t_rfc + 200})
+    program = parse(ACROSS_BANKS)
+    dram, entry = with_program(program, config, np.arange(70_000).astype(np.uint8))
+    step = Step(entry, expected=(Span("copy", 16_400, dram[2000:2090].tobytes()),))
+    export(config, tmp_path, Image(dram.tobytes(), (step, step)))
+    trace = time_program(program, config, entry)
+    assert min(trace.banks.hits, trace.banks.misses, trace.banks.conflicts) > 0
+    assert f"right after {2 * trace.total_cycles} cycles" in make(tmp_path, target).stdout
 
 
 def test_verilator_lint_finds_nothing(exported):

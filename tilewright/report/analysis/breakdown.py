@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from tilewright.accel.config import Config
 from tilewright.accel.machine import Machine, machine_of
-from tilewright.accel.timing import BUS_PRIORITY, WORD_BYTES
+from tilewright.accel.timing import BUS_PRIORITY, fetch_bursts
 from tilewright.accel.trace import FETCH, FETCH_NAME, Trace
 from tilewright.accel.units.base import Work
 from tilewright.compiler.program import Segment
@@ -162,7 +162,7 @@ def _beats_until(
 ) -> Floats:
     """A trace has no record of single beats, so each transfer's are spread evenly from the first
     cycle at which one could arrive until it retires. An instruction's own come before it starts."""
-    fetch_beats = WORD_BYTES // config.dram.bytes_per_cycle
+    fetch_beats = sum(fetch_bursts(config))
     fetched = np.minimum.accumulate(trace.start[::-1])[::-1]
     total: Floats = fetch_beats * np.searchsorted(fetched - 1, times, side="right").astype(float)
     unit_of = machine_of(config).unit_of

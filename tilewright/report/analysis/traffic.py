@@ -10,7 +10,7 @@ from tilewright.accel.config import Config
 from tilewright.accel.isa import Load, RowLoad, Store, Transfer
 from tilewright.accel.machine import machine_of
 from tilewright.accel.memories import Memory, row_bytes
-from tilewright.accel.timing import FETCH_AHEAD, TABLE_ENTRIES, WORD_BYTES
+from tilewright.accel.timing import TABLE_ENTRIES, WORD_BYTES
 from tilewright.accel.units.base import Work
 from tilewright.compiler.program import Segment
 
@@ -86,7 +86,7 @@ def traffic_of(
 
     for writer in read_back.values():
         writer.spilled += writer.dram_write
-    layers[-1].dram_read += (FETCH_AHEAD - 1) * WORD_BYTES
+    layers[-1].dram_read += (config.queues.fetch - 1) * WORD_BYTES
     return layers
 
 
