@@ -149,7 +149,8 @@ def _with_streams(
     make: Maker, start: int, loads: Mapping[_Load, _Shorter], config: Config
 ) -> NDArray[np.uint8]:
     data = make().reshape(-1).view(np.uint8)
-    for op, shorter in loads.items():
+    # Weights that are loaded again, into other rows, share one stream.
+    for op, shorter in {op.dram: (op, shorter) for op, shorter in loads.items()}.values():
         own = data[op.dram - start :][: _size(op, config)]
         stream = shorter.stream(own)
         own[: stream.size] = stream
