@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeAlias
 
 from pydantic import ConfigDict, Field, ValidationError, model_validator
 
 from tilewright.accel.config_file import flatten, read_overrides
-from tilewright.accel.config_section import ANY_CASE, Section, power_of_two
+from tilewright.accel.config_section import ANY_CASE, Section, multiple_of, power_of_two
 from tilewright.accel.dram_config import Dram, Queues
 from tilewright.accel.errors import TilewrightError, did_you_mean
 from tilewright.accel.plug_ins import HOW_TO_REGISTER, KEY_PREFIX, REGISTERED
 
 PARAMETER_BYTES = 12
 """One output channel's record: bias, multiplier and shift, each a little-endian int32."""
+SUM_BYTES = 4
 
 PRESETS: dict[str, dict[str, int]] = {
     "tiny": {
@@ -43,14 +45,19 @@ PRESETS: dict[str, dict[str, int]] = {
 }
 
 
+_Side: TypeAlias = Annotated[int, multiple_of(4, 128)]
+_LEAST_ROWS = 4
+_LEAST_PARAMETER_ROWS = 2
+
+
 class Gemm(Section):
     """The int8 multiplier array."""
 
-    block_in: Annotated[int, power_of_two(4, 64)] = Field(
-        default=16, description="inputs reduced per cycle: 4, 8, 16, 32 or 64"
+    block_in: _Side = Field(
+        default=16, description="inputs reduced per cycle: a multiple of 4, up to 128"
     )
-    block_out: Annotated[int, power_of_two(4, 64)] = Field(
-        default=16, description="output channels per cycle: 4, 8, 16, 32 or 64"
+    block_out: _Side = Field(
+        default=16, description="output channels per cycle: a multiple of 4, up to 128"
     )
     dataflow: Annotated[Literal["broadcast", "systolic"], ANY_CASE] = Field(
         default="broadcast", description="broadcast, or systolic: the weights stay in the array"
@@ -80,8 +87,8 @@ class Gemm(Section):
 class Vector(Section):
     """The unit that requantises results and does elementwise work."""
 
-    lanes: Annotated[int, power_of_two(4, 64)] = Field(
-        default=16, description="results per cycle: 4 to 64; no more than gemm.block_out are built"
+    lanes: _Side = Field(
+        default=16, description="most results per cycle; a power of two that divides block_out"
     )
 
 
@@ -111,15 +118,13 @@ def _all_units() -> Units:
 class Sram(Section):
     """The scratchpads."""
 
-    activation_kib: Annotated[int, power_of_two(16, 4096)] = Field(
-        default=256, description="layer inputs and outputs: a power of two from 16 to 4096"
+    activation_kib: int = Field(
+        default=256, ge=16, le=4096, description="layer inputs and outputs: 16 to 4096"
     )
     activation_banks: Annotated[int, power_of_two(4, 16)] = Field(
         default=8, description="banks with one read and one write port each: 4, 8 or 16"
     )
-    weight_kib: Annotated[int, power_of_two(16, 4096)] = Field(
-        default=128, description="weight tiles: a power of two from 16 to 4096"
-    )
+    weight_kib: int = Field(default=128, ge=16, le=4096, description="weight tiles: 16 to 4096")
     accumulator_kib: int = Field(
         default=32, ge=1, le=1024, description="int32 partial sums of split reductions: 1 to 1024"
     )
@@ -177,6 +182,23 @@ class Config(Section):
     energy: Energy = Field(default_factory=Energy)
     plug_ins: tuple[Any, ...] = Field(default_factory=_registered_units, exclude=True, repr=False)
     """The users' units that it has keys for, built or not, as they were when it was made."""
+
+    @model_validator(mode="after")
+    def _feeds_its_array(self) -> Self:
+        rows, columns = self.gemm.block_in, self.gemm.block_out
+        least_bytes = {
+            "weight_kib": _LEAST_ROWS * rows * columns,
+            "accumulator_kib": _LEAST_ROWS * columns * SUM_BYTES,
+            "parameter_kib": _LEAST_PARAMETER_ROWS * columns * PARAMETER_BYTES,
+        }
+        for name, least in least_bytes.items():
+            kib, least_kib = getattr(self.sram, name), math.ceil(least / 1024)
+            if kib < least_kib:
+                raise ValueError(
+                    f"sram.{name} = {kib}: should be at least {least_kib} for an array of "
+                    f"gemm.block_in = {rows} by gemm.block_out = {columns}"
+                )
+        return self
 
     @classmethod
     def load(cls, source: str | os.PathLike[str] = "default") -> Config:
@@ -248,7 +270,7 @@ class Config(Section):
             problem = error.errors()[0]
             key = ".".join(map(str, problem["loc"]))
             reason = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
-            if isinstance(nested.get(key), dict):  # Keys that contradict each other: it names them.
+            if key not in known:  # Keys contradict each other, and the reason names them.
                 raise TilewrightError(reason) from None
             reason = "should be true or false" if key.startswith(KEY_PREFIX) else reason
             raise TilewrightError(f"{key} = {problem['input']!r}: {reason}") from None
@@ -266,8 +288,9 @@ class Config(Section):
 
     @property
     def lanes(self) -> int:
-        """The vector lanes that are built: the array cannot feed more than `block_out`."""
-        return min(self.vector.lanes, self.gemm.block_out)
+        """The vector lanes that are built: a power of two, so that lanes fold in halves, and one
+        that takes the array's `block_out` results in equal parts."""
+        return math.gcd(2 ** int(math.log2(self.vector.lanes)), self.gemm.block_out)
 
 
 @lru_cache(maxsize=16)

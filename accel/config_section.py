@@ -12,6 +12,15 @@ def power_of_two(low: int, high: int) -> AfterValidator:
     return AfterValidator(check)
 
 
+def multiple_of(step: int, high: int) -> AfterValidator:
+    def check(value: int) -> int:
+        if not step <= value <= high or value % step:
+            raise ValueError(f"should be a multiple of {step} from {step} to {high}")
+        return value
+
+    return AfterValidator(check)
+
+
 def _as_listed(value: object) -> object:
     return value.strip().strip("'\"").lower() if isinstance(value, str) else value
 

@@ -4,7 +4,7 @@ import math
 from enum import StrEnum
 from functools import lru_cache
 
-from tilewright.accel.config import PARAMETER_BYTES, Config
+from tilewright.accel.config import PARAMETER_BYTES, SUM_BYTES, Config
 
 
 class Memory(StrEnum):
@@ -16,7 +16,7 @@ class Memory(StrEnum):
 
 
 SCRATCHPADS = (Memory.ACTIVATION, Memory.WEIGHT, Memory.PARAMETER, Memory.ACCUMULATOR)
-_BYTES_PER_COLUMN = {Memory.PARAMETER: PARAMETER_BYTES, Memory.ACCUMULATOR: 4}
+_BYTES_PER_COLUMN = {Memory.PARAMETER: PARAMETER_BYTES, Memory.ACCUMULATOR: SUM_BYTES}
 
 LEAST_ROW_BEAT_BYTES = 4
 """A bias comes whole. On a narrower bus, beats are joined before they reach the rows."""

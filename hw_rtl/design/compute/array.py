@@ -5,7 +5,7 @@ from typing import Any
 from amaranth import Cat, Const, Module, Mux, Signal, Value, signed
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
-from amaranth.utils import exact_log2
+from amaranth.utils import ceil_log2
 
 from tilewright.accel.config import Config
 from tilewright.accel.timing import scanned_lines
@@ -40,7 +40,7 @@ class MultiplierArray(wiring.Component):
                 "newest": In(OPERAND).array(lines, self._columns),
                 "tile": In(8 * config.multipliers),
                 "weight_zero": In(signed(8)),
-                "sums": Out(signed(18 + exact_log2(self._rows))).array(self._columns),
+                "sums": Out(signed(18 + ceil_log2(self._rows))).array(self._columns),
             }
         )
 
@@ -54,7 +54,7 @@ class MultiplierArray(wiring.Component):
             self._fill_row(m, i, window)
 
         tile = signed_bytes(self.tile)
-        early_levels = (exact_log2(self._rows) + 1) // 2
+        early_levels = (ceil_log2(self._rows) + 1) // 2
         for j, total in enumerate(self.sums):
             products = []
             for i, row in enumerate(window):
@@ -63,7 +63,7 @@ class MultiplierArray(wiring.Component):
                 products.append(registered(m, row[j] * weight, f"product_{i}_{j}"))
             groups = _add_pairs(products, early_levels)
             groups = [registered(m, group, f"group_{g}_{j}") for g, group in enumerate(groups)]
-            (column,) = _add_pairs(groups, exact_log2(len(groups)))
+            (column,) = _add_pairs(groups, ceil_log2(len(groups)))
             m.d.comb += total.eq(registered(m, column, f"column_{j}"))
         return m
 
@@ -87,5 +87,6 @@ class MultiplierArray(wiring.Component):
 
 def _add_pairs(terms: list[Value], levels: int) -> list[Value]:
     for _ in range(levels):
-        terms = [left + right for left, right in zip(terms[::2], terms[1::2], strict=True)]
+        sums = [left + right for left, right in zip(terms[::2], terms[1::2], strict=False)]
+        terms = sums + terms[2 * len(sums) :]
     return terms
