@@ -88,7 +88,7 @@ class Vector(Section):
     """The unit that requantises results and does elementwise work."""
 
     lanes: _Side = Field(
-        default=16, description="most results per cycle; a power of two that divides block_out"
+        default=16, description="results per cycle, at most: a multiple of 4, up to 128"
     )
 
 
@@ -113,6 +113,16 @@ def _registered_units() -> tuple[Any, ...]:
 
 def _all_units() -> Units:
     return Units.model_validate(dict.fromkeys(sorted(REGISTERED), True))
+
+
+def least_scratchpads(rows: int, columns: int) -> dict[str, int]:
+    """The values of the `sram` keys that hold a few rows of an array of this size."""
+    least_bytes = {
+        "weight_kib": _LEAST_ROWS * rows * columns,
+        "accumulator_kib": _LEAST_ROWS * columns * SUM_BYTES,
+        "parameter_kib": _LEAST_PARAMETER_ROWS * columns * PARAMETER_BYTES,
+    }
+    return {name: math.ceil(size / 1024) for name, size in least_bytes.items()}
 
 
 class Sram(Section):
@@ -186,16 +196,10 @@ class Config(Section):
     @model_validator(mode="after")
     def _feeds_its_array(self) -> Self:
         rows, columns = self.gemm.block_in, self.gemm.block_out
-        least_bytes = {
-            "weight_kib": _LEAST_ROWS * rows * columns,
-            "accumulator_kib": _LEAST_ROWS * columns * SUM_BYTES,
-            "parameter_kib": _LEAST_PARAMETER_ROWS * columns * PARAMETER_BYTES,
-        }
-        for name, least in least_bytes.items():
-            kib, least_kib = getattr(self.sram, name), math.ceil(least / 1024)
-            if kib < least_kib:
+        for name, least in least_scratchpads(rows, columns).items():
+            if (kib := getattr(self.sram, name)) < least:
                 raise ValueError(
-                    f"sram.{name} = {kib}: should be at least {least_kib} for an array of "
+                    f"sram.{name} = {kib}: should be at least {least} for an array of "
                     f"gemm.block_in = {rows} by gemm.block_out = {columns}"
                 )
         return self

@@ -57,7 +57,11 @@ def test_files_from_any_editor_load(content, load):
     ("content", "message"),
     [
         ("[gemm]\nblok_in = 8", "unknown key 'gemm.blok_in'. Did you mean 'gemm.block_in'"),
-        ("[gemm]\nblock_in = 12", "gemm.block_in = 12: should be a power of two from 4 to 64"),
+        ("[gemm]\nblock_in = 10", "gemm.block_in = 10: should be a multiple of 4 from 4 to 128"),
+        (
+            "[gemm]\nblock_in = 128\nblock_out = 128\n[sram]\nweight_kib = 48",
+            "sram.weight_kib = 48: should be at least 64 for an array of gemm.block_in = 128",
+        ),
         ("[gemm\n", "not valid TOML"),
         ("format_version = 99", "format_version 99"),
         ('"dram.latency" = 1\n[dram]\nlatency = 2', "'dram.latency' is given twice"),
@@ -72,7 +76,7 @@ def test_a_bad_file_is_named_with_its_fault(content, message, load):
 @pytest.mark.parametrize(
     ("key", "value"),
     [
-        ("gemm.block_out", 128),
+        ("gemm.block_out", 132),
         ("gemm.block_in", "wide"),
         ("gemm.block_in", [8]),
         ("gemm.dataflow", "output-stationary"),
@@ -134,3 +138,10 @@ def test_a_copy_of_a_design_hashes_by_its_own_keys():
     assert hash(design) == hash(design.override({}))
     faster = design.model_copy(update={"clock_mhz": 200.0})
     assert hash(faster) == hash(design.override({"clock_mhz": 200})) != hash(design)
+
+
+@pytest.mark.parametrize(
+    ("columns", "asked", "built"), [(8, 16, 8), (12, 16, 4), (24, 16, 8), (96, 48, 32), (128, 4, 4)]
+)
+def test_the_lanes_are_a_power_of_two_that_divides_the_columns(columns, asked, built):
+    assert Config().override({"gemm.block_out": columns, "vector.lanes": asked}).lanes == built

@@ -40,6 +40,11 @@ def without(*units, marks=pytest.mark.full):
 DESIGNS = [
     pytest.param(TINY, id="tiny"),
     design(4, 8, lanes=4, bus=64, banks=4, marks=()),
+    design(12, 12, lanes=16, bus=8, banks=4, kib=96),
+    design(20, 24, lanes=8, bus=64, banks=8, kib=37),
+    design(128, 4, lanes=4, bus=16, banks=16, kib=16),
+    design(4, 124, lanes=4, bus=4, banks=4, kib=23),
+    design(4, 128, lanes=128, bus=32, banks=4, kib=192),
     pytest.param(Config.load("default"), id="default", marks=pytest.mark.full),
     pytest.param(Config.load("large"), id="large", marks=pytest.mark.full),
     design(4, 4, lanes=16, bus=32, banks=8, kib=4096),  # Many instructions take two words.

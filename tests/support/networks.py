@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 import tilewright as tw
+from tilewright.accel.config import least_scratchpads
 from tilewright.accel.fixed_point import to_fixed_point
 from tilewright.accel.isa import Rounding
 from tilewright.compiler.graph.builder import GraphBuilder
@@ -16,20 +17,24 @@ from tilewright.compiler.ops.shapes import Window
 
 def cramped_config(random):
     """Any array and bus, with scratchpads so small that everything needs tiling."""
-    sides = [4, 8, 16, 32, 64]
+    widths = [4, 8, 16, 32, 64]
+    sides = [*widths, *widths, 12, 20, 24, 44, 100, 128]
     choices = {
         "gemm.block_in": sides,
         "gemm.block_out": sides,
         "vector.lanes": sides,
-        "dram.bytes_per_cycle": sides,
+        "dram.bytes_per_cycle": widths,
         "dram.latency": [1, 32, 1000],
-        "sram.activation_kib": [16, 16, 32, 64, 4096],
+        "sram.activation_kib": [16, 16, 23, 32, 64, 96, 4096],
         "sram.activation_banks": [4, 8, 16],
-        "sram.weight_kib": [16, 16, 64, 4096],
+        "sram.weight_kib": [16, 16, 37, 64, 4096],
         "sram.accumulator_kib": [1, 8],
         "sram.parameter_kib": [2, 24],
     }
-    return tw.Config().override({key: int(random.choice(v)) for key, v in choices.items()})
+    keys = {key: int(random.choice(values)) for key, values in choices.items()}
+    for name, least in least_scratchpads(keys["gemm.block_in"], keys["gemm.block_out"]).items():
+        keys[f"sram.{name}"] = max(keys[f"sram.{name}"], least)
+    return tw.Config().override(keys)
 
 
 class Network:

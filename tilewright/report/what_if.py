@@ -56,7 +56,7 @@ def _changes(config: Config, baseline: ReportData) -> Iterator[tuple[str, dict[s
         "twice the weight scratchpad": doubled("sram.weight_kib"),
         "twice the accumulators": doubled("sram.accumulator_kib"),
     }
-    if config.lanes < config.gemm.block_out:
+    if config.gemm.block_out % (2 * config.lanes) == 0:
         candidates["twice the vector lanes"] = doubled("vector.lanes")
     if baseline.seconds < (1 - _NOTABLE_HOST_SHARE) * baseline.end_to_end_seconds:
         candidates["twice the host's clock"] = doubled("host.clock_mhz")
