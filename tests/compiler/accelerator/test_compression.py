@@ -42,3 +42,12 @@ def test_nothing_is_packed_where_that_would_not_pay(kind, rows):
 @pytest.mark.parametrize("seed", range(6))
 def test_packed_weights_give_the_same_bits_on_any_design(seed):
     product(Narrow, 1, cramped_config(np.random.default_rng(seed)))
+
+
+def test_weights_that_are_loaded_again_into_other_rows_are_packed_once():
+    keys = {"gemm.block_out": 64, "sram.weight_kib": 16, "sram.activation_kib": 16}
+    net = Narrow((1, 12, 12, 80))
+    graph = net.build(net.conv(net.input, 128, (3, 3)))
+    module = assert_right_bits(graph, net.sample(), tw.Config().override(keys))
+    loads = {op for op in module.program.segments[0].instructions if isinstance(op, LoadPacked)}
+    assert len({(op.dram, op.row) for op in loads}) > len({op.dram for op in loads})
