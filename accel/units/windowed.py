@@ -1,5 +1,6 @@
 """What the instructions that reduce a window of taps share: gemm, depthwise and pool."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -56,7 +57,11 @@ def _input_access(op: Windowed) -> list[Access]:
     last_column = (op.width - 1) * op.x_stride + (op.kernel_width - 1) * op.kx_stride - op.left
     tested, untested = (op.depth - 1, 0) if isinstance(op, Gemm) else (0, op.channels - 1)
     last_row = min(last_row, op.row_limit - 1)
-    last_column = min(last_column + tested, op.column_limit - 1)
+    last_column += tested
+    if last_column >= op.column_limit:
+        last_column = op.column_limit - 1
+        if pitch := math.gcd(op.x_stride, op.kx_stride):  # The limit may lie between two runs.
+            last_column -= max((last_column + op.left) % pitch - tested, 0)
     if last_row < 0 or last_column < 0:
         return []
     return [reads(op.input, last_row + last_column + untested + 1)]

@@ -133,6 +133,13 @@ def test_an_instruction_that_is_wrong_alone_is_named(line, message):
     assert message in found
 
 
+def test_a_window_reads_no_further_than_its_last_real_run():
+    # Runs of 4 bytes start at 0, 68 and 136, and the last of them is padding.
+    window = "gemm width=3 output_x_stride=1 x_stride=68 depth=4 row_limit=1 column_limit=132"
+    assert verdict(f"{window} input={32768 - 72}") == "safe"
+    assert "32697 to 32768" in verdict(f"{window} input={32768 - 71}")
+
+
 def test_overlapping_runs_are_found_exactly():
     for length, rows, planes, step, leap in itertools.product(*[(1, 2, 3)] * 3, *[range(10)] * 2):
         load = Load(length=length, rows=rows, planes=planes, row_stride=step, plane_stride=leap)
