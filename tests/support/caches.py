@@ -36,5 +36,3 @@ def by_numpy(given, reader):
         cache[start : start + len(rows)] = rows
         results.append(cache + cache if reader == "sum" else rows.astype(np.int32) @ cache.T)
     return np.concatenate(results)
-
-
