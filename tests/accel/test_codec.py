@@ -1,7 +1,7 @@
 import dataclasses
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from tilewright.accel.codec import (
@@ -12,6 +12,7 @@ from tilewright.accel.codec import (
 )
 from tilewright.accel.config import Config
 from tilewright.accel.isa import (
+    EXTENSION_OPCODE,
     INSTRUCTIONS,
     NO_WAITS,
     End,
@@ -99,6 +100,7 @@ def test_a_truncated_program_is_refused():
 @given(st.randoms(use_true_random=True))
 def test_any_bytes_are_refused_or_decode_to_the_bits_that_they_hold(random):
     code = random.randbytes(WORD_BYTES)
+    assume(code[0] != EXTENSION_OPCODE)  # That word is only a part of the next instruction.
     try:
         first = decode(code + encode([End()], TINY), TINY)[0]
     except IllegalInstruction as error:
