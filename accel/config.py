@@ -287,6 +287,11 @@ class Config(Section):
         return keys
 
     @property
+    def has_line_buffers(self) -> bool:
+        """They feed several rows at once, which only the broadcast array can take."""
+        return self.units.line_buffers and not self.gemm.is_systolic
+
+    @property
     def multipliers(self) -> int:
         return self.gemm.block_in * self.gemm.block_out
 

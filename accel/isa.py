@@ -459,7 +459,8 @@ class Product(Weighted):
 
 @instruction("gemm", 6, Engine.COMPUTE)
 class Gemm(Epilogue, Product):
-    """Matrix product or convolution."""
+    """Matrix product or convolution. On the [systolic array](arrays.md#what-the-compiler-knows), a
+    sum over several tiles also overwrites accumulator rows."""
 
 
 @_fields_only

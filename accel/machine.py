@@ -16,6 +16,7 @@ from tilewright.accel.units.base import BusUnit, Unit
 from tilewright.accel.units.line_buffers import LineBufferUnit
 from tilewright.accel.units.move import MoveUnit
 from tilewright.accel.units.pool import PoolUnit
+from tilewright.accel.units.systolic import SystolicArrayUnit
 from tilewright.accel.units.transfers import LoadUnit, StoreUnit, WeightsUnit
 from tilewright.accel.units.unpacker import UnpackerUnit
 from tilewright.accel.units.vector import ElementwiseUnit, LookupUnit
@@ -33,6 +34,11 @@ BUILT_IN_UNITS: tuple[Unit, ...] = (
     LineBufferUnit(),
     UnpackerUnit(),
 )
+_SYSTOLIC_UNITS = tuple(
+    SystolicArrayUnit() if isinstance(unit, ArrayUnit) else unit
+    for unit in BUILT_IN_UNITS
+    if not isinstance(unit, LineBufferUnit)
+)
 FIRST_ENGINES = tuple(engine.name.lower() for engine in Engine)
 """Every machine has these, under these numbers. Any others come after them."""
 
@@ -46,13 +52,14 @@ class Machine:
     """Get one from `machine_of`."""
 
     def __init__(self, config: Config) -> None:
-        if config.gemm.is_systolic or config.gemm.is_sparse:
-            raise IllegalInstruction("gemm.dataflow and gemm.sparsity take only their defaults yet")
+        if config.gemm.is_sparse:
+            raise IllegalInstruction("gemm.sparsity takes only its default yet")
         self.config = config
-        switches, known = dict(config.units), (*BUILT_IN_UNITS, *config.plug_ins)
+        built_in = _SYSTOLIC_UNITS if config.gemm.is_systolic else BUILT_IN_UNITS
+        switches, known = dict(config.units), (*built_in, *config.plug_ins)
         self.left_out = tuple(unit for unit in known if not switches.get(unit.name, True))
         self.units: tuple[Unit, ...] = tuple(unit for unit in known if unit not in self.left_out)
-        self.plug_ins = tuple(unit for unit in self.units if unit not in BUILT_IN_UNITS)
+        self.plug_ins = tuple(unit for unit in self.units if unit not in built_in)
         self.engines = tuple(dict.fromkeys([*FIRST_ENGINES, *(u.engine for u in self.units)]))
         """Their names. An engine's number is its place here, and in an instruction's waits."""
 
@@ -119,4 +126,6 @@ class _ByInstruction(dict[type[Instruction], _T]):
                 raise IllegalInstruction(
                     f"'{name}' needs a unit that this design leaves out; set {unit.key}=true"
                 )
+        if cls in LineBufferUnit.instructions:
+            raise IllegalInstruction(f"'{name}' needs gemm.dataflow = 'broadcast'")
         raise IllegalInstruction(f"no unit of this design runs '{name}'. {HOW_TO_REGISTER}")

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tilewright.accel.config import Config
 from tilewright.accel.isa import Depthwise, Gemm, IllegalInstruction, Result, Sliding, Weighted
@@ -41,17 +42,16 @@ class ArrayUnit(WindowedUnit):
 
     def execute(self, op: Gemm | Depthwise, state: State) -> None:
         if isinstance(op, Gemm):
-            _multiply(op, state)
+            finish(op, state, sums_of(op, state))
         else:
             convolve_each_channel(op, state, tap_rows=(1, op.kernel_height))
 
     def own_steps(self, op: Gemm | Depthwise, config: Config) -> int:
-        taps = op.kernel_height * op.kernel_width
         if isinstance(op, Gemm):
-            reads = taps * ceil_div(op.depth, config.gemm.block_in)
-            positions = op.height * op.width
+            positions, reads = op.height * op.width, tiles_per_block(op, config)
             return int(window_steps(config, op.result, positions, op.channels, reads, op.combines))
-        extents, new_taps = (op.height, op.width, op.channels), op.kernel_height * op.advance
+        taps, new_taps = op.kernel_height * op.kernel_width, op.kernel_height * op.advance
+        extents = op.height, op.width, op.channels
         return int(sliding_steps(config, op.result, *extents, taps, new_taps))
 
     def work(self, op: Gemm | Depthwise, config: Config) -> Work:
@@ -59,7 +59,7 @@ class ArrayUnit(WindowedUnit):
         taps = op.kernel_height * op.kernel_width
         macs = op.height * op.width * op.channels * taps
         if isinstance(op, Gemm):
-            vectors = tiles = lines * op.width * taps * ceil_div(op.depth, config.gemm.block_in)
+            vectors = tiles = lines * op.width * tiles_per_block(op, config)
             vector_bytes, macs, waste = config.gemm.block_in, macs * op.depth, "padding"
         else:
             vectors = lines * (taps + (op.width - 1) * op.kernel_height * op.advance)
@@ -68,10 +68,15 @@ class ArrayUnit(WindowedUnit):
         return with_epilogue(work, op)._replace(macs=macs, array_steps=vectors, array_waste=waste)
 
 
-def weight_accesses(op: Weighted, tiles_per_block: int, config: Config) -> list[Access]:
+def tiles_per_block(op: Gemm, config: Config) -> int:
+    """The tiles that one block of results is the sum over."""
+    return op.kernel_height * op.kernel_width * int(ceil_div(op.depth, config.gemm.block_in))
+
+
+def weight_accesses(op: Weighted, block_tiles: int, config: Config) -> list[Access]:
     """With the parameters, if its results need them."""
     blocks = channel_blocks(op, config)
-    tiles = (blocks - 1) * op.weights_block_stride + tiles_per_block
+    tiles = (blocks - 1) * op.weights_block_stride + block_tiles
     found = [row_access(Memory.WEIGHT, op.weights, tiles, config)]
     if op.result == Result.INT8:
         found.append(row_access(Memory.PARAMETER, op.parameters, blocks, config))
@@ -90,7 +95,8 @@ def _check_advance(op: Depthwise) -> None:
         raise IllegalInstruction(f"the strides do not slide the window by advance = {op.advance}")
 
 
-def _multiply(op: Gemm, state: State) -> None:
+def sums_of(op: Gemm, state: State) -> NDArray[np.int64]:
+    """Of its own products, as [y, x, channel]."""
     config = state.config
     block_out, tile = config.gemm.block_out, config.multipliers
     shape = (op.kernel_height, op.kernel_width, op.depth, channel_blocks(op, config), block_out)
@@ -109,7 +115,7 @@ def _multiply(op: Gemm, state: State) -> None:
     sums = sums.reshape(len(taps), -1)[:, : op.channels].astype(np.int64)
     if op.weight_zero:
         sums -= op.weight_zero * taps.sum(axis=1, keepdims=True).astype(np.int64)
-    finish(op, state, sums.reshape(op.height, op.width, -1))
+    return np.reshape(sums, (op.height, op.width, -1))
 
 
 def convolve_each_channel(op: Sliding, state: State, tap_rows: tuple[int, int]) -> None:

@@ -153,8 +153,11 @@ def _partial_sums(op: Windowed, state: State) -> NDArray[np.int32]:
     return state.view(Memory.ACCUMULATOR, start, shape, dtype="<i4").transpose(1, 2, 0, 3)
 
 
-def finish(op: Windowed, state: State, sums: NDArray[Any], fold: np.ufunc = np.add) -> None:
-    """Fold in earlier partial sums and write [y, x, channel] where `op.result` says."""
+def finish(
+    op: Windowed, state: State, sums: NDArray[Any], fold: np.ufunc = np.add
+) -> NDArray[np.int32]:
+    """Fold in earlier partial sums and write [y, x, channel] where `op.result` says. Returns the
+    whole sums."""
     sums = sums.astype(np.int32)
     lanes = state.config.gemm.block_out
     if op.resume:
@@ -178,3 +181,4 @@ def finish(op: Windowed, state: State, sums: NDArray[Any], fold: np.ufunc = np.a
         if isinstance(op, Gemm) and op.combines:
             results = epilogue.combined(epilogue.as_elementwise(op), state, results)
         write_output(op, state, results)
+    return sums

@@ -38,6 +38,15 @@ def delayed(m: Module, value: Value, cycles: int) -> Signal:
     return stages(m, named(m, Value.cast(value), "delayed"), cycles, "delayed")[-1]
 
 
+def history(m: Module, value: Value, cycles: int, name: str) -> list[Value]:
+    """A value, and what it was 1 to `cycles` cycles ago. It has no reset, so that an FPGA can use
+    its shift registers."""
+    values = [value]
+    for age in range(1, cycles + 1):
+        values.append(registered(m, values[-1], f"{name}_{age}"))
+    return values
+
+
 def first_of(conditions: Sequence[Value], values: Sequence[Any]) -> Any:
     """The value at the first condition that holds. The last value needs none."""
     chosen = values[-1]

@@ -41,7 +41,7 @@ def intrinsics(config: Config) -> list[Intrinsic]:
     of the image, and each kind comes in both directions."""
     endings = [(Result.INT8, NO_EPILOGUE), (Result.INT32, NO_EPILOGUE)]
     endings += [(Result.INT8, epilogue) for epilogue in table_epilogues(config)]
-    heights = dict.fromkeys([timing.scanned_lines(config), 2]) if config.units.line_buffers else {}
+    heights = dict.fromkeys([timing.scanned_lines(config), 2]) if config.has_line_buffers else {}
     kinds: list[_Whole] = []
     for ending in endings:
         kinds += [kind(config, along, *ending) for kind in (_Whole, _ByLines) for along in "xy"]
@@ -58,6 +58,7 @@ class _Whole:
         self.config, self.along, self.across = config, along, "y" if along == "x" else "x"
         self.taps, self.lanes = config.gemm.block_in, config.gemm.block_out
         self.result, self.epilogue = result, epilogue
+        self.latency_cycles = epilogue.latency_cycles(config)
         self.slide = Slide(config, along, result, epilogue)
         # The taps of a window column, as it slides, are those of a line as it scans the other way.
         self.scan = Scanning(config, self.across, result, epilogue)
@@ -88,7 +89,7 @@ class _Whole:
         return Intrinsic(
             f"depthwise{self.suffix}{direction}{width}{self.epilogue.suffix}",
             te.compute((side, side, channels), element),
-            Instructions(self.emit, self.cycles, self.fits, self.epilogue.latency_cycles),
+            Instructions(self.emit, self.cycles, self.fits, self.latency_cycles),
             operands | self.epilogue.operands,
             dict.fromkeys(("y", "x", "ky", "kx"), Flexible())
             | {"c": Flexible(self.lanes), self.adjacent_taps: Flexible(tails=False)},
@@ -153,9 +154,9 @@ class _ByLines(_Whole):
         one = self.way.cycles(piece | {across: self.lines}, steps, Result.PARTIAL)
         last = self.way.cycles(piece | {across: tile[across] - earlier_lines}, steps, self.result)
         pieces, earlier = math.prod(counts.values()), np.maximum(passes - 1, 1)
-        latency = earlier * timing.COMPUTE_LATENCY + self.epilogue.latency_cycles
+        latency = earlier * NO_EPILOGUE.latency_cycles(self.config) + self.latency_cycles
         stepping = counts["y"] * counts["x"] * (earlier * one + last)
-        return stepping + pieces * latency - self.epilogue.latency_cycles
+        return stepping + pieces * latency - self.latency_cycles
 
     def emit(self, call: PlacedCall) -> Iterator[Instruction]:
         across, along = f"k{self.across}", f"k{self.along}"

@@ -7,6 +7,7 @@ from tilewright.accel.config import Config
 from tilewright.accel.isa import ElementwiseOp
 from tilewright.accel.memories import Memory
 from tilewright.accel.units.epilogue import FINAL_PREFIX
+from tilewright.accel.units.systolic import fill_and_drain
 from tilewright.compiler.accelerator.codegen.calls import PlacedCall
 from tilewright.compiler.loops import te
 from tilewright.compiler.loops.expr import Expr
@@ -36,9 +37,9 @@ class Epilogue(NamedTuple):
         other = Operand(Memory.ACTIVATION, read_beside=True)
         return table | ({"other": other} if self.combines else {})
 
-    @property
-    def latency_cycles(self) -> int:
-        filling = timing.TABLE_FILL_STEPS * self.looks_up
+    def latency_cycles(self, config: Config) -> int:
+        """Of an instruction of the array that ends with it."""
+        filling = timing.TABLE_FILL_STEPS * self.looks_up + fill_and_drain(config)
         return filling + timing.pipeline_latency(self.looks_up, self.combines)
 
     def applied(self, result: Expr, *at: Var) -> Expr:

@@ -27,6 +27,7 @@ from tilewright.tensorize_intrins.accelerator.common import (
     window_fields,
 )
 from tilewright.tensorize_intrins.accelerator.epilogues import NO_EPILOGUE, Epilogue, all_epilogues
+from tilewright.tensorize_intrins.accelerator.streaming import streamed
 
 _NO_SECOND_INPUT: dict[str, Any] = {
     name: value for name, value in vars(isa.Epilogue()).items() if name not in vars(isa.Tabled())
@@ -141,4 +142,5 @@ def _implementation(
         reads = ky * kx * timing.ceil_div(tile["k"], config.gemm.block_in)
         return timing.window_steps(config, result, y * x, tile["c"], reads, epilogue.combines)
 
-    return Instructions(emit, cycles, latency_cycles=epilogue.latency_cycles)
+    how = Instructions(emit, cycles, latency_cycles=epilogue.latency_cycles(config))
+    return streamed(how, config, result, epilogue) if config.gemm.is_systolic else how

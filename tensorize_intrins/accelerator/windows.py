@@ -16,13 +16,14 @@ from tilewright.accel.config import Config
 from tilewright.accel.isa import Depthwise, Instruction, Result, Scan
 from tilewright.accel.timing import COMPUTE_LATENCY, LINE_COLUMNS, Count, Pace, ceil_div
 from tilewright.accel.units.line_buffers import LEAST_COLUMNS
+from tilewright.accel.units.systolic import depthwise_steps
 from tilewright.compiler.accelerator.codegen.calls import Extents, PlacedCall
 from tilewright.tensorize_intrins.accelerator.common import (
     scalar_fields,
     weight_fields,
     window_fields,
 )
-from tilewright.tensorize_intrins.accelerator.epilogues import Epilogue
+from tilewright.tensorize_intrins.accelerator.epilogues import NO_EPILOGUE, Epilogue
 
 Steps = Mapping[str, int]
 """Of the input, for each axis."""
@@ -70,8 +71,8 @@ class Crossing:
 
     def _more_instructions(self, count: Count, result: Result) -> Count:
         """What it costs that a call is not one instruction."""
-        is_last = result == self.result
-        return (count - 1) * (self.epilogue.latency_cycles if is_last else COMPUTE_LATENCY)
+        ending = self.epilogue if result == self.result else NO_EPILOGUE
+        return (count - 1) * ending.latency_cycles(self.config)
 
 
 class Slide(Crossing):
@@ -81,7 +82,11 @@ class Slide(Crossing):
         advance = np.where(phases > 1, 1, _advance(steps, self.along, wide))
         lines, length = tile[self.across] * phases, ceil_div(tile[self.along], phases)
         taps = tall * wide, tall * advance
-        sliding = timing.sliding_steps(self.config, result, lines, length, tile["c"], *taps)
+        if self.config.gemm.is_systolic:
+            block_steps = timing.sliding_steps(self.config, result, lines, length, 1, *taps)
+            sliding = depthwise_steps(self.config, tile["c"], block_steps)
+        else:
+            sliding = timing.sliding_steps(self.config, result, lines, length, tile["c"], *taps)
         return sliding + self._more_instructions(phases, result)
 
     def emit(self, call: PlacedCall) -> Iterator[Instruction]:
@@ -107,7 +112,7 @@ class Scanning(Crossing):
         is_able = is_able & (tile[f"k{self.along}"] >= LEAST_COLUMNS)
         for axis in "yx":
             is_able = is_able & ((tile[axis] == 1) | (_stride(steps, axis) <= LINE_COLUMNS))
-        return is_able & self.config.units.line_buffers
+        return is_able & self.config.has_line_buffers
 
     def longest_line(self, tile: Extents, steps: Steps) -> Count:
         return _strip_width(self._pace(tile, steps, self.along)) * _phases(steps, self.along)

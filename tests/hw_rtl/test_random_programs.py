@@ -37,6 +37,13 @@ def without(*units, marks=pytest.mark.full):
     return pytest.param(config, id=f"no-{'-'.join(units)}", marks=marks)
 
 
+def with_array(keys, block_in, block_out, lanes, marks=pytest.mark.full):
+    sizes = {"gemm.block_in": block_in, "gemm.block_out": block_out, "vector.lanes": lanes}
+    name = f"{'-'.join(map(str, keys.values()))}-{block_in}x{block_out}-{lanes}lanes"
+    return pytest.param(TINY.override(keys | sizes), id=name, marks=marks)
+
+
+SYSTOLIC = {"gemm.dataflow": "systolic"}
 DESIGNS = [
     pytest.param(TINY, id="tiny"),
     design(4, 8, lanes=4, bus=64, banks=4, marks=()),
@@ -57,6 +64,9 @@ DESIGNS = [
     without("pool", "elementwise", "lookup", "move", "alu", "line_buffers", "unpacker", marks=()),
     without("pool", "elementwise", "lookup"),
     without("pool", "lookup", "alu"),
+    with_array(SYSTOLIC, 4, 8, lanes=4),
+    with_array(SYSTOLIC | {"units.alu": False}, 20, 4, lanes=4),
+    with_array(SYSTOLIC, 12, 12, lanes=12),
 ]
 
 

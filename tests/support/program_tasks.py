@@ -299,6 +299,9 @@ def _reduce(task, shape, draw_pass):
     if len(ops) > 1:
         row = task.allocate(Memory.ACCUMULATOR, blocks * shape["height"] * shape["width"])
         ops = [replace(op, accumulator=row) for op in ops]
+    elif task.config.gemm.is_systolic and isinstance(ops[0], Gemm):
+        row = task.allocate(Memory.ACCUMULATOR, shape["height"] * shape["width"])
+        ops = [replace(ops[0], accumulator=row)]
     last = replace(ops.pop(), **_requantization(task))
     task.instructions += [replace(op, result=Result.PARTIAL) for op in ops]
     if task.chance(0.25):

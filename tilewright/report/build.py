@@ -110,6 +110,8 @@ def build_report(
         causes=causes,
         dram_read_bytes=sum(trace.dram_read_bytes for trace in traces),
         dram_write_bytes=sum(trace.dram_write_bytes for trace in traces),
+        sram_read_bytes=_added(layer.sram_read_bytes.items() for layer in layers),
+        sram_write_bytes=_added(layer.sram_write_bytes.items() for layer in layers),
         energy_joules_estimate=math.fsum(layer.energy_joules_estimate for layer in layers),
         energy=EnergyEstimate(**_added(energies)),
         notes=[*graph.notes, *notes, *advice],

@@ -236,6 +236,9 @@ class ReportData(_Record):
     causes: dict[Cause, Count]
     dram_read_bytes: Count
     dram_write_bytes: Count
+    sram_read_bytes: dict[str, Count] = {}
+    sram_write_bytes: dict[str, Count] = {}
+    """By scratchpad. Earlier reports have them only for each layer."""
     energy_joules_estimate: Amount
     """The accelerator's and its DRAM traffic's, without the host's."""
     energy: EnergyEstimate

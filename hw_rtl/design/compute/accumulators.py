@@ -12,7 +12,11 @@ from tilewright.accel.isa import SHIFT, Alu, AluOp, Result
 from tilewright.accel.memories import Memory, row_count
 from tilewright.hw_rtl.design.compute.alu.lanes import Lanes
 from tilewright.hw_rtl.design.compute.array import OPERAND
-from tilewright.hw_rtl.design.compute.operation import is_running, operation_layout
+from tilewright.hw_rtl.design.compute.operation import (
+    is_running,
+    operation_layout,
+    streams_positions,
+)
 from tilewright.hw_rtl.design.compute.step import step_layout
 from tilewright.hw_rtl.design.signals import low_ones, named, registered
 
@@ -53,16 +57,20 @@ class Accumulators(wiring.Component):
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         op, step, config = self.op, self.step, self._config
-        row = self._add_scratchpad(m)
+        running = [
+            Signal(SUM, name=f"running_{j}", reset_less=True) for j in range(len(self.terms))
+        ]
+        row, streams = self._add_scratchpad(m, running), streams_positions(op, config)
         # The last term of a depthwise window, or of a product, is already the whole of it.
-        restarts = named(m, step.opens | op.convolves | op.elementwise & op.multiply, "restarts")
-        running = [Signal(SUM, name=f"running_{j}", reset_less=True) for j in range(len(row))]
+        is_whole = op.convolves | op.elementwise & op.multiply
+        restarts = named(m, step.opens | is_whole | streams, "restarts")
+        has_row = op.resume | streams & ~registered(m, self.coming.opens, "opens")
         lanes = config.lanes if config.units.alu else 0
         before = []
         for j, stored in enumerate(row):
-            first = registered(m, Mux(op.resume, stored, 0), f"earlier_{j}", SUM)
+            first = registered(m, Mux(has_row, stored, 0), f"earlier_{j}", SUM)
             if j < lanes:
-                first = Mux(op.resume, first, op.arithmetic.number)
+                first = Mux(op.resume | streams, first, op.arithmetic.number)
             before.append(named(m, Mux(restarts, first, running[j]), f"before_{j}"))
         after = self._add_alu(m, before[:lanes], running) if lanes else []
         for j, term in list(enumerate(self.terms))[lanes:]:
@@ -79,7 +87,7 @@ class Accumulators(wiring.Component):
                 m.d.sync += total.eq(Mux(real[j], after[j], 0))
         return m
 
-    def _add_scratchpad(self, m: Module) -> list[Value]:
+    def _add_scratchpad(self, m: Module, running: list[Signal]) -> list[Value]:
         """Returns the row that it reads."""
         op, config, columns = self.op, self._config, len(self.totals)
         depth = row_count(Memory.ACCUMULATOR, config)
@@ -94,6 +102,14 @@ class Accumulators(wiring.Component):
             write.addr.eq(registered(m, self.step.accumulator, "written_row")),
             write.data.eq(Cat(self.totals)),
         ]
+        if config.gemm.is_systolic:
+            # A sum of several tiles goes back to its row at every step.
+            step, closed = self.step, registered(m, self.step.closes, "closed")
+            with m.If(op.gemm & step.valid & ~(step.opens & step.closes)):
+                m.d.sync += keeps.eq(1)
+            with m.If(op.gemm & self.coming.valid & ~self.coming.opens):
+                m.d.comb += read.en.eq(1)
+            m.d.comb += write.data.eq(Mux(closed, Cat(self.totals), Cat(running)))
         row = [read.data.word_select(j, SUM.width).as_signed() for j in range(columns)]
         if config.units.alu:
             results = self.results

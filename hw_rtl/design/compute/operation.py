@@ -74,6 +74,11 @@ def is_running(op: Any, cls: type[Instruction], config: Config) -> Value:
     return op[cls.mnemonic] if cls in machine_of(config).unit_of else Const(0)
 
 
+def streams_positions(op: Any, config: Config) -> Value:
+    """Whether its loops over positions are inside those over tiles: a systolic array's gemm."""
+    return op.gemm if config.gemm.is_systolic else Const(0)
+
+
 def _neutral_values(config: Config) -> dict[str, int]:
     """What a field holds for an instruction that lacks it: one tap, no padding, no rescaling."""
     defaults: dict[str, Any] = {

@@ -7,6 +7,7 @@ from amaranth.lib import wiring
 
 from tilewright.accel.isa import Alu, Elementwise, Scan
 from tilewright.accel.timing import TABLE_LATENCY
+from tilewright.accel.units.systolic import crossing_latency, preload_latency
 from tilewright.hw_rtl.design.compute.accumulators import PREFETCH_STAGES, Accumulators
 from tilewright.hw_rtl.design.compute.alu.terms import ARRIVAL_STAGE, Terms
 from tilewright.hw_rtl.design.compute.alu_fields import item_shift
@@ -16,10 +17,24 @@ from tilewright.hw_rtl.design.compute.line_buffers import LineBuffers
 from tilewright.hw_rtl.design.compute.operation import Decoder, is_running
 from tilewright.hw_rtl.design.compute.requantizer import Requantizer
 from tilewright.hw_rtl.design.compute.sequencer import Sequencer
-from tilewright.hw_rtl.design.compute.step import ACCUMULATE_STAGE, INPUT_STAGE
+from tilewright.hw_rtl.design.compute.step import (
+    ACCUMULATE_STAGE,
+    INPUT_STAGE,
+    OPERAND_STAGE,
+    held_back,
+)
+from tilewright.hw_rtl.design.compute.systolic import SystolicArray
 from tilewright.hw_rtl.design.compute.tables import Tables
 from tilewright.hw_rtl.design.compute.vector import VectorLanes
-from tilewright.hw_rtl.design.signals import delayed, named, pick, registered, signed_bytes, stages
+from tilewright.hw_rtl.design.signals import (
+    delayed,
+    history,
+    named,
+    pick,
+    registered,
+    signed_bytes,
+    stages,
+)
 from tilewright.hw_rtl.design.unit import UnitComponent
 
 
@@ -34,34 +49,27 @@ class Pipeline(UnitComponent):
         m = Module()
         config = self.config
         m.submodules.sequencer = sequencer = Sequencer(config)
-        m.submodules.array = array = MultiplierArray(config)
         m.submodules.accumulators = accumulators = Accumulators(config)
         m.submodules.requantizer = requantizer = Requantizer(config)
         op = self._hold_instruction(m, sequencer.setup)
         m.d.comb += [unit.op.eq(op) for unit in (sequencer, accumulators, requantizer)]
-        steps = stages(m, sequencer.step, ACCUMULATE_STAGE, "step")
+        steps = self._take_steps(m, op, sequencer)
 
-        arriving, before = steps[INPUT_STAGE], steps[INPUT_STAGE - 1]
+        arriving = steps[INPUT_STAGE]
         of_other = is_running(op, Elementwise, config) & arriving.of_other
         data, mask = self._repeat(m, op, steps)
         signs = Cat(Const(0, 7), op.unsigned).replicate(len(mask))
         centred = _centre(m, data ^ signs, mask, Mux(of_other, op.other_zero, op.input_zero))
         m.d.comb += [
             self.stepping.eq(sequencer.stepping),
-            self.inputs.address.eq(sequencer.address),
-            self.inputs.mask.eq(sequencer.mask),
-            self.weights.enable.eq(before.valid & op.weighted),
-            self.weights.row.eq(before.tile),
-            array.clear.eq(sequencer.setup),
-            array.broadcast.eq(arriving.valid & op.gemm),
-            array.tile.eq(self.weights.data),
-            array.weight_zero.eq(op.weight_zero),
             accumulators.coming.eq(steps[ACCUMULATE_STAGE - PREFETCH_STAGES]),
             accumulators.step.eq(steps[ACCUMULATE_STAGE]),
             requantizer.step.eq(steps[ACCUMULATE_STAGE]),
         ]
+        add_array = self._add_systolic if config.gemm.is_systolic else self._add_broadcast
+        m.submodules.array = array = add_array(m, op, sequencer, steps, centred)
+        m.d.comb += [array.tile.eq(self.weights.data), array.weight_zero.eq(op.weight_zero)]
         m.d.comb += [port.eq(centred[lane]) for lane, port in enumerate(array.inputs)]
-        self._slide_window(m, op, array, steps, centred[: config.gemm.block_out])
         looked_up = self._write_results(m, op, requantizer, arriving)
         terms = array.sums
         if config.units.pool or config.units.elementwise or config.units.lookup:
@@ -92,6 +100,50 @@ class Pipeline(UnitComponent):
         with m.If(self.start):
             m.d.sync += op.eq(decoder.op)
         return op
+
+    def _take_steps(self, m: Module, op: Any, sequencer: Sequencer) -> list[Any]:
+        """Read each step's inputs, and return the step at every stage. Those for a systolic array
+        wait twice: for their tile to shift in, and while their inputs cross the array."""
+        config, step, address, mask = self.config, sequencer.step, sequencer.address, sequencer.mask
+        if not config.gemm.is_systolic:
+            m.d.comb += [self.inputs.address.eq(address), self.inputs.mask.eq(mask)]
+            return stages(m, step, ACCUMULATE_STAGE, "step")
+        holds, cycles = op.weighted, preload_latency(config)
+        m.d.comb += [
+            self.inputs.address.eq(Mux(holds, history(m, address, cycles, "address")[-1], address)),
+            self.inputs.mask.eq(Mux(holds, delayed(m, Mux(holds, mask, 0), cycles), mask)),
+        ]
+        *early, last = stages(m, held_back(m, step, cycles, holds, "read"), OPERAND_STAGE, "step")
+        crossed = held_back(m, last, crossing_latency(config), holds, "crossed")
+        return early + stages(m, crossed, ACCUMULATE_STAGE - OPERAND_STAGE, "crossed")
+
+    def _add_broadcast(
+        self, m: Module, op: Any, sequencer: Sequencer, steps: list[Any], inputs: list[Value]
+    ) -> Any:
+        array, before = MultiplierArray(self.config), steps[INPUT_STAGE - 1]
+        m.d.comb += [
+            self.weights.enable.eq(before.valid & op.weighted),
+            self.weights.row.eq(before.tile),
+            array.clear.eq(sequencer.setup),
+            array.broadcast.eq(steps[INPUT_STAGE].valid & op.gemm),
+        ]
+        self._slide_window(m, op, array, steps, inputs[: self.config.gemm.block_out])
+        return array
+
+    def _add_systolic(
+        self, m: Module, op: Any, sequencer: Sequencer, steps: list[Any], inputs: list[Value]
+    ) -> Any:
+        array = SystolicArray(self.config)
+        bits = len(array.taps)
+        m.d.comb += [
+            self.weights.enable.eq(sequencer.step.loads_tile),
+            self.weights.row.eq(sequencer.step.tile),
+            array.load.eq(sequencer.step.loads_tile),
+            array.slides.eq(op.convolves),
+            array.valid.eq(steps[INPUT_STAGE].valid & op.weighted),
+        ]
+        m.d.sync += array.taps.eq(op.kernel_height[:bits] * op.kernel_width[:bits])
+        return array
 
     def _slide_window(
         self, m: Module, op: Any, array: MultiplierArray, steps: list[Any], inputs: list[Value]

@@ -1,5 +1,8 @@
 """What travels down the compute pipeline beside the data, and the stage that each unit is at."""
 
+from typing import Any
+
+from amaranth import Module, Mux, Signal, Value
 from amaranth.lib import data
 
 from tilewright.accel.config import Config
@@ -7,11 +10,15 @@ from tilewright.accel.isa import PLACE
 from tilewright.accel.memories import Memory, row_count
 from tilewright.hw_rtl.design.activations import READ_LATENCY
 from tilewright.hw_rtl.design.compute.alu_fields import alu_step_layout
+from tilewright.hw_rtl.design.signals import delayed, history
 
 # A step is at stage 0 while it addresses the activation scratchpad.
 INPUT_STAGE = READ_LATENCY
 OPERAND_STAGE = INPUT_STAGE + 1
 ACCUMULATE_STAGE = OPERAND_STAGE + 3
+
+_STROBES = ("valid", "fills_table", "closes")
+"""The fields that make something happen. The others need no reset."""
 
 
 def step_layout(config: Config) -> data.StructLayout:
@@ -19,6 +26,7 @@ def step_layout(config: Config) -> data.StructLayout:
         {
             "valid": 1,  # it brings a term for the accumulators
             "fills_table": 1,  # instead of `valid`: it reads some entries of a lookup table
+            "loads_tile": 1,  # with `valid` or without: a pass of the systolic array begins
             "opens": 1,  # the first read for a block of results
             "closes": 1,  # the last
             "final": 1,  # the instruction's last
@@ -35,6 +43,19 @@ def step_layout(config: Config) -> data.StructLayout:
             "alu": alu_step_layout(config),
         }
     )
+
+
+def held_back(m: Module, step: Any, cycles: int, holds: Value, name: str) -> Any:
+    """A step as it was some cycles ago, if the instruction `holds` its steps back; or as it is."""
+    late = Signal.like(step, name=name)
+    for field in step.shape().members:
+        own = Value.cast(step[field])
+        if field in _STROBES:
+            earlier: Value = delayed(m, own & holds, cycles)
+        else:
+            earlier = history(m, own, cycles, f"{name}_{field}")[-1]
+        m.d.comb += Value.cast(late[field]).eq(Mux(holds, earlier, own))
+    return late
 
 
 def turn_layout(config: Config) -> data.StructLayout:

@@ -69,6 +69,11 @@ def explain(
             return f"it fills {channels} of the {config.lanes} lanes, {LANES_TO_SPARE}"
         case "vector":
             return f"the vector unit takes {config.lanes} values a cycle, and the array waits"
+        case "pipeline" if config.gemm.is_systolic:
+            return (
+                f"a tile takes {config.gemm.block_in} cycles to shift in, however few positions "
+                "use it, and the array fills and drains for each instruction"
+            )
         case "pipeline":
             return "its instructions are short, and the pipeline drains after each"
         case "bandwidth":

@@ -11,7 +11,14 @@ from tilewright.report.analysis.causes import bottleneck_of
 from tilewright.report.model import Cause, LayerReport, ReportData
 from tilewright.report.units import bytes_text, joules_text, number_text, percent_text, seconds_text
 from tilewright.report.views.losses import bottleneck
-from tilewright.report.views.wording import CAUSES, PARTS, change, layer_seconds, printable
+from tilewright.report.views.wording import (
+    CAUSES,
+    PARTS,
+    change,
+    layer_seconds,
+    printable,
+    weight_reads,
+)
 
 _Format = Callable[[float], str]
 
@@ -140,6 +147,7 @@ class Differences:
             ),
             row("utilisation (%)", lambda r: 100 * r.utilization, number_text),
             row("DRAM traffic", lambda r: r.dram_read_bytes + r.dram_write_bytes, bytes_text),
+            row("weight scratchpad reads", weight_reads, bytes_text),
             row("energy (estimate)", lambda r: r.energy_joules_estimate, joules_text),
         ]
 

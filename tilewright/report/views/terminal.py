@@ -69,9 +69,10 @@ def _totals(out: Lines, report: ReportData) -> None:
     out.lines.append(Text())
     read, written = bytes_text(report.dram_read_bytes), bytes_text(report.dram_write_bytes)
     out.paragraph(wording.hardware(report), "Hardware  ")
-    out.paragraph(
-        f"{count_text(report.macs)} MACs, {read} read from DRAM, {written} written", "Work      "
-    )
+    work = f"{count_text(report.macs)} MACs, {read} read from DRAM, {written} written"
+    if weights := wording.weight_reads(report):
+        work += f"; {bytes_text(weights)} read from the weight scratchpad"
+    out.paragraph(work, "Work      ")
     shares = (
         f"{name.upper() if name.endswith('ram') else name} "
         + percent_text(joules, report.energy_joules_estimate)

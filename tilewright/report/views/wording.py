@@ -160,11 +160,22 @@ def hardware(report: ReportData) -> str:
         if 0 < value < 1 << 32
     )
     return (
-        f"{config['gemm.block_in']}x{config['gemm.block_out']} array at "
+        f"{config['gemm.block_in']}x{config['gemm.block_out']} {_array(report)} at "
         f"{config['clock_mhz']:g} MHz, {bytes_text(sram_kib * 1024)} SRAM, "
         f"DRAM {config['dram.bytes_per_cycle']} B/cycle, latency {config['dram.latency']}"
         + _units(report)
     )
+
+
+def _array(report: ReportData) -> str:
+    if report.config.get("gemm.dataflow") == "systolic":
+        return "systolic array"
+    return "2:4 sparse array" if report.config.get("gemm.sparsity") == "2:4" else "array"
+
+
+def weight_reads(report: ReportData) -> int:
+    """The bytes that the array reads from the weight scratchpad."""
+    return sum(layer.sram_read_bytes.get("weight", 0) for layer in report.layers)
 
 
 def _units(report: ReportData) -> str:

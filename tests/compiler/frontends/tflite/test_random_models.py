@@ -173,6 +173,14 @@ def test_the_accelerator_runs_every_layer_and_agrees_with_litert(seed):
     assert [(x.ops, x.reason) for x in on_host if set(x.ops) - FREE_OR_AT_THE_EDGES] == []
 
 
+@pytest.mark.parametrize("seed", seeds(6, 200))
+def test_the_systolic_array_runs_every_layer_and_agrees_with_litert(seed):
+    data, samples, config = random_model(seed)
+    report = run(data, samples, config.override({"gemm.dataflow": "systolic"}), "sim")
+    on_host = [layer for layer in report.layers if layer.device == "host"]
+    assert [(x.ops, x.reason) for x in on_host if set(x.ops) - FREE_OR_AT_THE_EDGES] == []
+
+
 def assert_only_cheap_work_is_on_the_host(report):
     reasons = {layer.reason for layer in report.layers if layer.device == "host"}
     assert reasons <= {SOONER_ON_HOST}
