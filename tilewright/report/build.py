@@ -6,6 +6,7 @@ from functools import cache
 from typing import Any
 
 from tilewright.accel.config import Config
+from tilewright.accel.dram_timing import peak_bytes_per_cycle
 from tilewright.accel.errors import TilewrightError
 from tilewright.accel.isa import End
 from tilewright.accel.machine import machine_of
@@ -16,6 +17,7 @@ from tilewright.compiler.graph.ir import Graph
 from tilewright.compiler.host.work import host_work
 from tilewright.compiler.ops.dynamic import DynamicQuantize
 from tilewright.compiler.program import HostCall, Program, Segment
+from tilewright.report.analysis.banks import bank_report, unused_key_notes
 from tilewright.report.analysis.breakdown import split_windows
 from tilewright.report.analysis.causes import (
     bottleneck_of,
@@ -112,9 +114,10 @@ def build_report(
         dram_write_bytes=sum(trace.dram_write_bytes for trace in traces),
         sram_read_bytes=_added(layer.sram_read_bytes.items() for layer in layers),
         sram_write_bytes=_added(layer.sram_write_bytes.items() for layer in layers),
+        dram_banks=bank_report(traces, config),
         energy_joules_estimate=math.fsum(layer.energy_joules_estimate for layer in layers),
         energy=EnergyEstimate(**_added(energies)),
-        notes=[*graph.notes, *notes, *advice],
+        notes=[*graph.notes, *notes, *advice, *unused_key_notes(config.dram)],
         layers=layers,
     ).with_details_from(details)
 
@@ -137,7 +140,7 @@ def _accelerator_layers(
         own = segment.instructions[positions.start : positions.stop]
         energy = estimate_energy([work[at] for at in positions if at in work], traffic, config)
         array_cycles = ceil_div(layer.macs, config.multipliers)
-        bus_cycles = ceil_div(traffic.dram, config.dram.bytes_per_cycle)
+        bus_cycles = math.ceil(traffic.dram / peak_bytes_per_cycle(config))
         report = LayerReport(
             name=layer.name,
             ops=list(layer.ops),

@@ -94,6 +94,25 @@ class EnergyEstimate(_Record):
     dram: Amount = 0.0
 
 
+class BankReport(_Record):
+    """What a banked DRAM did. A burst counts once for each row that it touches."""
+
+    peak_bytes_per_cycle: Annotated[Amount, Field(ge=1e-30)]
+    """Of the bus or of the device's pins, whichever is slower."""
+    row_hit_rate: Share
+    hits: Count
+    """The row was open."""
+    misses: Count
+    """Its bank had no row open."""
+    conflicts: Count
+    """Its bank had another."""
+    activation_cycles: Count
+    """How long the misses kept the bus idle. Arithmetic may go on in these four."""
+    conflict_cycles: Count
+    turnaround_cycles: Count
+    refresh_cycles: Count
+
+
 class LayerReport(_Record):
     name: Name
     ops: list[str]
@@ -239,6 +258,8 @@ class ReportData(_Record):
     sram_read_bytes: dict[str, Count] = {}
     sram_write_bytes: dict[str, Count] = {}
     """By scratchpad. Earlier reports have them only for each layer."""
+    dram_banks: BankReport | None = None
+    """None if `dram.standard` is `fixed`."""
     energy_joules_estimate: Amount
     """The accelerator's and its DRAM traffic's, without the host's."""
     energy: EnergyEstimate
@@ -268,6 +289,11 @@ class ReportData(_Record):
     @property
     def multipliers(self) -> int:
         return int(self.config["gemm.block_in"] * self.config["gemm.block_out"])
+
+    @property
+    def peak_bytes_per_cycle(self) -> float:
+        banks, bus_bytes = self.dram_banks, float(self.config["dram.bytes_per_cycle"])
+        return banks.peak_bytes_per_cycle if banks else bus_bytes
 
     def seconds_of(self, cycles: float) -> float:
         return float(cycles / self.config["clock_mhz"] / 1e6)

@@ -3,11 +3,13 @@
 from collections.abc import Callable, Iterator
 
 from tilewright.accel.config import Config
+from tilewright.accel.dram_timing import bank_timing
 from tilewright.accel.errors import TilewrightError
 from tilewright.compiler.target import Progress
 from tilewright.report.model import ReportData, WhatIf
 
 _NOTABLE_HOST_SHARE = 0.02
+_NOTABLE_LATENCY_SHARE = 0.1
 
 
 def try_changes(
@@ -48,8 +50,7 @@ def _changes(config: Config, baseline: ReportData) -> Iterator[tuple[str, dict[s
         return {key: 2 * now[key] for key in keys}
 
     candidates: dict[str, dict[str, float]] = {
-        "twice the bandwidth": doubled("dram.bytes_per_cycle"),
-        "half the latency": {"dram.latency": config.dram.latency // 2},
+        **_memory_changes(config, baseline),
         "twice the array, in rows": doubled("gemm.block_in"),
         "twice the array, in columns and lanes": doubled("gemm.block_out", "vector.lanes"),
         "twice the activation scratchpad": doubled("sram.activation_kib"),
@@ -66,6 +67,34 @@ def _changes(config: Config, baseline: ReportData) -> Iterator[tuple[str, dict[s
         except TilewrightError:
             continue
         yield description, keys
+
+
+def _memory_changes(config: Config, baseline: ReportData) -> dict[str, dict[str, float]]:
+    dram, device, timing = config.dram, config.dram.device, bank_timing(config)
+    wider_bus: dict[str, float] = {"dram.bytes_per_cycle": 2 * dram.bytes_per_cycle}
+    changes: dict[str, dict[str, float]]
+    if device and timing:
+        # Two devices side by side. Of those and the bus, one may be fast enough already.
+        wider: dict[str, float] = {}
+        if timing.bytes_per_cycle < 2 * dram.bytes_per_cycle:
+            wider = {"dram.data_bits": 2 * device.data_bits, "dram.row_bytes": 2 * device.row_bytes}
+        if dram.bytes_per_cycle < 2 * timing.bytes_per_cycle:
+            wider |= wider_bus
+        delays = ("t_cl", "t_rcd", "t_rp")
+        changes = {
+            "twice the bandwidth": wider,
+            "half the latency": {f"dram.{name}": getattr(device, name) // 2 for name in delays},
+            "twice the DRAM's banks": {"dram.banks": 2 * device.banks},
+        }
+    else:
+        changes = {
+            "twice the bandwidth": wider_bus,
+            "half the latency": {"dram.latency": dram.latency // 2},
+        }
+    if baseline.causes.get("latency", 0) > _NOTABLE_LATENCY_SHARE * baseline.total_cycles:
+        more_bursts = 2 * dram.outstanding_bursts
+        changes["twice the outstanding bursts"] = {"dram.outstanding_bursts": more_bursts}
+    return changes
 
 
 def _host_layers(report: ReportData) -> int:

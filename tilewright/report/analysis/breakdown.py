@@ -13,8 +13,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilewright.accel.config import Config
+from tilewright.accel.dram_timing import latency_cycles, peak_bytes_per_cycle
 from tilewright.accel.machine import Machine, machine_of
-from tilewright.accel.timing import BUS_PRIORITY, fetch_bursts
+from tilewright.accel.timing import BUS_PRIORITY, WORD_BYTES, fetch_bursts
 from tilewright.accel.trace import FETCH, FETCH_NAME, Trace
 from tilewright.accel.units.base import Work
 from tilewright.compiler.program import Segment
@@ -161,15 +162,18 @@ def _beats_until(
     config: Config,
 ) -> Floats:
     """A trace has no record of single beats, so each transfer's are spread evenly from the first
-    cycle at which one could arrive until it retires. An instruction's own come before it starts."""
-    fetch_beats = sum(fetch_bursts(config))
+    cycle at which one could arrive until it retires. An instruction's own come before it starts.
+    Where the device's pins are slower than the bus, a beat counts for the cycles that they take."""
+    peak = peak_bytes_per_cycle(config)
+    fetch_beats = max(sum(fetch_bursts(config)), WORD_BYTES / peak)
     fetched = np.minimum.accumulate(trace.start[::-1])[::-1]
     total: Floats = fetch_beats * np.searchsorted(fetched - 1, times, side="right").astype(float)
     unit_of = machine_of(config).unit_of
     for engine in BUS_PRIORITY:
         if own := [p for p in bus if unit_of[type(segment.instructions[p])].engine == engine]:
-            retire, beats = trace.retire[own], np.array([bus[p][0] for p in own])
-            first = np.minimum(trace.start[own] + config.dram.latency, retire - beats)
+            retire, (beats, beat_bytes) = trace.retire[own], np.array([bus[p] for p in own]).T
+            beats = beats * np.maximum(beat_bytes / peak, 1)
+            first = np.minimum(trace.start[own] + latency_cycles(config), retire - beats)
             first = np.maximum(first, np.append(0, retire[:-1]))
             after = beats.cumsum()
             knots = np.column_stack([first, retire]).ravel()

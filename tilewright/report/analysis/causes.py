@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from tilewright.accel.config import Config
+from tilewright.accel.dram_timing import latency_cycles, peak_bytes_per_cycle
 from tilewright.accel.isa import Alu, Compute, Fold, Gemm, Instruction, Move, Transpose, Weighted
 from tilewright.accel.machine import machine_of
 from tilewright.accel.timing import ceil_div
@@ -76,10 +77,17 @@ def explain(
             )
         case "pipeline":
             return "its instructions are short, and the pipeline drains after each"
+        case "bandwidth" if (peak := peak_bytes_per_cycle(config)) < config.dram.bytes_per_cycle:
+            return f"it moves {bytes_text(traffic.dram)}, and DRAM gives {peak:.3g} bytes a cycle"
         case "bandwidth":
             return (
                 f"it moves {bytes_text(traffic.dram)} over a bus of "
                 f"{config.dram.bytes_per_cycle} bytes a cycle"
+            )
+        case "latency" if config.dram.device:
+            return (
+                "the bus stands idle while DRAM opens rows, refreshes, or takes "
+                f"{latency_cycles(config)} cycles to answer"
             )
         case "latency":
             return f"the bus stands idle while DRAM takes {config.dram.latency} cycles to answer"

@@ -6,7 +6,15 @@ from typing import NamedTuple
 from tilewright.report.analysis.causes import LANES_TO_SPARE, bottleneck_of, largest_loss, with_host
 from tilewright.report.model import Cause, ReportData
 from tilewright.report.units import percent_text, seconds_text
-from tilewright.report.views.wording import CAUSES, HOST, LAUNCH, PARTS, counted, printable
+from tilewright.report.views.wording import (
+    CAUSES,
+    HOST,
+    LAUNCH,
+    PARTS,
+    counted,
+    is_device_slower,
+    printable,
+)
 
 _NOTABLE_SHARE = 0.02
 _LISTED_LOSSES = 3
@@ -16,6 +24,8 @@ _WITH_A_CACHE = {
     "pipeline": "make instructions longer, with larger scratchpads",
 }
 """A decoder's cache is for one sequence, so it takes no batch."""
+_FASTER_DEVICE = "choose a faster dram.standard, or raise dram.data_bits"
+_BANKED_LATENCY = "raise dram.outstanding_bursts, or choose a faster dram.standard"
 _MORE_CHANNELS = "give that layer more channels and fewer positions"
 
 
@@ -132,6 +142,10 @@ def _hardware_advice(report: ReportData, cause: Cause) -> str:
     remedy = _MORE_CHANNELS if because.endswith(LANES_TO_SPARE) else CAUSES[cause].remedy
     if any("update_rows" in layer.ops for layer in report.layers):
         remedy = _WITH_A_CACHE.get(cause, remedy)
+    if cause == "bandwidth" and is_device_slower(report):
+        remedy = _FASTER_DEVICE
+    if cause == "latency" and report.dram_banks:
+        remedy = _BANKED_LATENCY
     return printable(f"Most in layer {worst}{because}. To help, {remedy}.")
 
 

@@ -50,7 +50,7 @@ def roofline(report: ReportData) -> Figure | None:
     layers = {n: layer for n, layer in enumerate(report.layers) if not _why_left_out(layer)}
     if not layers:
         return None
-    peak, bus = report.multipliers, report.config["dram.bytes_per_cycle"]
+    peak, bus = report.multipliers, report.peak_bytes_per_cycle
     knee = peak / bus
     points = {n: (x.macs / x.dram_bytes, x.utilization * peak) for n, x in layers.items()}
     left = min(knee / _LEAST_SIDE, *(x / _MARGIN for x, _ in points.values()))
@@ -98,7 +98,7 @@ def roofline(report: ReportData) -> Figure | None:
         {"type": "line", "x0": knee, "x1": knee, "line": dotted},
     ]
     labels = [
-        _label(f"<b>memory-bound</b><br>{bus} bytes per cycle", left, "left", "top"),
+        _label(f"<b>memory-bound</b><br>{bus:.3g} bytes per cycle", left, "left", "top"),
         _label(f"<b>compute-bound</b><br>{peak:,} MACs per cycle", right, "right", "top"),
         _label(f"knee: {number_text(knee)} MACs per byte", knee, "left", "bottom"),
     ]

@@ -73,6 +73,10 @@ def _totals(out: Lines, report: ReportData) -> None:
     if weights := wording.weight_reads(report):
         work += f"; {bytes_text(weights)} read from the weight scratchpad"
     out.paragraph(work, "Work      ")
+    if banks := report.dram_banks:
+        lost = ", ".join(f"{n:,} to {cause}" for cause, n in wording.bank_losses(banks).items())
+        hits = percent_text(banks.row_hit_rate)
+        out.paragraph(f"{hits} row hit rate; bus cycles lost: {lost}", "DRAM      ")
     shares = (
         f"{name.upper() if name.endswith('ram') else name} "
         + percent_text(joules, report.energy_joules_estimate)

@@ -1,12 +1,20 @@
 """The words and colours that every view shares."""
 
+import math
 import re
 import zlib
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeVar
 
 from tilewright.accel.timing import ceil_div
-from tilewright.report.model import UNIT_CATEGORY, Cause, LayerReport, ReportData, WhatIf
+from tilewright.report.model import (
+    UNIT_CATEGORY,
+    BankReport,
+    Cause,
+    LayerReport,
+    ReportData,
+    WhatIf,
+)
 from tilewright.report.units import bytes_text, count_text, joules_text, percent_text, seconds_text
 
 ENERGY_NOTE = (
@@ -162,8 +170,7 @@ def hardware(report: ReportData) -> str:
     return (
         f"{config['gemm.block_in']}x{config['gemm.block_out']} {_array(report)} at "
         f"{config['clock_mhz']:g} MHz, {bytes_text(sram_kib * 1024)} SRAM, "
-        f"DRAM {config['dram.bytes_per_cycle']} B/cycle, latency {config['dram.latency']}"
-        + _units(report)
+        f"DRAM {config['dram.bytes_per_cycle']} B/cycle, {_dram(report)}{_units(report)}"
     )
 
 
@@ -176,6 +183,27 @@ def _array(report: ReportData) -> str:
 def weight_reads(report: ReportData) -> int:
     """The bytes that the array reads from the weight scratchpad."""
     return sum(layer.sram_read_bytes.get("weight", 0) for layer in report.layers)
+
+
+def _dram(report: ReportData) -> str:
+    if not report.dram_banks:
+        return f"latency {report.config['dram.latency']}"
+    standard, peak = printable(str(report.config.get("dram.standard"))), report.peak_bytes_per_cycle
+    return f"{standard}, which gives {peak:.3g}" if is_device_slower(report) else standard
+
+
+def is_device_slower(report: ReportData) -> bool:
+    """Than the bus, which then does not set the bandwidth."""
+    return bool(report.peak_bytes_per_cycle < report.config["dram.bytes_per_cycle"])
+
+
+def bank_losses(banks: BankReport) -> dict[str, int]:
+    return {
+        "row conflicts": banks.conflict_cycles,
+        "closed rows": banks.activation_cycles,
+        "turnaround": banks.turnaround_cycles,
+        "refresh": banks.refresh_cycles,
+    }
 
 
 def _units(report: ReportData) -> str:
@@ -259,7 +287,7 @@ def layer_facts(report: ReportData, layer: LayerReport) -> list[tuple[str, str]]
 def _roofline(report: ReportData, layer: LayerReport) -> str:
     """Only the measured bottleneck is ever said to bind a layer. These are two needs of it."""
     array = ceil_div(layer.macs, report.multipliers)
-    bus = ceil_div(layer.dram_bytes, report.config["dram.bytes_per_cycle"])
+    bus = math.ceil(layer.dram_bytes / report.peak_bytes_per_cycle)
     text = f"its MACs need {array:,} cycles of the array, and its bytes {bus:,} of the bus"
     if layer.roofline_bound == "memory" and layer.bottleneck == "compute":
         text += ", which mostly overlap other work"
