@@ -7,6 +7,7 @@ from collections.abc import Collection
 from dataclasses import replace
 from typing import NamedTuple
 
+from tilewright.accel.dram_timing import latency_cycles, peak_bytes_per_cycle
 from tilewright.compiler.accelerator.templates import Template, Templates, is_movement
 from tilewright.compiler.accelerator.tiling.options import Option
 from tilewright.compiler.loops.expr import Buffer, Call, Expr, reads
@@ -173,8 +174,7 @@ def _cycles(matched: list[MatchedBlock]) -> float:
     total = 0.0
     for kernel, template, _ in matched:
         if template.options:
-            dram = template.options[0].config.dram
-            total += (
-                template.cycles + dram.latency + kernel.outputs[0].size_bytes / dram.bytes_per_cycle
-            )
+            config = template.options[0].config
+            bus_cycles = kernel.outputs[0].size_bytes / peak_bytes_per_cycle(config)
+            total += template.cycles + latency_cycles(config) + bus_cycles
     return total

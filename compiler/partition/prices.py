@@ -7,6 +7,7 @@ the estimate of the work's best tiling.
 import itertools
 from collections.abc import Collection, Container, Iterable, Iterator, Mapping, Sequence
 
+from tilewright.accel.dram_timing import latency_cycles
 from tilewright.accel.memories import Memory, capacity_bytes
 from tilewright.compiler.accelerator.plan.groups import Chain, Stage, least_cycles
 from tilewright.compiler.accelerator.templates import Templates
@@ -32,7 +33,7 @@ def price(stages: Iterable[Stage], templates: Templates, in_dram: Container[Valu
     for stage in stages:
         options, resident = stage.template.options, _likely_resident([stage], templates, in_dram)
         (tiles,) = search.tiles(options, stage.names_of(resident)) or search.tiles(options)
-        cycles += tiles.estimate.cycles + _EXPOSED_TRIPS * search.config.dram.latency
+        cycles += tiles.estimate.cycles + _EXPOSED_TRIPS * latency_cycles(search.config)
     return cycles
 
 
@@ -82,7 +83,7 @@ class WholeRun:
         arithmetic = sum(stage.template.cycles for region in regions for stage in region.stages)
         transfers = 2 * sum(len(region.stages or region.copies) for region in regions)
         size_bytes = sum(region.arguments[-1].size_bytes for region in regions)
-        waiting = transfers * self._templates.accelerator.config.dram.latency
+        waiting = transfers * latency_cycles(self._templates.accelerator.config)
         return arithmetic + waiting + _WORST_CYCLES_PER_BYTE * size_bytes
 
     def cycles_of(self, nodes: Collection[Node]) -> float:

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from tilewright.accel import packed_weights
 from tilewright.accel.config import Config
+from tilewright.accel.dram_timing import peak_bytes_per_cycle
 from tilewright.accel.isa import (
     Instruction,
     LoadBiases,
@@ -90,10 +91,9 @@ def _has_low_bit_weights(sources: Sequence[NDArray[Any]], zero: int) -> bool:
 
 def _waits_for_weights(layer: Sequence[Instruction], config: Config) -> bool:
     unit_of = machine_of(config).unit_of
-    bus_cycles = (
-        sum(_size(op, config) for op in layer if isinstance(op, _Load))
-        / config.dram.bytes_per_cycle
-    )
+    bus_cycles = sum(
+        _size(op, config) for op in layer if isinstance(op, _Load)
+    ) / peak_bytes_per_cycle(config)
     on_chip = (op for op in layer if not isinstance(unit_of[type(op)], BusUnit))
     cycles = sum(unit_of[type(op)].checked_cycles(op, config) for op in on_chip)
     return bus_cycles >= _LEAST_BUS_SHARE * cycles

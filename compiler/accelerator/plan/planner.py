@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+from tilewright.accel.dram_timing import peak_bytes_per_cycle
 from tilewright.accel.memories import Memory, capacity_bytes
 from tilewright.compiler.accelerator.plan.chains import form_chains
 from tilewright.compiler.accelerator.plan.groups import Group, Stage, tilings_for
@@ -22,7 +23,7 @@ def plan_run(
 
     config = search.config
     bytes_ahead = RING_SHARE_AHEAD * capacity_bytes(Memory.WEIGHT, config)
-    most_prefetch_cycles = bytes_ahead / config.dram.bytes_per_cycle
+    most_prefetch_cycles = bytes_ahead / peak_bytes_per_cycle(config)
     groups, prefetch_cycles = [], 0.0
     for room in rooms:
         banks = room.tile_banks

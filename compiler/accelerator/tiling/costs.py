@@ -10,6 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from tilewright.accel.config import Config
+from tilewright.accel.dram_timing import (
+    BankTiming,
+    bank_timing,
+    latency_cycles,
+    peak_bytes_per_cycle,
+)
 from tilewright.accel.timing import BURST_BEATS, WORD_BYTES, Count
 from tilewright.compiler.accelerator.tiling.footprint import Window
 
@@ -28,11 +34,45 @@ def transfer_cycles(window: Window, config: Config) -> Count:
     """Bus time to move a window. Short bursts are bound by how many can be outstanding."""
     bus_bytes, run_bytes = config.dram.bytes_per_cycle, window.run_bytes
     beats = run_bytes / bus_bytes + (run_bytes % bus_bytes > 0)
-    round_trip = config.dram.latency + np.minimum(beats, BURST_BEATS) + _BURST_OVERHEAD_CYCLES
+    round_trip = latency_cycles(config) + np.minimum(beats, BURST_BEATS) + _BURST_OVERHEAD_CYCLES
     run_cycles = np.maximum(
         beats, np.ceil(beats / BURST_BEATS) * round_trip / config.dram.outstanding_bursts
     )
-    return window.data_bytes / run_bytes * run_cycles
+    cycles = window.data_bytes / run_bytes * run_cycles
+    timing = bank_timing(config)
+    return cycles if timing is None else np.maximum(cycles, _device_cycles(window, timing))
+
+
+def _device_cycles(window: Window, timing: BankTiming) -> Count:
+    """The time that a banked DRAM needs: whole accesses, a change of row for each row that the
+    window touches, and its share of the refreshes."""
+    run_bytes, access_bytes = np.asarray(window.run_bytes, np.int64), timing.access_bytes
+    # Runs begin at multiples of their length, so this much of their first and last access is waste.
+    wasted_bytes = access_bytes - np.gcd(run_bytes, access_bytes)
+    accesses = window.data_bytes / run_bytes * (run_bytes + wasted_bytes) / access_bytes
+    rows, is_in_one_bank = _rows_touched(window, timing)
+    row_time = timing.close_to_activate + timing.activate_to_access
+    time = accesses * timing.access_to_access + rows * row_time
+    # A bank keeps each row open for a least time, however little of it is wanted.
+    time = np.maximum(
+        time, is_in_one_bank * rows * (timing.activate_to_close + timing.close_to_activate)
+    )
+    refresh_share = timing.refresh / timing.refresh_interval if timing.refresh_interval else 0
+    return time / (1 - refresh_share) / timing.cycle
+
+
+def _rows_touched(window: Window, timing: BankTiming) -> tuple[Count, Count]:
+    """How many on average, and whether one after another they lie in the same bank. Four runs of
+    16 bytes touch one row if they are 64 bytes apart, and four if they are a row or more apart."""
+    rows: Count = 1
+    span_bytes: Count = 1
+    is_in_one_bank: Count = False
+    for count, stride_bytes in window.steps_in_dram():
+        if stride_bytes % (timing.banks * timing.row_bytes) == 0:
+            is_in_one_bank = is_in_one_bank | ((count > 1) & (span_bytes <= timing.row_bytes))
+        span_bytes = span_bytes + (count - 1) * abs(stride_bytes)
+        rows = np.minimum(rows * count, 1 + (span_bytes - 1) / timing.row_bytes)
+    return rows, is_in_one_bank
 
 
 class Estimate(NamedTuple):
@@ -66,9 +106,9 @@ class Totals:
 
     def estimate(self, config: Config, prefetch_cycles: float) -> Estimate:
         """`prefetch_cycles` is idle bus time in earlier layers. The slowest of four limits wins."""
-        round_trip = config.dram.latency + _INSTRUCTION_OVERHEAD_CYCLES
+        round_trip = latency_cycles(config) + _INSTRUCTION_OVERHEAD_CYCLES
         instructions, compute = self.calls + self.transfers, self.compute_cycles
-        fetch_cycles = instructions * WORD_BYTES / config.dram.bytes_per_cycle
+        fetch_cycles = instructions * WORD_BYTES / peak_bytes_per_cycle(config)
         bus = self.bus_cycles + fetch_cycles
         prefetched = np.minimum(self.first_weight_cycles, prefetch_cycles)
         fill = self.first_input_cycles + (self.first_weight_cycles - prefetched)

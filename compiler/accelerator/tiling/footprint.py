@@ -53,6 +53,14 @@ class Window:
         self.data_bytes, self.run_bytes = (n * stream.buffer.item_bytes for n in (elements, run))
         self.size_bytes = aligned(self.data_bytes)
 
+    def steps_in_dram(self) -> list[tuple[Count, int]]:
+        """The loops over its bytes, innermost first, each as its count and its stride."""
+        if self.stream.is_packed:
+            return [(self.data_bytes, 1)]
+        buffer = self.stream.buffer
+        strides = (stride * buffer.item_bytes for stride in buffer.stored_strides)
+        return [*zip(self.extents, strides, strict=True), (buffer.item_bytes, 1)][::-1]
+
     @cached_property
     def is_addressable_as_tile(self) -> Count:
         return not self.stream.is_padded or self._strides_reach(dense_strides(self.extents))

@@ -7,6 +7,7 @@ import math
 
 import numpy as np
 
+from tilewright.accel.dram_timing import peak_bytes_per_cycle
 from tilewright.accel.memories import Memory, capacity_bytes
 from tilewright.accel.timing import Count, ceil_div
 from tilewright.compiler.accelerator.tiling.costs import Totals, cheapest, transfer_cycles
@@ -107,7 +108,7 @@ class TileGrid:
             for source in stream.sources
             if source.buffer.name not in resident
         )
-        floor = max(self._steps.min(), moved_bytes / self._config.dram.bytes_per_cycle)
+        floor = max(self._steps.min(), moved_bytes / peak_bytes_per_cycle(self._config))
         tolerated = min(
             _TOLERATED_RATIO * floor + _TOLERATED_CYCLES, floor + _MOST_TOLERATED_CYCLES
         )
