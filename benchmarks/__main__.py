@@ -6,7 +6,7 @@ from collections.abc import Callable
 from importlib import import_module
 from pathlib import Path
 
-from benchmarks import agreement, compile_time, cycles, exploration, speed, units
+from benchmarks import agreement, compile_time, cycles, dram, exploration, speed, units
 from benchmarks.peers import Peers
 from benchmarks.tables import ROOT, machine
 
@@ -19,6 +19,8 @@ def sections(models: Path, peers: Peers) -> dict[str, Callable[[], str]]:
         "agreement": lambda: agreement.table(models),
         "units": lambda: units.table(models),
         "engines": agreement.engines_table,
+        "dram": dram.accuracy_table,
+        "dram-compiler": lambda: dram.compiler_table(models),
         "start-up": lambda: speed.start_up_table(models, peers),
         "compile-time": lambda: compile_time.release_table(models),
         "width": compile_time.width_table,

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -18,8 +19,9 @@ from tilewright.accel.errors import TilewrightError
 from tilewright.accel.isa import End, Instruction, Store
 from tilewright.accel.memories import Memory, capacity_bytes
 from tilewright.accel.timing import PAGE_BYTES, WORD_BYTES, fetch_margin_bytes
-from tilewright.compiler.accelerator.codegen.allocation import Heap, aligned, dram_alignment
+from tilewright.compiler.accelerator.codegen.allocation import aligned
 from tilewright.compiler.accelerator.codegen.compression import compressed
+from tilewright.compiler.accelerator.codegen.dram_heap import Heap, dram_alignment
 from tilewright.compiler.accelerator.codegen.emit import InstructionEmitter
 from tilewright.compiler.accelerator.codegen.packing import separate_packing
 from tilewright.compiler.accelerator.codegen.patches import cache_of, narrowed, widened
@@ -206,18 +208,37 @@ def _lay_out_tensors(
     config: Config,
 ) -> tuple[dict[Value, int], int]:
     """DRAM addresses for the values that change. Once dead, a value's space is used again."""
-    heap = Heap(dram_alignment(config))
-    addresses = {v: heap.allocate(v.size_bytes) for v in dict.fromkeys(kept) if not _is_constant(v)}
+    heap, partners = Heap(config), _partners(layers)
+    addresses: dict[Value, int] = {}
+
+    def place(values: Iterable[Value]) -> None:
+        for value in values:
+            if value not in addresses:
+                beside = [addresses[other] for other in partners[value] if other in addresses]
+                addresses[value] = heap.allocate(value.size_bytes, beside)
+
+    place(value for value in kept if not _is_constant(value))
     addresses |= {old: addresses[new] for old, new in in_place.items()}
     permanent = set(addresses)
     last_use = {value: bound for bound in layers for value in bound.arguments}
     for bound in layers:
         stored = [value for value in dict.fromkeys(bound.arguments) if bound.changes_in_dram(value)]
-        addresses |= {v: heap.allocate(v.size_bytes) for v in stored if v not in addresses}
+        place(stored)
         for value in stored:
             if last_use[value] is bound and value not in permanent:
                 heap.free(addresses[value], value.size_bytes)
     return addresses, heap.size_bytes
+
+
+def _partners(layers: Sequence[BoundLayer]) -> defaultdict[Value, set[Value]]:
+    """For each value in DRAM, those that some layer of the accelerator moves together with it."""
+    partners = defaultdict[Value, set[Value]](set)
+    for bound in layers:
+        if bound.layer.device == "accel":
+            moved = {value for value in bound.arguments if bound.changes_in_dram(value)}
+            for value in moved:
+                partners[value] |= moved - {value}
+    return partners
 
 
 class _Linker:

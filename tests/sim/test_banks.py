@@ -3,56 +3,24 @@ the RTL bench is tested in hw_rtl/test_memory_systems.py."""
 
 import pytest
 
+from benchmarks.dram import BURSTS, DDR3, DRAMSIM3, LPDDR4, MIB, Reads
 from tilewright.accel.config import Config
 from tilewright.accel.dram_timing import bank_timing
 from tilewright.accel.isa import End, Load, Store
-from tilewright.accel.units.base import Bursts
 from tilewright.sim.timing import time_program
 from tilewright.sim.timing.banks import Banks
-from tilewright.sim.timing.dram import Dram
 
-# Each bus is as fast as its DRAM.
-DDR3 = Config().override({"dram.standard": "ddr3-800", "clock_mhz": 200})
-LPDDR4 = Config().override(
-    {"dram.standard": "lpddr4-3200", "clock_mhz": 400, "dram.bytes_per_cycle": 16}
-)
-BURSTS, MIB = 3072, 1 << 20
 NEXT_BANK, SAME_BANK = 2048, 8 * 2048
-
-# MB/s of DDR3 and of LPDDR4, from DRAMsim3 (commit 2981759) with a strictly in-order controller.
-READS = {
-    (128, 128): (1550, 5680),
-    (16, 64): (1479, 2624),
-    (32, 256): (1387, 3491),
-    (32, 2048): (746, 848),
-    (16, 16384): (298, 251),
-}
-MIXED = {MIB + 4096: (1379, 3965), MIB: (1054, 1809)}
 
 
 def timed(config, *program):
     return time_program([*program, End()], config, entry=64 * MIB)
 
 
-@pytest.mark.parametrize(("length", "stride"), READS)
-def test_a_program_reads_within_a_tenth_of_dramsim3s_rate(length, stride):
-    for config, expected in zip((DDR3, LPDDR4), READS[length, stride], strict=True):
-        trace = timed(config, Load(length=length, rows=BURSTS, dram_row_stride=stride))
-        rate = BURSTS * length / trace.total_cycles * config.clock_mhz
-        assert rate == pytest.approx(expected, rel=0.1)
-
-
-@pytest.mark.parametrize("apart", MIXED)
-def test_two_reads_and_a_write_in_turn_are_within_a_fifth_of_dramsim3s_rate(apart):
-    """No program gives just this order, since its own instructions come over the same bus."""
-    for config, expected in zip((DDR3, LPDDR4), MIXED[apart], strict=True):
-        dram, bus_bytes, accepted = Dram(config), config.dram.bytes_per_cycle, 0
-        for number in range(BURSTS):
-            turn, stream = divmod(number, 3)
-            address = stream * apart + 128 * turn
-            bursts = Bursts([128 // bus_bytes], bus_bytes, iter([address]), writes=stream == 2)
-            _, accepted, last_beat = dram.take(bursts, iter(bursts.beats), accepted, 0, 0)
-        assert BURSTS * 128 / last_beat * config.clock_mhz == pytest.approx(expected, rel=0.2)
+@pytest.mark.parametrize("pattern", DRAMSIM3, ids=str)
+def test_reads_are_within_a_tenth_of_dramsim3_s_rate_and_mixed_traffic_a_fifth(pattern):
+    rates = [pattern.megabytes_per_second(config) for config in (DDR3, LPDDR4)]
+    assert rates == pytest.approx(DRAMSIM3[pattern], rel=0.1 if isinstance(pattern, Reads) else 0.2)
 
 
 @pytest.mark.parametrize(("config", "expected"), [(DDR3, (30, 45, 60)), (LPDDR4, (24, 42, 60))])

@@ -1,7 +1,6 @@
 """Giving buffers addresses. Any choice is correct, since waits are derived afterwards; these
 choices keep the engines from having to wait for each other."""
 
-import bisect
 from collections.abc import Hashable
 from enum import Enum, auto
 
@@ -19,11 +18,6 @@ _ALIGNMENT_BYTES = 64
 
 def aligned(size_bytes: Count, unit: int = _ALIGNMENT_BYTES) -> Count:
     return -(-size_bytes // unit) * unit
-
-
-def dram_alignment(config: Config) -> int:
-    """A transfer from such an address wastes no part of a beat."""
-    return max(_ALIGNMENT_BYTES, config.dram.bytes_per_cycle)
 
 
 class Ring:
@@ -76,32 +70,6 @@ class Ring:
         starts, stops = sorted(self._live), sorted(self._live.values())
         gap = max(map(range, [0, *stops], [*starts, self._capacity]), key=len)
         return range(gap.start // self._row_bytes, gap.stop // self._row_bytes)
-
-
-class Heap:
-    """First-fit allocation of DRAM, which grows as needed."""
-
-    def __init__(self, alignment: int) -> None:
-        self.size_bytes, self._alignment = 0, alignment
-        self._holes: list[tuple[int, int]] = []
-
-    def allocate(self, size_bytes: int) -> int:
-        size = aligned(size_bytes, self._alignment)
-        for position, (start, stop) in enumerate(self._holes):
-            if stop - start >= size:
-                self._holes[position : position + 1] = [(start + size, stop)][: stop - start > size]
-                return start
-        self.size_bytes += size
-        return int(self.size_bytes - size)
-
-    def free(self, address: int, size_bytes: int) -> None:
-        start, stop = address, address + aligned(size_bytes, self._alignment)
-        low = high = bisect.bisect(self._holes, (start, stop))
-        if high < len(self._holes) and self._holes[high][0] == stop:
-            stop, high = self._holes[high][1], high + 1
-        if low and self._holes[low - 1][1] == start:
-            start, low = self._holes[low - 1][0], low - 1
-        self._holes[low:high] = [(start, stop)]
 
 
 class BankRole(Enum):
