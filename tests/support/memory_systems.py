@@ -8,7 +8,7 @@ def random_dram_keys(random, standard=None):
     standard = standard or str(random.choice(["fixed", *STANDARDS]))
     keys = {"dram.standard": standard, "clock_mhz": float(random.choice([50, 100, 333.3, 1000]))}
     if standard == "fixed":
-        return keys | {"dram.latency": int(random.choice([1, 3, 32, 200]))}
+        return keys | {"dram.latency": int(random.choice([1, 3, 32, 1000]))}
     if random.random() < 0.5:
         return keys
     short = ("t_cl", "t_cwl", "t_rcd", "t_rp", "t_rtp", "t_wr", "t_wtr", "t_rtw", "t_rrd")

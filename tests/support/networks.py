@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 import tilewright as tw
+from support.memory_systems import random_bus_keys, random_dram_keys
 from tilewright.accel.config import least_scratchpads
 from tilewright.accel.fixed_point import to_fixed_point
 from tilewright.accel.isa import Rounding
@@ -16,14 +17,14 @@ from tilewright.compiler.ops.shapes import Window
 
 
 def cramped_config(random):
-    """Any array and bus, with scratchpads so small that everything needs tiling."""
+    """Any array and memory system, with scratchpads so small that everything needs tiling."""
     widths = [4, 8, 16, 32, 64]
     sides = [*widths, *widths, 12, 20, 24, 44, 100, 128]
     choices = {
         "gemm.block_in": sides,
         "gemm.block_out": sides,
         "vector.lanes": sides,
-        "dram.bytes_per_cycle": widths,
+        "dram.bytes_per_cycle": [2, *widths, 128],
         "dram.latency": [1, 32, 1000],
         "sram.activation_kib": [16, 16, 23, 32, 64, 96, 4096],
         "sram.activation_banks": [4, 8, 16],
@@ -34,7 +35,8 @@ def cramped_config(random):
     keys = {key: int(random.choice(values)) for key, values in choices.items()}
     for name, least in least_scratchpads(keys["gemm.block_in"], keys["gemm.block_out"]).items():
         keys[f"sram.{name}"] = max(keys[f"sram.{name}"], least)
-    return tw.Config().override(keys)
+    (memory,) = random.spawn(1)
+    return tw.Config().override(random_bus_keys(memory) | random_dram_keys(memory) | keys)
 
 
 class Network:
