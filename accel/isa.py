@@ -350,6 +350,16 @@ class LoadBiases(RowLoad):
     row: int = operand(RECORDS, "first row to fill", default=0)
 
 
+@instruction("load_sparse", 18, Engine.WEIGHTS)
+class LoadSparse(RowLoad):
+    """Copy sparse tiles from DRAM, in a design with `gemm.sparsity = "2:4"`. Each is a tile of
+    values, and then a 2-bit index for each value, from bit 0 on and padded to a whole beat. The
+    indices are kept beside the tile."""
+
+    memory = Memory.WEIGHT
+    row: int = operand(TILE, "first tile to fill", default=0)
+
+
 @_fields_only
 class Compute(Instruction):
     """Produces `height * width * channels` results. Channel blocks are the outermost loop, then
@@ -461,6 +471,13 @@ class Product(Weighted):
 class Gemm(Epilogue, Product):
     """Matrix product or convolution. On the [systolic array](arrays.md#what-the-compiler-knows), a
     sum over several tiles also overwrites accumulator rows."""
+
+
+@instruction("sparse_gemm", 17, Engine.COMPUTE)
+class SparseGemm(Gemm):
+    """A `gemm` on tiles from `load_sparse`. One step takes `2 * block_in` bytes, and so the tile
+    moves on with `k // (2 * block_in)`. A value in row i of the tile meets byte
+    `4 * (i // 2) + index` of the step."""
 
 
 @_fields_only
@@ -599,3 +616,7 @@ class Alu(Tabled):
     clamps: int = operand(FLAG, "whether `low` and `high` apply", default=0)
     low: int = operand(INT17, "smallest result", default=0)
     high: int = operand(INT17, "largest result; it wins over `low`", default=0)
+
+
+SPARSE_INSTRUCTIONS = tuple(INSTRUCTIONS.pop(cls.opcode) for cls in (SparseGemm, LoadSparse))
+"""Only a design with a sparse array has these, so they are listed apart."""

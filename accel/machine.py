@@ -7,7 +7,14 @@ from functools import cached_property, lru_cache
 from typing import TypeVar
 
 from tilewright.accel.config import Config
-from tilewright.accel.isa import ISA_VERSION, Engine, IllegalInstruction, Instruction
+from tilewright.accel.isa import (
+    ISA_VERSION,
+    SPARSE_INSTRUCTIONS,
+    Engine,
+    IllegalInstruction,
+    Instruction,
+    Scan,
+)
 from tilewright.accel.plug_ins import HOW_TO_REGISTER
 from tilewright.accel.state import Access, State
 from tilewright.accel.units.alu import AluUnit
@@ -16,6 +23,7 @@ from tilewright.accel.units.base import BusUnit, Unit
 from tilewright.accel.units.line_buffers import LineBufferUnit
 from tilewright.accel.units.move import MoveUnit
 from tilewright.accel.units.pool import PoolUnit
+from tilewright.accel.units.sparse import SparseArrayUnit, SparseWeightsUnit
 from tilewright.accel.units.systolic import SystolicArrayUnit
 from tilewright.accel.units.transfers import LoadUnit, StoreUnit, WeightsUnit
 from tilewright.accel.units.unpacker import UnpackerUnit
@@ -34,11 +42,14 @@ BUILT_IN_UNITS: tuple[Unit, ...] = (
     LineBufferUnit(),
     UnpackerUnit(),
 )
-_SYSTOLIC_UNITS = tuple(
-    SystolicArrayUnit() if isinstance(unit, ArrayUnit) else unit
-    for unit in BUILT_IN_UNITS
-    if not isinstance(unit, LineBufferUnit)
-)
+_SYSTOLIC_UNITS = (SystolicArrayUnit(),)
+_SPARSE_UNITS = (SparseArrayUnit(), SparseWeightsUnit())
+"""Each takes the place of the built-in unit of its name."""
+
+_ARRAY_NEEDED: dict[type[Instruction], str] = {
+    Scan: "gemm.dataflow = 'broadcast'",
+    **dict.fromkeys(SPARSE_INSTRUCTIONS, "gemm.sparsity = '2:4'"),
+}
 FIRST_ENGINES = tuple(engine.name.lower() for engine in Engine)
 """Every machine has these, under these numbers. Any others come after them."""
 
@@ -52,10 +63,8 @@ class Machine:
     """Get one from `machine_of`."""
 
     def __init__(self, config: Config) -> None:
-        if config.gemm.is_sparse:
-            raise IllegalInstruction("gemm.sparsity takes only its default yet")
         self.config = config
-        built_in = _SYSTOLIC_UNITS if config.gemm.is_systolic else BUILT_IN_UNITS
+        built_in = _built_in_units(config)
         switches, known = dict(config.units), (*built_in, *config.plug_ins)
         self.left_out = tuple(unit for unit in known if not switches.get(unit.name, True))
         self.units: tuple[Unit, ...] = tuple(unit for unit in known if unit not in self.left_out)
@@ -106,6 +115,16 @@ class Machine:
         return cls.mnemonic, cls.opcode, fields
 
 
+def _built_in_units(config: Config) -> tuple[Unit, ...]:
+    units = {unit.name: unit for unit in BUILT_IN_UNITS}
+    if config.gemm.is_systolic:
+        units |= {unit.name: unit for unit in _SYSTOLIC_UNITS}
+        del units[LineBufferUnit.name]
+    if config.gemm.is_sparse:
+        units |= {unit.name: unit for unit in _SPARSE_UNITS}
+    return tuple(units.values())
+
+
 @lru_cache(maxsize=64)
 def machine_of(config: Config) -> Machine:
     """A `Config` holds its plug-in units, so whatever is cached by one is cached by those too."""
@@ -126,6 +145,6 @@ class _ByInstruction(dict[type[Instruction], _T]):
                 raise IllegalInstruction(
                     f"'{name}' needs a unit that this design leaves out; set {unit.key}=true"
                 )
-        if cls in LineBufferUnit.instructions:
-            raise IllegalInstruction(f"'{name}' needs gemm.dataflow = 'broadcast'")
+        if cls in _ARRAY_NEEDED:
+            raise IllegalInstruction(f"'{name}' needs {_ARRAY_NEEDED[cls]}")
         raise IllegalInstruction(f"no unit of this design runs '{name}'. {HOW_TO_REGISTER}")

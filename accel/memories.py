@@ -55,7 +55,8 @@ def capacity_bytes(memory: Memory, config: Config) -> int:
 
 def vector_bytes(config: Config) -> int:
     """The most activations that a compute instruction reads at once."""
-    return max(config.gemm.block_in, config.gemm.block_out)
+    inputs = 2 * config.gemm.block_in if config.gemm.is_sparse else config.gemm.block_in
+    return max(inputs, config.gemm.block_out)
 
 
 def bank_row_bytes(config: Config) -> int:

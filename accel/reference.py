@@ -15,6 +15,7 @@ from tilewright.accel.isa import (
     ISA_VERSION,
     MAX_WAIT,
     OPCODE_BITS,
+    SPARSE_INSTRUCTIONS,
     WAIT_BITS,
     Engine,
     Instruction,
@@ -22,6 +23,8 @@ from tilewright.accel.isa import (
 from tilewright.accel.machine import machine_of
 from tilewright.accel.memories import SCRATCHPADS, row_bytes, row_count
 from tilewright.accel.timing import WORD_BYTES
+
+_INSTRUCTIONS = (*INSTRUCTIONS.values(), *SPARSE_INSTRUCTIONS)
 
 _INTRODUCTION = f"""\
 # Instruction set
@@ -97,7 +100,7 @@ def reference_page() -> str:
 
 
 def _overview(config: Config) -> str:
-    machine, rows = machine_of(config), []
+    machine, rows = machine_of(config.override({"gemm.sparsity": "2:4"})), []
     for opcode, cls in machine.opcodes.items():
         unit = machine.unit_of[cls]
         rows.append([f"[`{cls.mnemonic}`](#{cls.mnemonic})", str(opcode), unit.name, unit.engine])
@@ -145,7 +148,7 @@ def _encoding(config: Config) -> str:
 
 def _families() -> list[type[Instruction]]:
     """Instructions and the groups of fields that they share, each group before its first use."""
-    lineage = (base for cls in INSTRUCTIONS.values() for base in _lineage(cls))
+    lineage = (base for cls in _INSTRUCTIONS for base in _lineage(cls))
     return list(dict.fromkeys(lineage))
 
 
@@ -156,14 +159,17 @@ def _lineage(cls: type[Instruction]) -> list[type[Instruction]]:
 def _listed_fields(group: type[Instruction], config: Config) -> tuple[BitField, ...]:
     """There are none if instructions have them in different places. Each then lists them itself."""
     fields = bit_fields(group, config)
-    users = (cls for cls in INSTRUCTIONS.values() if issubclass(cls, group))
+    users = (cls for cls in _INSTRUCTIONS if issubclass(cls, group))
     return fields if all(bit_fields(cls, config)[: len(fields)] == fields for cls in users) else ()
 
 
 def _family(cls: type[Instruction], config: Config) -> str:
-    concrete = cls in INSTRUCTIONS.values()
+    concrete = cls in _INSTRUCTIONS
     parts = [f"## `{cls.mnemonic}`" if concrete else f"## {cls.__name__} fields"]
     parts.append(inspect.getdoc(cls) or "")
+    if original := next((b for b in _lineage(cls)[:-1] if b in _INSTRUCTIONS), None):
+        link = f"[`{original.mnemonic}`](#{original.mnemonic})"
+        return "\n\n".join([*parts, f"It has the fields of {link}."])
     groups = [f"[{b.__name__}](#{b.__name__.lower()}-fields)" for b in _lineage(cls)[:-1]]
     if groups:
         parts.append(f"It has the fields of {', '.join(groups)}.")

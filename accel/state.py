@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from tilewright.accel.config import Config
-from tilewright.accel.memories import SCRATCHPADS, Memory, capacity_bytes
+from tilewright.accel.memories import SCRATCHPADS, Memory, capacity_bytes, row_count
+from tilewright.accel.sparse_weights import index_row_bytes
 
 Loop = tuple[int, int]
 """An extent, and a stride in bytes."""
@@ -79,6 +80,9 @@ class State:
             memory: np.frombuffer(bytearray(random.bytes(capacity_bytes(memory, config))), np.uint8)
             for memory in SCRATCHPADS
         }
+        index_bytes = row_count(Memory.WEIGHT, config) * index_row_bytes(config)
+        self.indices = np.frombuffer(bytearray(random.bytes(index_bytes)), np.uint8)
+        """Those of sparse tiles. An access to a tile stands for one to its indices too."""
 
     def array(self, access: Access, dtype: DTypeLike = np.int8) -> NDArray[Any]:
         """An operand as a writable array, with an axis for each loop and one along the run."""

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tilewright.accel import hazards
+from tilewright.accel import hazards, sparse_weights
 from tilewright.accel.codec import decode, encode, header_bits, word_count
 from tilewright.accel.config import Config
 from tilewright.accel.errors import TilewrightError
@@ -88,7 +88,7 @@ def link(
     """Each output comes with the stored value that holds its bytes. State has one place, for the
     value that a run finds and the one that it leaves, so those two may not be live together."""
     _check_length([bound.layer for bound in layers if bound.layer.device == "accel"])
-    layers = [part for bound in layers for part in _with_packing_apart(bound)]
+    layers = [part for bound in layers for part in _with_packing_apart(bound, config)]
     state = {port.name: port for port in inputs if port.is_state}
     left = {port.name: value for port, value in outputs if port.is_state}
     in_place = {state[name].value: value for name, value in left.items()}
@@ -149,7 +149,7 @@ def _is_constant(value: Value) -> bool:
     return value.data is not None or isinstance(value, _Packed)
 
 
-def _with_packing_apart(bound: BoundLayer) -> list[BoundLayer]:
+def _with_packing_apart(bound: BoundLayer, config: Config) -> list[BoundLayer]:
     """Packed constants become values. Any other packing becomes a host layer ahead of this one."""
     layer = bound.layer
     if layer.device == "host":
@@ -157,7 +157,9 @@ def _with_packing_apart(bound: BoundLayer) -> list[BoundLayer]:
     values = dict(zip((*layer.kernel.inputs, *layer.kernel.outputs), bound.arguments, strict=True))
     starts = dict(zip(values, bound.offsets, strict=False))
     constants, on_host, main = separate_packing(layer.kernel)
-    values |= _packed_later(constants)
+    for buffer, packed in _packed_later(constants).items():
+        zero = main.sparse.get(buffer)
+        values[buffer] = packed if zero is None else _as_sparse_tiles(packed, zero, config)
 
     def arguments_of(kernel: Kernel) -> tuple[Value, ...]:
         buffers = (*kernel.inputs, *kernel.outputs)
@@ -175,7 +177,15 @@ def _with_packing_apart(bound: BoundLayer) -> list[BoundLayer]:
     return parts
 
 
-def _packed_later(kernel: Kernel) -> dict[Buffer, Value]:
+def _as_sparse_tiles(packed: _Packed, zero: int, config: Config) -> _Packed:
+    def compute() -> NDArray[Any]:
+        return sparse_weights.encode(packed.compute(), zero, config)
+
+    size_bytes = sparse_weights.bytes_in_dram(packed.size_bytes, config)
+    return replace(packed, shape=(size_bytes,), dtype="uint8", compute=compute)
+
+
+def _packed_later(kernel: Kernel) -> dict[Buffer, _Packed]:
     """The outputs of a kernel that packs constants. It runs whenever one is wanted that it has not
     made yet, and keeps none that it has handed over, since weights are most of a program's size."""
     # A user's array may be filled with something else by then.

@@ -1,13 +1,24 @@
 """The multiplier array, which runs gemm and depthwise."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tilewright.accel.config import Config
-from tilewright.accel.isa import Depthwise, Gemm, IllegalInstruction, Result, Sliding, Weighted
+from tilewright.accel.isa import (
+    Depthwise,
+    Gemm,
+    IllegalInstruction,
+    Instruction,
+    Result,
+    Sliding,
+    SparseGemm,
+    Weighted,
+)
 from tilewright.accel.memories import Memory
+from tilewright.accel.sparse_weights import WEIGHTS_PER_VALUE
 from tilewright.accel.state import Access, State
 from tilewright.accel.timing import ceil_div, sliding_steps, window_steps
 from tilewright.accel.units.base import Port, Work
@@ -26,7 +37,7 @@ _FEW_RESULTS = 8
 
 class ArrayUnit(WindowedUnit):
     name = "array"
-    instructions = (Gemm, Depthwise)
+    instructions: Sequence[type[Instruction]] = (Gemm, Depthwise)
     ports = (Port.INPUTS, Port.RESULTS, Port.WEIGHTS, Port.PARAMETERS)
 
     def accesses(self, op: Any, config: Config) -> list[Access]:
@@ -34,7 +45,7 @@ class ArrayUnit(WindowedUnit):
         if isinstance(op, Gemm):
             tiles += (op.kernel_height - 1) * op.weights_ky_stride
             tiles += (op.kernel_width - 1) * op.weights_kx_stride
-            tiles += (op.depth - 1) // config.gemm.block_in
+            tiles += (op.depth - 1) // step_inputs(op, config)
         else:
             check_taps(op, config)
             _check_advance(op)
@@ -60,7 +71,7 @@ class ArrayUnit(WindowedUnit):
         macs = op.height * op.width * op.channels * taps
         if isinstance(op, Gemm):
             vectors = tiles = lines * op.width * tiles_per_block(op, config)
-            vector_bytes, macs, waste = config.gemm.block_in, macs * op.depth, "padding"
+            vector_bytes, macs, waste = step_inputs(op, config), macs * op.depth, "padding"
         else:
             vectors = lines * (taps + (op.width - 1) * op.kernel_height * op.advance)
             tiles, vector_bytes, waste = lines * op.width, config.gemm.block_out, "depthwise"
@@ -68,9 +79,14 @@ class ArrayUnit(WindowedUnit):
         return with_epilogue(work, op)._replace(macs=macs, array_steps=vectors, array_waste=waste)
 
 
+def step_inputs(op: Gemm, config: Config) -> int:
+    """The inputs that one step takes."""
+    return config.gemm.block_in * (WEIGHTS_PER_VALUE if isinstance(op, SparseGemm) else 1)
+
+
 def tiles_per_block(op: Gemm, config: Config) -> int:
     """The tiles that one block of results is the sum over."""
-    return op.kernel_height * op.kernel_width * int(ceil_div(op.depth, config.gemm.block_in))
+    return op.kernel_height * op.kernel_width * int(ceil_div(op.depth, step_inputs(op, config)))
 
 
 def weight_accesses(op: Weighted, block_tiles: int, config: Config) -> list[Access]:
@@ -97,15 +113,23 @@ def _check_advance(op: Depthwise) -> None:
 
 def sums_of(op: Gemm, state: State) -> NDArray[np.int64]:
     """Of its own products, as [y, x, channel]."""
+    tiles = state.memories[Memory.WEIGHT][op.weights * state.config.multipliers :]
+    return multiply(op, state, tiles.view(np.int8), op.weight_zero)
+
+
+def multiply(op: Gemm, state: State, tiles: NDArray[Any], zero: int) -> NDArray[np.int64]:
+    """The same, given all the weights of its tiles from the first one on."""
     config = state.config
-    block_out, tile = config.gemm.block_out, config.multipliers
+    block_out = config.gemm.block_out
+    tile, size = step_inputs(op, config) * block_out, tiles.itemsize
     shape = (op.kernel_height, op.kernel_width, op.depth, channel_blocks(op, config), block_out)
     tile_steps = (op.weights_ky_stride, op.weights_kx_stride)
     strides = (*(s * tile for s in tile_steps), block_out, op.weights_block_stride * tile, 1)
-    weights = state.view(Memory.WEIGHT, op.weights * tile, shape, strides)
+    weights: NDArray[Any] = np.ndarray(shape, tiles.dtype, tiles, 0, [s * size for s in strides])
     terms = op.kernel_height * op.kernel_width * op.depth
+    largest_weight = 128 if tiles.dtype == np.int8 else int(np.abs(tiles).max())
     # BLAS is far faster than integer matmul, and exact while every sum fits the mantissa.
-    exact: Any = np.float32 if terms * 255 * 128 < 1 << 24 else np.float64
+    exact: Any = np.float32 if terms * 255 * largest_weight < 1 << 24 else np.float64
     taps = gather_taps(op, state).reshape(-1, terms).astype(exact)
     if len(taps) <= _FEW_RESULTS:  # Rearranging the tiles would take longer than multiplying.
         blocks = weights.transpose(3, 0, 1, 2, 4).astype(exact, order="C")
@@ -113,8 +137,8 @@ def sums_of(op: Gemm, state: State) -> NDArray[np.int64]:
     else:
         sums = taps @ weights.astype(exact, order="C").reshape(terms, -1)
     sums = sums.reshape(len(taps), -1)[:, : op.channels].astype(np.int64)
-    if op.weight_zero:
-        sums -= op.weight_zero * taps.sum(axis=1, keepdims=True).astype(np.int64)
+    if zero:
+        sums -= zero * taps.sum(axis=1, keepdims=True).astype(np.int64)
     return np.reshape(sums, (op.height, op.width, -1))
 
 

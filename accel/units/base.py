@@ -42,6 +42,8 @@ class Work(NamedTuple):
     """Those of the steps that the array sets the pace of."""
     array_waste: str = "padding"
     """The part of the breakdown for the multipliers that those steps leave idle."""
+    skipped_macs: int = 0
+    """Products with a weight of zero, which are not made and are not among `macs`."""
 
 
 class Unit:

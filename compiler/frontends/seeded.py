@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from tilewright.accel import sparse_weights
 from tilewright.accel.errors import TilewrightError
 from tilewright.accel.fixed_point import to_fixed_point
 from tilewright.accel.isa import ADD_HEADROOM_BITS
@@ -52,6 +53,8 @@ class SeededNetwork:
         self.note("The weights are seeded: the layer shapes are real, the results are not.")
         self._random = np.random.default_rng(0)
         self._weight_bytes = 0
+        self.pruned: set[str] = set()
+        """The layers that were to be `sparse`, and have enough input channels for it."""
 
     def input(self, name: str, shape: tuple[int, ...]) -> Activation:
         value = self._builder.input(name, shape, "int8", _PORT_SCALE)
@@ -76,13 +79,15 @@ class SeededNetwork:
         *,
         groups: int = 1,
         relu: bool = False,
+        sparse: bool = False,
     ) -> Activation:
-        parameters = self._parameters(name, x, (channels, *kernel, x.value.shape[3] // groups))
+        shape = (channels, *kernel, x.value.shape[3] // groups)
+        parameters = self._parameters(name, x, shape, sparse)
         op = QuantizedConv2D(window, groups, x.zero, output=_requantization(relu))
         return _activation(self._builder.apply(op, x.value, *parameters, name=name), relu)
 
-    def dense(self, name: str, x: Activation, channels: int) -> Activation:
-        parameters = self._parameters(name, x, (channels, x.value.shape[-1]))
+    def dense(self, name: str, x: Activation, channels: int, *, sparse: bool = False) -> Activation:
+        parameters = self._parameters(name, x, (channels, x.value.shape[-1]), sparse)
         value = self._builder.apply(QuantizedMatMul(x.zero), x.value, *parameters, name=name)
         return _activation(value, relu=False)
 
@@ -107,7 +112,9 @@ class SeededNetwork:
         # Neighbouring pixels are correlated, so averaging removes only part of the spread.
         return Activation(flat, x.zero, x.mean, x.spread / (height * width) ** 0.25)
 
-    def _parameters(self, name: str, x: Activation, shape: tuple[int, ...]) -> list[Value]:
+    def _parameters(
+        self, name: str, x: Activation, shape: tuple[int, ...], sparse: bool
+    ) -> list[Value]:
         limits.check_tensor(f"{name}/weights", shape, "int8")
         self._weight_bytes += math.prod(shape)
         if self._weight_bytes > limits.MAX_GENERATED_BYTES or shape[0] > _MAX_CHANNELS:
@@ -117,6 +124,9 @@ class SeededNetwork:
             )
         weights = self._random_int8(shape)
         weights += weights == -128  # Weights are symmetric.
+        if sparse and shape[-1] >= sparse_weights.GROUP:
+            weights = sparse_weights.pruned(weights, axis=-1)
+            self.pruned.add(name)
         weights.setflags(write=False)  # The linker then needs no copy of them.
         rows = weights.reshape(shape[0], -1)
         bias = np.rint(-x.mean * rows.sum(axis=1, dtype=np.int32))

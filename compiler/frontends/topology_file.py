@@ -3,8 +3,9 @@ publishes files that have tabs, and then no comma."""
 
 import csv
 import io
+import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from tilewright.accel.errors import TilewrightError
@@ -27,8 +28,7 @@ _SECOND_STRIDE = re.compile(r"stride|^s[hwxy]$")
 _REMARK = re.compile(r"#(?![A-Z/0]+[!?]$|N/A$)")
 """A spreadsheet's errors, such as #REF!, are faulty values and not remarks."""
 _TOTAL = re.compile(r"(grand |sub)?totals?:?", re.IGNORECASE)
-_SPARSITY = re.compile(r"(\d+):(\d+)")
-SPARSITY = "The sparsity ratio"
+_SPARSITY = re.compile(r"(\d{1,9}) ?: ?(\d{1,9})")
 
 
 class Row(NamedTuple):
@@ -40,6 +40,8 @@ class Row(NamedTuple):
     """What the row has that could have mattered and is not used, each as a sentence's subject."""
     assumed: tuple[str, ...]
     """What its columns were taken for, if their titles are of the user's own."""
+    sparsity: tuple[int, int]
+    """So many of every so many weights are not zero."""
 
 
 def read_rows(data: bytes, file_name: str) -> list[Row]:
@@ -153,7 +155,20 @@ def _row(line: int, cells: list[str], header: list[str]) -> Row:
     sizes += [_size(cell, "the second stride") for cell in further]
     name = "" if layout.name is None else " ".join(given.get(layout.name, "").split())
     assumed = tuple(layout.sizes) if header and not _columns(header) else ()
-    return Row(line, "".join(filter(str.isprintable, name)), sizes, unread, assumed)
+    sparsity = _sparsity(cell for at, cell in given.items() if at != layout.name)
+    return Row(line, "".join(filter(str.isprintable, name)), sizes, unread, assumed, sparsity)
+
+
+def _sparsity(cells: Iterable[str]) -> tuple[int, int]:
+    before_remarks = itertools.takewhile(lambda cell: not _REMARK.match(cell), cells)
+    ratio = next(filter(None, map(_SPARSITY.fullmatch, before_remarks)), None)
+    kept, group = (int(ratio[1]), int(ratio[2])) if ratio else (1, 1)
+    if not 1 <= kept <= group:
+        raise TilewrightError(
+            f"the sparsity ratio is {kept}:{group}. N:M keeps N of every M weights, so N must be "
+            "from 1 to M"
+        )
+    return kept, group
 
 
 def _further_cells(
@@ -168,10 +183,9 @@ def _further_cells(
         title = header[at] if at < len(header) else ""
         is_number, follows_last_comma = bool(_NUMBER.fullmatch(cell)), at == len(cells) - 1
         is_stride = _SECOND_STRIDE.search(_key(title))
-        if ratio := _SPARSITY.fullmatch(cell):
-            if int(ratio[1]) != int(ratio[2]):
-                unread.append(SPARSITY)
-        elif not is_stride and (at < last_size or title):
+        if _SPARSITY.fullmatch(cell):
+            continue
+        if not is_stride and (at < last_size or title):
             if is_number and title:
                 unread.append(f"The column '{title}'")
         elif _REMARK.match(cell) or (follows_last_comma and not is_number and not title):

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 
+from tilewright.accel.sparse_weights import GROUP, SPARSE_SCOPE
 from tilewright.compiler.loops.expr import Buffer, Load
 from tilewright.compiler.loops.index import Var
 from tilewright.compiler.loops.intrinsic import (
@@ -15,6 +16,7 @@ from tilewright.compiler.loops.intrinsic import (
 )
 from tilewright.compiler.loops.stmt import Allocate, Block
 from tilewright.compiler.tensorize.addresses import bind_operand
+from tilewright.compiler.tensorize.sparsity import keeps_groups
 from tilewright.compiler.tensorize.values import Correspondence, Pair, match_values
 
 Loops = Mapping[str, Var]
@@ -105,6 +107,8 @@ def bind_operands(
         tensor = pair.pattern.buffer
         if intrinsic.operand(tensor).packed and not placed:
             _check_packable(pair, loops)
+            if intrinsic.operand(tensor).scope == SPARSE_SCOPE:
+                _check_groups(pair, loops.get(intrinsic.axes[-1].name))
             continue
         if not isinstance(pair.found, Load):
             raise Mismatch(f"the intrinsic's '{tensor.name}' must be packed first.", _PLACEMENT)
@@ -130,6 +134,13 @@ def _check_packable(pair: Pair, loops: Loops) -> None:
             if loop in used and axis not in described:
                 name = pair.found.buffer.name
                 raise Mismatch(f"it moves through '{name}' and the intrinsic's does not.", 3, loop)
+
+
+def _check_groups(pair: Pair, loop: Var | None) -> None:
+    assert isinstance(pair.found, Load)
+    if not keeps_groups(pair.found, loop):
+        name = pair.found.buffer.name
+        raise Mismatch(f"it does not step through '{name}' in whole groups of {GROUP}.", 3, loop)
 
 
 def _check_placement(tensor: Buffer, bound: BoundOperand, intrinsic: Intrinsic) -> None:

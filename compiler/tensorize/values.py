@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tilewright.accel.sparse_weights import PATTERN, SPARSE_SCOPE
 from tilewright.compiler.loops.expr import (
     Call,
     Cast,
@@ -28,6 +29,7 @@ from tilewright.compiler.loops.intrinsic import (
 )
 from tilewright.compiler.loops.printer import expr_text
 from tilewright.compiler.loops.stmt import Block
+from tilewright.compiler.tensorize.sparsity import is_sparse
 
 _COMMUTATIVE = frozenset({"add", "multiply", "minimum", "maximum", "and", "or", "xor", "equal"})
 
@@ -57,6 +59,8 @@ def match_values(block: Block, intrinsic: Intrinsic) -> list[Correspondence]:
     states = matcher.unify(intrinsic.body, block.value, _NOTHING_YET, 0)
     if not states:
         raise Mismatch(matcher.explain(), progress=0)
+    if not (states := _with_zeros_to_skip(states, intrinsic)):
+        raise Mismatch(f"its weights are not constants with the pattern {PATTERN}.", progress=0)
     output = intrinsic.description
     stored = Pair(
         Load(output, tuple(map(as_index, output.axes))), Load(block.buffer, block.indices)
@@ -85,7 +89,21 @@ def _kind_of(value: Expr, reduction: Reduce | None) -> tuple[str, str | None]:
 
 
 def computes_the_same(block: Block, intrinsic: Intrinsic) -> bool:
-    return bool(_Matcher(intrinsic).unify(intrinsic.body, block.value, _NOTHING_YET, 0))
+    states = _Matcher(intrinsic).unify(intrinsic.body, block.value, _NOTHING_YET, 0)
+    return bool(_with_zeros_to_skip(states, intrinsic))
+
+
+def _with_zeros_to_skip(states: _Ways, intrinsic: Intrinsic) -> _Ways:
+    """Those in which whatever the intrinsic takes as sparse is sparse."""
+    return [
+        state
+        for state in states
+        if all(
+            is_sparse(pair.found, state.scalars)
+            for pair in state.pairs
+            if intrinsic.operand(pair.pattern.buffer).scope == SPARSE_SCOPE
+        )
+    ]
 
 
 class _Matcher:

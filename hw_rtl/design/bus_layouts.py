@@ -34,6 +34,7 @@ def tag_layout(config: Config) -> data.StructLayout:
             "last_byte": range(bus_bytes),  # the last wanted byte of the last beat
             "last_beat": range(BURST_BEATS),
             "packed": 1,  # it is for the unpacker
+            "sparse": 1,  # indices follow each tile
             "opens": 1,  # the instruction's first burst
             "closes": 1,  # its last
         }
@@ -52,6 +53,7 @@ def beat_layout(config: Config) -> data.StructLayout:
             "mask": bus_bytes,
             "offset": range(bus_bytes),
             "packed": 1,
+            "sparse": 1,
             "opens": 1,
             "closes": 1,
             "ends_burst": 1,

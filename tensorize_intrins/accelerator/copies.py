@@ -8,8 +8,17 @@ import numpy as np
 
 from tilewright.accel.codec import field_limit
 from tilewright.accel.config import Config
-from tilewright.accel.isa import Instruction, Load, LoadParameters, LoadWeights, Store, Transfer
+from tilewright.accel.isa import (
+    Instruction,
+    Load,
+    LoadParameters,
+    LoadSparse,
+    LoadWeights,
+    Store,
+    Transfer,
+)
 from tilewright.accel.memories import Memory, capacity_bytes, row_bytes
+from tilewright.accel.sparse_weights import SPARSE_SCOPE, WEIGHTS_PER_VALUE
 from tilewright.compiler.accelerator.codegen.calls import Instructions, Placed, PlacedCall
 from tilewright.compiler.loops import te
 from tilewright.compiler.loops.expr import GLOBAL
@@ -33,7 +42,8 @@ def store_intrinsics(config: Config) -> list[Intrinsic]:
 
 
 def weights_intrinsics(config: Config) -> list[Intrinsic]:
-    return [_row_load(config, LoadWeights, "int8"), _row_load(config, LoadParameters, "int32")]
+    found = [_row_load(config, LoadWeights, "int8"), _row_load(config, LoadParameters, "int32")]
+    return [*found, _row_load(config, LoadSparse, "int8")] if config.gemm.is_sparse else found
 
 
 def _copy(
@@ -102,21 +112,24 @@ def _merged_loops(call: PlacedCall, dram: Placed, chip: Placed, item_bytes: int)
     return loops
 
 
-def _row_load(config: Config, kind: type[LoadWeights | LoadParameters], dtype: str) -> Intrinsic:
+def _row_load(
+    config: Config, kind: type[LoadWeights | LoadParameters | LoadSparse], dtype: str
+) -> Intrinsic:
     """Packed operands are padded to whole rows, so rounding the length up stays inside them."""
     size, item_bytes = row_bytes(kind.memory, config), np.dtype(dtype).itemsize
+    scope, gain = (SPARSE_SCOPE, WEIGHTS_PER_VALUE) if kind is LoadSparse else (kind.memory, 1)
 
     def emit(call: PlacedCall) -> Iterator[Instruction]:
         (count,) = call.extents.values()
         source, target = call.operands["source"], call.operands["target"]
-        rows = -(-count * item_bytes // size)
+        rows = -(-count * item_bytes // (gain * size))
         yield kind(dram=source.address, row=target.address // size, rows=rows)
 
     return _copy(
         kind.mnemonic,
-        (capacity_bytes(kind.memory, config) // item_bytes,),
+        (gain * capacity_bytes(kind.memory, config) // item_bytes,),
         dtype,
         Instructions(emit),
-        source=Operand(GLOBAL, alignment_bytes=size),
-        target=Operand(kind.memory, alignment_bytes=size),
+        source=Operand(GLOBAL, alignment_bytes=gain * size),
+        target=Operand(scope, alignment_bytes=gain * size),
     )

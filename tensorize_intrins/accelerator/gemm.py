@@ -8,7 +8,8 @@ import numpy as np
 
 from tilewright.accel import isa, timing
 from tilewright.accel.config import Config
-from tilewright.accel.isa import ElementwiseOp, Gemm, Instruction, Result
+from tilewright.accel.isa import ElementwiseOp, Gemm, Instruction, Result, SparseGemm
+from tilewright.accel.sparse_weights import SPARSE_SCOPE, WEIGHTS_PER_VALUE
 from tilewright.accel.units.epilogue import as_elementwise
 from tilewright.accel.units.windowed import can_read_both_inputs
 from tilewright.compiler.accelerator.codegen.calls import Extents, Instructions, PlacedCall
@@ -40,11 +41,18 @@ def intrinsics(config: Config) -> list[Intrinsic]:
     epilogues = all_epilogues(config)
     # uint8 is a model's own input, which its first layer has nothing to add to.
     of_first_layers = [NO_EPILOGUE, *(e for e in epilogues if e.op in (None, ElementwiseOp.PRELU))]
-    return [
-        *plain,
-        *(gemm(config, epilogue=epilogue) for epilogue in epilogues),
-        *(gemm(config, epilogue=epilogue, dtype="uint8") for epilogue in of_first_layers),
-    ]
+    found = plain
+    for sparse in kinds_of_weights(config):
+        if sparse:
+            found += [gemm(config, result, sparse=True) for result in results]
+        found += [gemm(config, epilogue=each, sparse=sparse) for each in epilogues]
+        found += [gemm(config, epilogue=e, dtype="uint8", sparse=sparse) for e in of_first_layers]
+    return found
+
+
+def kinds_of_weights(config: Config) -> tuple[bool, ...]:
+    """Whether they are sparse. Dense ones come first and win a tie, as they have no indices."""
+    return (False, True) if config.gemm.is_sparse else (False,)
 
 
 def gemv(config: Config, result: Result = Result.INT8) -> Intrinsic:
@@ -73,15 +81,23 @@ def gemm(
     limits: Limits | None = None,
     epilogue: Epilogue = NO_EPILOGUE,
     dtype: str = "int8",
+    sparse: bool = False,
 ) -> Intrinsic:
-    """A grid of windows times a matrix; each tap of a window is a run of bytes."""
+    """A grid of windows times a matrix; each tap of a window is a run of bytes. A `sparse` one
+    computes the same, with tiles that are twice as tall, on weights that have the pattern 2:4."""
     side, taps, channels = limits or Limits.of(config)
-    block_in, block_out = config.gemm.block_in, config.gemm.block_out
+    block_in, block_out = _step_inputs(config, sparse), config.gemm.block_out
     ky, kx, k = te.reduce_axis(taps, "ky"), te.reduce_axis(taps, "kx"), te.reduce_axis(channels)
     image = te.placeholder((side, side, taps, taps, channels), dtype, "input")
     shape = (channels, taps, taps, channels, block_in, block_out)
     weights = te.placeholder(shape, "int8", "weights")
-    weight_strides = (None, None, None, config.multipliers, block_out, 1)
+    operands = array_operands(
+        config, (None, None, None, block_in * block_out, block_out, 1), result
+    )
+    if sparse:
+        operands["weights"] = replace(
+            operands["weights"], scope=SPARSE_SCOPE, alignment_bytes=block_in * block_out
+        )
 
     def element(y: Var, x: Var, c: Var) -> Expr:
         zero = _input_zero(dtype, dtype)
@@ -90,13 +106,19 @@ def gemm(
         return epilogue.applied(_dot(tap, weight, (ky, kx, k), c, result), y, x, c)
 
     return Intrinsic(
-        _name("gemm", result) + "_uint8" * (dtype == "uint8") + epilogue.suffix,
+        _name("sparse_gemm" if sparse else "gemm", result)
+        + "_uint8" * (dtype == "uint8")
+        + epilogue.suffix,
         te.compute((side, side, channels), element),
-        _implementation(config, result, epilogue, is_unsigned=dtype == "uint8"),
-        array_operands(config, weight_strides, result) | epilogue.operands,
+        _implementation(config, result, epilogue, is_unsigned=dtype == "uint8", sparse=sparse),
+        operands | epilogue.operands,
         dict.fromkeys(("y", "x", "ky", "kx"), Flexible())
         | {"c": Flexible(block_out), "k": Flexible(block_in)},
     )
+
+
+def _step_inputs(config: Config, sparse: bool) -> int:
+    return config.gemm.block_in * (WEIGHTS_PER_VALUE if sparse else 1)
 
 
 def _name(stem: str, result: Result) -> str:
@@ -115,7 +137,11 @@ def _dot(value: Expr, weight: Expr, axes: tuple[Var, ...], c: Var, result: Resul
 
 
 def _implementation(
-    config: Config, result: Result, epilogue: Epilogue = NO_EPILOGUE, is_unsigned: bool = False
+    config: Config,
+    result: Result,
+    epilogue: Epilogue = NO_EPILOGUE,
+    is_unsigned: bool = False,
+    sparse: bool = False,
 ) -> Instructions:
     def emit(call: PlacedCall) -> Iterator[Instruction]:
         strides = call.operands["weights"].strides
@@ -129,7 +155,7 @@ def _implementation(
         fields |= epilogue.fields(call)
         if is_unsigned:
             fields |= {"unsigned": 1, "input_zero": fields["input_zero"] - 128}
-        op = Gemm(depth=call.extents["k"], **fields)
+        op = (SparseGemm if sparse else Gemm)(depth=call.extents["k"], **fields)
         if not epilogue.combines or (op.combines and can_read_both_inputs(op, config)):
             yield op
             return
@@ -139,7 +165,7 @@ def _implementation(
 
     def cycles(tile: Extents, operands: Mapping[str, BoundOperand]) -> timing.Count:
         y, x, ky, kx = (tile.get(axis, 1) for axis in ("y", "x", "ky", "kx"))
-        reads = ky * kx * timing.ceil_div(tile["k"], config.gemm.block_in)
+        reads = ky * kx * timing.ceil_div(tile["k"], _step_inputs(config, sparse))
         return timing.window_steps(config, result, y * x, tile["c"], reads, epilogue.combines)
 
     how = Instructions(emit, cycles, latency_cycles=epilogue.latency_cycles(config))

@@ -22,25 +22,26 @@ from tilewright.compiler.loops.expr import Expr, Load, Tensor, rewrite
 from tilewright.compiler.loops.index import Var, as_index
 from tilewright.compiler.loops.intrinsic import BoundOperand, Flexible, Intrinsic
 from tilewright.tensorize_intrins.accelerator.common import Limits
-from tilewright.tensorize_intrins.accelerator.gemm import gemm
+from tilewright.tensorize_intrins.accelerator.gemm import gemm, kinds_of_weights
 
 
 def intrinsics(config: Config) -> list[Intrinsic]:
-    single = gemm(config)
+    return [_in_groups(gemm(config, sparse=sparse), config) for sparse in kinds_of_weights(config)]
+
+
+def _in_groups(single: Intrinsic, config: Config) -> Intrinsic:
     *inputs, _ = single.tensors
     operands = {
         tensor.name: replace(single.operand(tensor), strides=(None, *single.strides(tensor)))
         for tensor in inputs
     }
-    return [
-        Intrinsic(
-            f"{single.name}_in_groups",
-            _description(single, Var("g", Limits.of(config).channels)),
-            _implementation(single),
-            {**single.operands, **operands},
-            {**single.flexible, "g": Flexible(tails=False)},
-        )
-    ]
+    return Intrinsic(
+        f"{single.name}_in_groups",
+        _description(single, Var("g", Limits.of(config).channels)),
+        _implementation(single),
+        {**single.operands, **operands},
+        {**single.flexible, "g": Flexible(tails=False)},
+    )
 
 
 def _description(single: Intrinsic, g: Var) -> Tensor:

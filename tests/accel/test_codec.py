@@ -15,6 +15,7 @@ from tilewright.accel.isa import (
     EXTENSION_OPCODE,
     INSTRUCTIONS,
     NO_WAITS,
+    SPARSE_INSTRUCTIONS,
     End,
     Gemm,
     IllegalInstruction,
@@ -65,8 +66,10 @@ def test_pool_has_this_encoding_with_signed_fields_in_twos_complement():
 
 
 @pytest.mark.parametrize("config", [TINY, HUGE], ids=["tiny", "huge"])
-@pytest.mark.parametrize("cls", OPERATIONS)
+@pytest.mark.parametrize("cls", [*OPERATIONS, *SPARSE_INSTRUCTIONS])
 def test_every_field_holds_its_extremes_and_refuses_what_lies_beyond(cls, config):
+    if cls in SPARSE_INSTRUCTIONS:
+        config = config.override({"gemm.sparsity": "2:4"})
     for field in bit_fields(cls, config):
         for value in (field.low, field.high):
             program = [cls(**{field.name: value}), End()]

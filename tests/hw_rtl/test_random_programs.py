@@ -44,6 +44,7 @@ def with_array(keys, block_in, block_out, lanes, marks=pytest.mark.full):
 
 
 SYSTOLIC = {"gemm.dataflow": "systolic"}
+SPARSE = {"gemm.sparsity": "2:4"}
 DESIGNS = [
     pytest.param(TINY, id="tiny"),
     design(4, 8, lanes=4, bus=64, banks=4, marks=()),
@@ -67,6 +68,9 @@ DESIGNS = [
     with_array(SYSTOLIC, 4, 8, lanes=4),
     with_array(SYSTOLIC | {"units.alu": False}, 20, 4, lanes=4),
     with_array(SYSTOLIC, 12, 12, lanes=12),
+    with_array(SPARSE, 4, 8, lanes=4),
+    with_array(SPARSE | {"dram.bytes_per_cycle": 2}, 12, 4, lanes=4),
+    with_array(SPARSE | {"dram.bytes_per_cycle": 16}, 4, 12, lanes=4),
 ]
 
 

@@ -15,6 +15,8 @@ from tilewright.compiler.ops.arithmetic import Requantization
 from tilewright.compiler.ops.movement import Pad, Reshape
 from tilewright.compiler.ops.shapes import Window
 
+ARRAYS = ({}, {}, {"gemm.dataflow": "systolic"}, {"gemm.sparsity": "2:4"})
+
 
 def cramped_config(random):
     """Any array and memory system, with scratchpads so small that everything needs tiling."""
@@ -35,6 +37,7 @@ def cramped_config(random):
     keys = {key: int(random.choice(values)) for key, values in choices.items()}
     for name, least in least_scratchpads(keys["gemm.block_in"], keys["gemm.block_out"]).items():
         keys[f"sram.{name}"] = max(keys[f"sram.{name}"], least)
+    keys |= ARRAYS[random.integers(len(ARRAYS))]
     (memory,) = random.spawn(1)
     return tw.Config().override(random_bus_keys(memory) | random_dram_keys(memory) | keys)
 

@@ -19,6 +19,7 @@ from tilewright.accel.isa import (
     LoadBiases,
     LoadPacked,
     LoadParameters,
+    LoadSparse,
     LoadWeights,
     Lookup,
     Move,
@@ -27,11 +28,13 @@ from tilewright.accel.isa import (
     Result,
     Rounding,
     Scan,
+    SparseGemm,
     Store,
     Transpose,
 )
 from tilewright.accel.memories import Memory, bank_bytes, row_beat_bytes, row_bytes, row_count
 from tilewright.accel.packed_weights import can_pack, pack
+from tilewright.accel.sparse_weights import index_row_bytes
 from tilewright.accel.timing import LINE_COLUMNS, scanned_lines
 from tilewright.accel.units.epilogue import FINAL_FIELDS
 from tilewright.accel.units.unpacker import biases_offset
@@ -267,9 +270,21 @@ def _weights(task, op, tiles_per_block, spread):
     if task.chance(0.5):  # Runs of several widths, as packing finds them.
         narrowing = task.random.integers(0, 6, tiles * task.config.multipliers // 16).repeat(16)
         values = (((values.astype(int) - zero) >> narrowing) + zero).astype(np.int8)
-    row = task.load_rows(LoadWeights, values)
+    if isinstance(op, SparseGemm):
+        row = _sparse_tiles(task, values.reshape(tiles, -1))
+    else:
+        row = task.load_rows(LoadWeights, values)
     op = replace(op, weights=row, weights_block_stride=stride, weight_zero=zero)
     return op, values.astype(np.int64) - zero
+
+
+def _sparse_tiles(task, values):
+    """With any indices, even two that are equal."""
+    indices = task.values((len(values), index_row_bytes(task.config)), 0, 128)
+    dram = task.constant(np.hstack([values, indices]), row_beat_bytes(Memory.WEIGHT, task.config))
+    row = task.allocate(Memory.WEIGHT, len(values))
+    task.instructions.append(LoadSparse(dram=dram, row=row, rows=len(values)))
+    return row
 
 
 def _magnitude(terms, inputs, weights):
@@ -335,16 +350,19 @@ def _with_epilogue(task, op, shape):
 
 
 def gemm(task):
-    shape, spread, block_in = random_shape(task), task.pick(3, 255), task.config.gemm.block_in
+    shape, spread = random_shape(task), task.pick(3, 255)
 
     def draw_pass():
+        kind, block_in = Gemm, task.config.gemm.block_in
+        if task.config.gemm.is_sparse and task.chance(0.6):
+            kind, block_in = SparseGemm, 2 * block_in
         kernel_height, kernel_width = task.pick(1, 1, 2, 3), task.pick(1, 1, 2, 3)
         pixel_bytes = depth = task.extent(block_in)
         if task.chance(0.3):
             # A run over several pixels, which the padding cuts part of the way through.
             pixel_bytes = task.between(1, block_in)
             depth = pixel_bytes * task.between(2, 4)
-        op = Gemm(**shape, kernel_height=kernel_height, kernel_width=kernel_width, depth=depth)
+        op = kind(**shape, kernel_height=kernel_height, kernel_width=kernel_width, depth=depth)
         op, inputs = _window(task, op, pixel_bytes, task.pick(1, 1, 2), spread)
         if spread == 255 and task.chance(0.3):
             op = replace(op, unsigned=1)

@@ -16,13 +16,25 @@ def parameters(model, x, shape, terms, axis=0, per_channel=True):
     if x.dtype != "uint8":
         count = channels if per_channel else 1
         scales = np.array([model.scale(around) for _ in range(count)])
-        weights = model.constant(np.maximum(values, -127), scale=scales, zero=0, axis=axis)
+        values = _maybe_sparse(model, np.maximum(values, -127), zero=0)
+        weights = model.constant(values, scale=scales, zero=0, axis=axis)
     else:
         scales = model.scale(around)
-        weights = model.constant(values, scale=scales)
+        zero = model.zero("uint8")
+        weights = model.constant(_maybe_sparse(model, values, zero), scale=scales, zero=zero)
     spread = 1500 * terms**0.5 * (256 if x.dtype == "int16" else 1)
     offsets = model.random.normal(0, spread, channels).astype(model.bias_dtype)
     return weights, model.constant(offsets, scale=scales * x.scale), {"scale": model.scale(x.scale)}
+
+
+def _maybe_sparse(model, values, zero):
+    """Two or fewer of every four stay, in any places."""
+    if not model.sparse_share or model.random.random() >= model.sparse_share:
+        return values
+    *outer, depth = values.shape
+    ranks = model.random.random((*outer, -(-depth // 4), 4)).argsort(axis=-1)
+    stays = ranks < model.random.choice([2, 2, 2, 1, 0], (*ranks.shape[:-1], 1))
+    return np.where(stays.reshape(*outer, -1)[..., :depth], values, values.dtype.type(zero))
 
 
 def _bias_type(model):

@@ -91,6 +91,8 @@ class Model:
         self._file = schema.ModelT(
             version=3, operatorCodes=[], subgraphs=[], buffers=[schema.BufferT()], signatureDefs=[]
         )
+        self.sparse_share = 0
+        """Of the layers, whose weights get the pattern 2:4."""
         self._start_subgraph()
 
     def values(self, shape, dtype=None):

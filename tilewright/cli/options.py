@@ -177,6 +177,14 @@ class Loading(Plugins):
             "Repeatable.",
         ),
     ] = None
+    prune: Annotated[
+        str | None,
+        Option(
+            "--prune",
+            metavar="2:4",
+            help="Zero two of every four weights, for a cycle study with gemm.sparsity=2:4.",
+        ),
+    ] = None
     threads: Annotated[int, Option("--threads", metavar="N", help="Threads for host code.")] = 1
     pipeline: Annotated[
         str | None,
@@ -199,6 +207,7 @@ class Loading(Plugins):
             "signature": self.signature,
             "quantize": self.quantize,
             "precision": _assignments("--precision", self.precision, "conv1=int16"),
+            "prune": self.prune,
             "threads": self.threads,
             "pipeline": self.pipeline,
         }

@@ -53,6 +53,7 @@ def compile(
     fix: Mapping[str, Any] | None = None,
     quantize: Calibration | None = None,
     precision: Mapping[str, str] | None = None,
+    prune: str | None = None,
     threads: int = 1,
     pipeline: Pipeline | str | None = None,
     intrinsics: Iterable[Declaration | str] | Declaration | None = None,
@@ -74,11 +75,17 @@ def compile(
     .npy or .npz file of them, or "random" for cycle studies. `precision` then sets layers to
     "int8", "int16" or "float", by their names in reports or by shell-style patterns.
 
+    `prune="2:4"` then zeroes two of every four weights. The report's notes give the error.
+
     `intrinsics` are tried ahead of the built-in ones; by default, all that are registered.
     `db` is a database from `tune`, whose records for this model and hardware are applied.
     """
     if precision and quantize is None:
         raise TilewrightError("--precision sets how a layer is quantised, so it needs --quantize")
+    if prune is not None:
+        from tilewright.modules import pruning
+
+        pruning.check_pattern(prune)
     folder = None if dump is None else make_folder(dump)
     records = {} if db is None else _winners(db)
     config = None if config is None else load_config(config)
@@ -123,6 +130,8 @@ def compile(
         source = source._replace(
             graph=graph, resizable=resizable and replace(resizable, scales=scales)
         )
+    if prune is not None:
+        source = pruning.pruned(source, quantize, threads)
     if source.resizable and not source.resizable.ranges.vary:
         source = source._replace(resizable=None)
     module = _build(source, pipeline, intrinsics, threads, folder, progress)

@@ -40,6 +40,7 @@ class _Resizable(_Record):
     signature: str | None
     scales: str | None
     """As JSON of its own, so that only such a module imports the types that check it."""
+    pruning_note: str | None = None
 
 
 class _Header(_Record):
@@ -140,6 +141,7 @@ def _described(resizable: Resizable) -> _Resizable:
         shapes={name: list(map(str, shape)) for name, shape in resizable.ranges.items()},
         signature=resizable.options["signature"],
         scales=json.dumps(resizable.scales) if resizable.scales else None,
+        pruning_note=resizable.pruning_note,
     )
 
 
@@ -151,4 +153,5 @@ def _restored(header: _Header, data: bytes) -> Resizable | None:
 
     scales = TypeAdapter(Scales).validate_json(record.scales) if record.scales else None
     options = {"batch": header.batch, "signature": record.signature, "fixed": header.fixed}
-    return Resizable(PortableModel(record.name, data), Ranges.parse(record.shapes), options, scales)
+    model, ranges = PortableModel(record.name, data), Ranges.parse(record.shapes)
+    return Resizable(model, ranges, options, scales, record.pruning_note)

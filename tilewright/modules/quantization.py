@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from tilewright.accel.errors import TilewrightError
 from tilewright.compiler.graph.ir import Graph, by_input_name
 from tilewright.compiler.graph.random_inputs import random_sample
+from tilewright.compiler.quantize.calibration import Sample
 from tilewright.compiler.quantize.post_training import LayerError, Scales, quantize_with_notes
 from tilewright.compiler.quantize.state import grids_of_state
 from tilewright.compiler.quantize.transfer import Findings
@@ -71,6 +72,17 @@ def quantized(
         return replace(result, notes=tuple(notes)), errors, scales
     notes.append(f"The calibration's samples have the shape {Ranges.parse(sizes)}.")
     return scales.applied(graph), errors, scales
+
+
+def samples_that_fit(graph: Graph, calibration: Calibration | None, batch: int) -> list[Sample]:
+    """There are none if the calibration is random, or is for another size."""
+    if calibration is None or (isinstance(calibration, str) and calibration == "random"):
+        return []
+    try:
+        runs, _ = split_samples(_given_arrays(graph, calibration), graph, batch)
+    except TilewrightError:
+        return []
+    return [dict(run) for run in runs]
 
 
 def _what_was_done(errors: Sequence[LayerError], sample_count: int | None) -> list[str]:

@@ -25,6 +25,8 @@ class Resizable:
     options: dict[str, Any]
     """The other arguments of `load_graph`, as plain data."""
     scales: Scales | None = None
+    pruning_note: str | None = None
+    """If its weights are pruned: what that did to it, at its largest size."""
 
     def imported(self, shapes: Shapes) -> Graph:
         try:
@@ -34,7 +36,12 @@ class Resizable:
 
     def graph(self, shapes: Shapes) -> Graph:
         graph = self.imported(shapes)
-        return self.scales.applied(graph) if self.scales else graph
+        graph = self.scales.applied(graph) if self.scales else graph
+        if self.pruning_note is None:
+            return graph
+        from tilewright.compiler.quantize.pruning import prune
+
+        return replace(prune(graph).graph, notes=(*graph.notes, self.pruning_note))
 
     def checked(self, largest: Graph) -> Resizable:
         """With its inputs under their own names, if the model takes its smallest sizes too."""

@@ -10,6 +10,7 @@ from tilewright.accel.dram_timing import peak_bytes_per_cycle
 from tilewright.accel.errors import TilewrightError
 from tilewright.accel.isa import End
 from tilewright.accel.machine import machine_of
+from tilewright.accel.sparse_weights import PRUNED_NOTE
 from tilewright.accel.timing import ceil_div
 from tilewright.accel.trace import Trace
 from tilewright.accel.units.base import BusUnit
@@ -18,7 +19,7 @@ from tilewright.compiler.host.work import host_work
 from tilewright.compiler.ops.dynamic import DynamicQuantize
 from tilewright.compiler.program import HostCall, Program, Segment
 from tilewright.report.analysis.banks import bank_report, unused_key_notes
-from tilewright.report.analysis.breakdown import split_windows
+from tilewright.report.analysis.breakdown import issued_macs, split_windows
 from tilewright.report.analysis.causes import (
     bottleneck_of,
     causes_of,
@@ -41,6 +42,14 @@ _DYNAMIC_NOTE = (
     "The model is quantised dynamically, so the host finds scales and rounds between its layers. "
     f"To make it fully integer, {_ADD_QUANTIZE}"
 )
+_DENSE_ARRAY_NOTE = (
+    "This array multiplies zeros too. The broadcast one skips them with --set gemm.sparsity=2:4."
+)
+_DENSE_WEIGHTS_NOTE = (
+    "No zeros are skipped: no layer that would gain has weights with the pattern 2:4. "
+    "--prune 2:4 imposes it, for a cycle study."
+)
+_NO_GAIN_NOTE = "No zeros are skipped: no pruned layer has sums long enough to gain by it."
 KEPT_IN_FLOAT_NOTE = "The layers that --precision keeps in float run on the host."
 _QUANTIZER_NOTES = (KEPT_IN_FLOAT_NOTE, "Quantised to ", "Quantised with ", "Nothing was quantised")
 """How the notes begin of which --quantize leaves at least one."""
@@ -72,6 +81,7 @@ def build_report(
 
     cycles = sum(layer.cycles for layer in layers)
     macs = sum(layer.macs for layer in layers if layer.device == "accel")
+    skipped = sum(layer.skipped_macs for layer in layers)
     seconds = cycles / config.clock_mhz / 1e6
     host_seconds = math.fsum(layer.host_seconds_estimate for layer in layers)
     starting_seconds = math.fsum(launches.values())
@@ -79,6 +89,7 @@ def build_report(
     causes = _added(layer.causes.items() for layer in layers)
     whole = with_host(causes, (host_seconds + starting_seconds) * config.clock_mhz * 1e6)
     advice = _quantizing_advice(program, graph) if device in ("sim", "rtl") else []
+    advice += _sparsity_advice(graph, config, skipped) if macs else []
 
     rows: Sequence[object] = range(len(layers))
     if graph.repeated:
@@ -102,7 +113,8 @@ def build_report(
         end_to_end_seconds=seconds + host_seconds + starting_seconds,
         total_cycles=cycles,
         macs=macs,
-        utilization=_utilization(macs, cycles, config),
+        skipped_macs=skipped,
+        utilization=_utilization(macs - skipped, cycles, config),
         seconds=seconds,
         host_seconds_estimate=host_seconds,
         launches=len(launches),
@@ -138,16 +150,19 @@ def _accelerator_layers(
     for (layer, positions), window, traffic in zip(segment.layers, windows, traffics, strict=True):
         cycles, causes = window.breakdown.total, causes_of(window, traffic)
         own = segment.instructions[positions.start : positions.stop]
-        energy = estimate_energy([work[at] for at in positions if at in work], traffic, config)
-        array_cycles = ceil_div(layer.macs, config.multipliers)
+        done = [work[at] for at in positions if at in work]
+        energy = estimate_energy(done, traffic, config)
+        skipped = sum(x.skipped_macs for x in done) * layer.macs // issued_macs(done, layer.macs)
+        array_cycles = ceil_div(layer.macs - skipped, config.multipliers)
         bus_cycles = math.ceil(traffic.dram / peak_bytes_per_cycle(config))
         report = LayerReport(
             name=layer.name,
             ops=list(layer.ops),
             device="accel",
             macs=layer.macs,
+            skipped_macs=skipped,
             cycles=cycles,
-            utilization=_utilization(layer.macs, cycles, config),
+            utilization=_utilization(layer.macs - skipped, cycles, config),
             bottleneck=bottleneck_of(causes),
             explanation=explain(largest_loss(causes), own, traffic, config),
             breakdown=window.breakdown,
@@ -179,6 +194,15 @@ def _quantizing_advice(program: Program, graph: Graph) -> list[str]:
         return [_FLOAT_NOTE]
     is_dynamic = any(isinstance(node.op, DynamicQuantize) for node in graph.nodes)
     return [_DYNAMIC_NOTE] if is_dynamic else []
+
+
+def _sparsity_advice(graph: Graph, config: Config, skipped_macs: int) -> list[str]:
+    is_pruned = any(note.startswith(PRUNED_NOTE) for note in graph.notes)
+    if not config.gemm.is_sparse:
+        return [_DENSE_ARRAY_NOTE] if is_pruned else []
+    if skipped_macs:
+        return []
+    return [_NO_GAIN_NOTE if is_pruned else _DENSE_WEIGHTS_NOTE]
 
 
 def _has_float_products(program: Program, graph: Graph) -> bool:

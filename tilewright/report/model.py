@@ -118,6 +118,8 @@ class LayerReport(_Record):
     ops: list[str]
     device: Literal["accel", "host"]
     macs: Count
+    skipped_macs: Count = 0
+    """Those of the MACs that a sparse array leaves out. Utilisation counts only the others."""
     cycles: Count = 0
     utilization: Share = 0.0
     bottleneck: Cause
@@ -147,6 +149,10 @@ class LayerReport(_Record):
     """The same time, shared out among the model's own operators that the layer runs."""
     launch_seconds_estimate: Amount = 0.0
     """What starting the accelerator costs, for the first layer of each launch."""
+
+    @property
+    def made_macs(self) -> int:
+        return max(self.macs - self.skipped_macs, 0)
 
     @property
     def dram_bytes(self) -> int:
@@ -244,6 +250,7 @@ class ReportData(_Record):
     """The accelerator's, the host layers' and the launches' time together."""
     total_cycles: Count
     macs: Count
+    skipped_macs: Count = 0
     utilization: Share
     seconds: Amount
     """The accelerator's time, without the host's."""

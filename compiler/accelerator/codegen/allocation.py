@@ -7,6 +7,7 @@ from enum import Enum, auto
 from tilewright.accel.config import Config
 from tilewright.accel.errors import TilewrightError
 from tilewright.accel.memories import Memory, bank_bytes, capacity_bytes, row_bytes
+from tilewright.accel.sparse_weights import SPARSE_SCOPE, WEIGHTS_PER_VALUE
 from tilewright.accel.timing import Count
 from tilewright.compiler.loops.expr import GLOBAL, Buffer
 from tilewright.compiler.loops.kernel import Kernel
@@ -18,6 +19,15 @@ _ALIGNMENT_BYTES = 64
 
 def aligned(size_bytes: Count, unit: int = _ALIGNMENT_BYTES) -> Count:
     return -(-size_bytes // unit) * unit
+
+
+def memory_of(scope: str) -> Memory:
+    return Memory.WEIGHT if scope == SPARSE_SCOPE else Memory(scope)
+
+
+def bytes_on_chip(scope: str, size_bytes: Count) -> Count:
+    """Of part of a buffer. The zeros of sparse weights take no room."""
+    return size_bytes // WEIGHTS_PER_VALUE if scope == SPARSE_SCOPE else size_bytes
 
 
 class Ring:

@@ -2,15 +2,16 @@
 
 import itertools
 import math
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from tilewright.accel.config import Config
 from tilewright.accel.errors import TilewrightError
 from tilewright.accel.isa import Instruction
 from tilewright.accel.memories import Memory, row_bytes
+from tilewright.accel.sparse_weights import SPARSE_SCOPE, bytes_in_dram
 from tilewright.accel.timing import ceil_div
-from tilewright.compiler.accelerator.codegen.allocation import Ring, place_tiles
+from tilewright.compiler.accelerator.codegen.allocation import Ring, bytes_on_chip, place_tiles
 from tilewright.compiler.accelerator.codegen.calls import Bound, Instructions, Placed, PlacedCall
 from tilewright.compiler.accelerator.codegen.packing import PackedKernel
 from tilewright.compiler.accelerator.codegen.prefetch import with_loads_ahead
@@ -30,11 +31,13 @@ class InstructionEmitter:
     def __init__(self, config: Config) -> None:
         self._config = config
         self._rings = {str(memory): Ring(memory, config) for memory in _RINGS}
+        self._rings[SPARSE_SCOPE] = self._rings[Memory.WEIGHT]
         self._addresses: dict[Buffer, int] = {}
         self._slots: dict[Buffer, Iterator[int]] = {}
         self._partial_sums: dict[tuple[Buffer, int], int] = {}
         self._emitted: list[Instruction] = []
         self._contents: Mapping[Buffer, Hashable] = {}
+        self._sparse: Collection[Buffer] = ()
         self._loaded: set[Hashable] = set()
         """By this kernel. If it loads something twice, that is what its schedule says."""
 
@@ -46,6 +49,7 @@ class InstructionEmitter:
         self._slots = {buffer: itertools.cycle(slots) for buffer, slots in places.items()}
         self._addresses, self._emitted = dict(addresses), []
         self._contents = kernel.contents if isinstance(kernel, PackedKernel) else {}
+        self._sparse = kernel.sparse if isinstance(kernel, PackedKernel) else ()
         self._loaded = set()
         self._run(kernel.body, {})
         return with_loads_ahead(self._emitted, self._config)
@@ -105,7 +109,8 @@ class InstructionEmitter:
             self._addresses[buffer] = next(self._slots[buffer])
         elif buffer.scope in self._rings:
             ring = self._rings[buffer.scope]
-            self._addresses[buffer] = ring.allocate(buffer.name, window.size_bytes)
+            size_bytes = bytes_on_chip(buffer.scope, window.size_bytes)
+            self._addresses[buffer] = ring.allocate(buffer.name, size_bytes)
             if contents is not None:
                 ring.remember(contents, self._addresses[buffer])
                 self._loaded.add(contents)
@@ -142,14 +147,19 @@ class InstructionEmitter:
 
     def _place(self, bound: BoundOperand, values: Mapping[Var, int]) -> Placed:
         buffer, size = bound.buffer, bound.buffer.item_bytes
-        address = self._addresses.get(buffer, 0) + bound.offset.evaluate(values) * size
+        offset, strides, steps = bound.offset.evaluate(values) * size, bound.strides, bound.steps
+        if buffer.scope == SPARSE_SCOPE:
+            offset, *tile_strides = (bytes_on_chip(buffer.scope, n) for n in (offset, *strides))
+            strides = tuple(tile_strides)
+        elif buffer in self._sparse:
+            offset = bytes_in_dram(offset, self._config)
+        address = self._addresses.get(buffer, 0) + offset
         bounds = [
             Bound(axes, 0, None)
             if guard is None
             else Bound(axes, guard.position.evaluate(values) * size, guard.limit * size)
             for axes, guard in bound.padding
         ]
-        strides, steps = bound.strides, bound.steps
         if size > 1:
             strides = tuple(stride * size for stride in strides)
             steps = {axis: step * size for axis, step in steps.items()}

@@ -4,6 +4,8 @@ from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from tilewright.accel.errors import TilewrightError
+from tilewright.accel.sparse_weights import SPARSE_SCOPE, ZERO_SCALAR
 from tilewright.compiler.accelerator.codegen.calls import accelerator_calls
 from tilewright.compiler.loops.expr import GLOBAL, Buffer, Const, walk
 from tilewright.compiler.loops.intrinsic import IMMEDIATE
@@ -18,6 +20,8 @@ class PackedKernel(Kernel):
 
     contents: Mapping[Buffer, Hashable] = field(default_factory=dict)
     """A key for each packed constant. Equal keys mean equal bytes, as in the steps of a loop."""
+    sparse: Mapping[Buffer, int] = field(default_factory=dict)
+    """The zero point of each packed constant that DRAM holds as sparse tiles."""
 
 
 class Separated(NamedTuple):
@@ -40,10 +44,12 @@ def separate_packing(kernel: Kernel) -> Separated:
         if stmt not in plain and not (isinstance(stmt, Allocate) and stmt.buffer.scope == GLOBAL)
     )
     packing, inputs = part_of(kernel, constant), _addressed(body, kernel)
+    sparse = _sparse_constants(body, packing)
+    contents = {b: (key, sparse.get(b)) for b, key in _content_keys(packing).items()}
     return Separated(
         packing,
         replace(part_of(kernel, varying), name=f"{kernel.name}_pack"),
-        PackedKernel(kernel.name, inputs, kernel.outputs, body, contents=_content_keys(packing)),
+        PackedKernel(kernel.name, inputs, kernel.outputs, body, contents=contents, sparse=sparse),
     )
 
 
@@ -54,6 +60,21 @@ def _content_keys(packing: Kernel) -> dict[Buffer, Hashable]:
     nodes = (node for block in blocks(packing.body) for node in walk(block.value))
     numbers = tuple(node.value for node in nodes if isinstance(node, Const))
     return {buffer: (buffer, arrays, numbers) for buffer in packing.outputs}
+
+
+def _sparse_constants(body: tuple[Stmt, ...], packing: Kernel) -> dict[Buffer, int]:
+    """What is copied to the sparse scope, with the zero point that its readers give it."""
+    copies = {b.buffer: b.inputs[0] for b in blocks(body) if b.buffer.scope == SPARSE_SCOPE}
+    if not copies:
+        return {}
+    if unpacked := [source.name for source in copies.values() if source not in packing.outputs]:
+        raise TilewrightError(f"pack the constant '{unpacked[0]}' before caching it as sparse")
+    zeros = dict.fromkeys(copies.values(), 0)
+    for call in (stmt.call for stmt, _ in statements(body) if isinstance(stmt, For) and stmt.call):
+        for operand in call.operands.values():
+            if operand.buffer in copies and ZERO_SCALAR in call.scalars:
+                zeros[copies[operand.buffer]] = int(call.scalars[ZERO_SCALAR])
+    return zeros
 
 
 def _addressed(body: tuple[Stmt, ...], kernel: Kernel) -> tuple[Buffer, ...]:

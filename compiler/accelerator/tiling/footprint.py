@@ -10,8 +10,9 @@ from tilewright.accel.codec import field_limit
 from tilewright.accel.config import Config
 from tilewright.accel.isa import Windowed
 from tilewright.accel.memories import Memory, bank_bytes, capacity_bytes, row_count
+from tilewright.accel.sparse_weights import SPARSE_SCOPE, bytes_in_dram
 from tilewright.accel.timing import Count, ceil_div
-from tilewright.compiler.accelerator.codegen.allocation import BankRole, aligned
+from tilewright.compiler.accelerator.codegen.allocation import BankRole, aligned, bytes_on_chip
 from tilewright.compiler.accelerator.tiling.options import Option, Stream, TileSizes
 from tilewright.compiler.loops.index import Index, Var, dense_strides
 from tilewright.compiler.tensorize.addresses import packed_layout
@@ -25,10 +26,13 @@ class Window:
         if stream.is_packed:
             extents = option.axis_extents(sizes)
             elements = packed_layout(stream.pattern, option.intrinsic, extents)[1]
-            self.data_bytes: Count = elements * stream.pattern.buffer.item_bytes
+            whole_bytes = elements * stream.pattern.buffer.item_bytes
+            self.data_bytes: Count = whole_bytes
+            if stream.scope == SPARSE_SCOPE:
+                self.data_bytes = bytes_in_dram(whole_bytes, self._config)
             self.run_bytes: Count = self.data_bytes
             """How many of its bytes lie next to each other in DRAM."""
-            self.size_bytes: Count = self.data_bytes
+            self.size_bytes: Count = bytes_on_chip(stream.scope, whole_bytes)
             """What it takes on chip."""
             return
         shape = stream.buffer.shape
@@ -107,7 +111,7 @@ class Footprint:
     def __init__(self, config: Config) -> None:
         self._config = config
         self._activation_bytes: defaultdict[BankRole, Count] = defaultdict(int)
-        self._ring_bytes: defaultdict[str, Count] = defaultdict(int)
+        self._ring_bytes: defaultdict[Memory, Count] = defaultdict(int)
         self._is_possible: Count = True
 
     def add_resident(self, window: Window) -> None:
@@ -129,7 +133,7 @@ class Footprint:
             role = BankRole.STORED if stream.is_result else loaded
             self._add_activation(role, size_bytes)
         else:
-            self._ring_bytes[stream.scope] = self._ring_bytes[stream.scope] + size_bytes
+            self._ring_bytes[stream.memory] = self._ring_bytes[stream.memory] + size_bytes
 
     def add_partial_sums(self, rows: Count) -> None:
         capacity = row_count(Memory.ACCUMULATOR, self._config)
@@ -138,8 +142,8 @@ class Footprint:
     def banks(self) -> Count:
         """The activation banks that it needs, or infinity where it fits in no number of them."""
         is_possible = self._is_possible
-        for scope, size_bytes in self._ring_bytes.items():
-            is_possible = is_possible & (size_bytes <= capacity_bytes(Memory(scope), self._config))
+        for memory, size_bytes in self._ring_bytes.items():
+            is_possible = is_possible & (size_bytes <= capacity_bytes(memory, self._config))
         bank = bank_bytes(self._config)
         banks = sum(ceil_div(size_bytes, bank) for size_bytes in self._activation_bytes.values())
         return np.where(is_possible, banks, np.inf)

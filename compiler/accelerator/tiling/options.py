@@ -12,6 +12,7 @@ import numpy as np
 from tilewright.accel.config import Config
 from tilewright.accel.memories import Memory
 from tilewright.accel.timing import Count, ceil_div
+from tilewright.compiler.accelerator.codegen.allocation import memory_of
 from tilewright.compiler.accelerator.codegen.calls import Instructions
 from tilewright.compiler.loops.expr import GLOBAL, Buffer, Load, variables
 from tilewright.compiler.loops.index import Var
@@ -47,6 +48,10 @@ class Stream:
     @property
     def is_activation(self) -> bool:
         return self.scope == Memory.ACTIVATION
+
+    @property
+    def memory(self) -> Memory:
+        return memory_of(self.scope)
 
     @property
     def route(self) -> tuple[str, str]:

@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from tilewright.accel.dram_timing import peak_bytes_per_cycle
-from tilewright.accel.memories import Memory, capacity_bytes
+from tilewright.accel.memories import capacity_bytes
 from tilewright.accel.timing import Count, ceil_div
 from tilewright.compiler.accelerator.tiling.costs import Totals, cheapest, transfer_cycles
 from tilewright.compiler.accelerator.tiling.footprint import Footprint, Window
@@ -175,9 +175,7 @@ class TileGrid:
 
     def _add_prefetching(self, totals: Totals, window: Window, moves: Count, cycles: Count) -> None:
         """Of a ring's tiles, each of which takes `cycles` to load."""
-        tiles_in_ring = (
-            capacity_bytes(Memory(window.stream.scope), self._config) / window.size_bytes
-        )
+        tiles_in_ring = capacity_bytes(window.stream.memory, self._config) / window.size_bytes
         early_share = np.minimum(_SURELY_FREE_SHARE * tiles_in_ring, 1)
         queued = self._config.queues.weights / _LOADS_PER_TILE
         ahead = np.minimum(np.floor(RING_SHARE_AHEAD * tiles_in_ring), np.minimum(moves, queued))

@@ -8,8 +8,9 @@ from amaranth.lib.wiring import In, Out
 from amaranth.utils import ceil_log2
 
 from tilewright.accel.config import Config
+from tilewright.accel.sparse_weights import GROUP, INDEX_BITS, KEPT, WEIGHTS_PER_VALUE
 from tilewright.accel.timing import scanned_lines
-from tilewright.hw_rtl.design.signals import first_of, named, registered, signed_bytes
+from tilewright.hw_rtl.design.signals import first_of, named, pick, registered, signed_bytes
 
 OPERAND = signed(9)
 """An int8 less its zero point."""
@@ -23,11 +24,16 @@ class MultiplierArray(wiring.Component):
     """Each multiplier has an input register. A gemm gives input i to all of row i. A sliding window
     is some `lines` of `line_taps` rows each. Vector n of `newest` enters at the last row of line n,
     and what the line held moves one row nearer to row 0. Four cycles after its inputs and its tile,
-    `sums` holds each column's dot product."""
+    `sums` holds each column's dot product.
+
+    A sparse array has twice the inputs. While it `skips`, rows 2g and 2g + 1 are given the four
+    inputs from 4g on, of which each multiplier takes the one that its index names."""
 
     def __init__(self, config: Config) -> None:
         self._rows, self._columns = config.gemm.block_in, config.gemm.block_out
-        lines = window_lines(config)
+        lines, self._is_sparse = window_lines(config), config.gemm.is_sparse
+        inputs = self._rows * (WEIGHTS_PER_VALUE if self._is_sparse else 1)
+        sparse = {"skips": In(1), "indices": In(INDEX_BITS * config.multipliers)}
         super().__init__(
             {
                 "clear": In(1),
@@ -36,12 +42,13 @@ class MultiplierArray(wiring.Component):
                 "restart": In(1),  # with `slide`: the window forgets what it held
                 "lines": In(range(lines + 1)),
                 "line_taps": In(range(self._rows + 1)),
-                "inputs": In(OPERAND).array(self._rows),
+                "inputs": In(OPERAND).array(inputs),
                 "newest": In(OPERAND).array(lines, self._columns),
                 "tile": In(8 * config.multipliers),
                 "weight_zero": In(signed(8)),
                 "sums": Out(signed(18 + ceil_log2(self._rows))).array(self._columns),
             }
+            | (sparse if self._is_sparse else {})
         )
 
     def elaborate(self, platform: Any) -> Module:
@@ -78,11 +85,29 @@ class MultiplierArray(wiring.Component):
         following = Cat(window[i + 1]) if i + 1 < self._rows else Const(0)
         moved = first_of(ends_line, [*(Cat(self.newest[line]) for line in lines), following])
         # Joining the two with an OR takes half the LUTs that choosing between them does.
-        shared = named(m, Mux(self.broadcast, self.inputs[i], 0), f"broadcast_{i}")
+        shared = self._chosen_inputs(m, i) if self._is_sparse else self._same_inputs(m, i)
         with m.If(self.clear | self.slide & self.restart & ~Cat(ends_line).any()):
             m.d.sync += Cat(window[i]).eq(0)
         with m.Elif(self.broadcast | self.slide):
-            m.d.sync += Cat(window[i]).eq(moved | shared[: OPERAND.width].replicate(self._columns))
+            m.d.sync += Cat(window[i]).eq(moved | shared)
+
+    def _same_inputs(self, m: Module, i: int) -> Value:
+        """What a gemm gives each multiplier of a row, or else zeros."""
+        shared = named(m, Mux(self.broadcast, self.inputs[i], 0), f"broadcast_{i}")
+        return shared[: OPERAND.width].replicate(self._columns)
+
+    def _chosen_inputs(self, m: Module, i: int) -> Value:
+        """The same in a sparse array. For a dense tile, each takes the row's own input."""
+        first = i // KEPT * GROUP
+        offered = [Mux(self.skips, self.inputs[first], self.inputs[i])]
+        offered += [self.inputs[first + n] for n in range(1, GROUP)]
+        choices: list[Value] = [
+            named(m, Mux(self.broadcast, value, 0)[: OPERAND.width], f"choice_{i}_{n}")
+            for n, value in enumerate(offered)
+        ]
+        indices = self.indices.word_select(i, INDEX_BITS * self._columns)
+        indices = named(m, Mux(self.skips, indices, 0), f"indices_{i}")
+        return Cat(pick(choices, indices.word_select(j, INDEX_BITS)) for j in range(self._columns))
 
 
 def _add_pairs(terms: list[Value], levels: int) -> list[Value]:

@@ -22,6 +22,7 @@ from tilewright.accel.isa import (
     Result,
     Scan,
     Sliding,
+    SparseGemm,
     Weighted,
     Windowed,
 )
@@ -66,7 +67,9 @@ def operation_layout(config: Config) -> data.StructLayout:
         "block": range(config.gemm.block_out + 1),  # channels in a whole block
         "last_turn": range(result_cycles(Result.INT32, config)),
     }
-    return data.StructLayout(operands | {cls.mnemonic: 1 for cls in (*_CLASSES, Alu)} | derived)
+    return data.StructLayout(
+        operands | {cls.mnemonic: 1 for cls in (*_CLASSES, Alu, SparseGemm)} | derived
+    )
 
 
 def is_running(op: Any, cls: type[Instruction], config: Config) -> Value:
@@ -117,7 +120,9 @@ class Decoder(wiring.Component):
         fields = {name: operands[name] for name in neutral if name in operands.shape().members}
         block = config.gemm.block_out if issubclass(cls, Windowed) else config.lanes
         fields |= {cls.mnemonic: 1, "clamps": 1, "block": block, "output_block_stride": block}
-        fields["input_block_stride"] = 0 if cls is Gemm else block
+        if is_gemm := issubclass(cls, Gemm):
+            fields["gemm"] = 1
+        fields["input_block_stride"] = 0 if is_gemm else block
         if issubclass(cls, Windowed):
             requantizes = operands.result == Result.INT8
             last_turn: Value | int = 0
@@ -135,7 +140,7 @@ class Decoder(wiring.Component):
             if issubclass(cls, Weighted):
                 fields |= {"weighted": 1, "per_channel": requantizes}
             fields.setdefault("first_width", operands.kernel_width)
-        if cls is Gemm:
+        if is_gemm:
             paired_turns = result_cycles(Result.INT8, config, combines=1)
             fields["last_turn"] = Mux(operands.combines, paired_turns - 1, last_turn)
             fields["other_block_stride"] = block
@@ -148,11 +153,11 @@ class Decoder(wiring.Component):
             fields["looks_up"] = 1
         if cls is Pool:
             fields["maximum"] = operands.op == PoolOp.MAX
-        if cls in (Elementwise, Gemm):
+        if is_gemm or cls is Elementwise:
             fields["subtract"] = operands.op == ElementwiseOp.SUBTRACT
             fields["multiply"] = operands.op.matches(ElementwiseOp.MULTIPLY, ElementwiseOp.PRELU)
             fields["prelu"] = operands.op == ElementwiseOp.PRELU
-        if cls is Gemm:
+        if is_gemm:
             fields["prelu"] &= operands.combines
         if cls is Elementwise:
             fields["kernel_height"] = 2  # one tap per input

@@ -127,6 +127,8 @@ class Pipeline(UnitComponent):
             array.clear.eq(sequencer.setup),
             array.broadcast.eq(steps[INPUT_STAGE].valid & op.gemm),
         ]
+        if self.config.gemm.is_sparse:
+            m.d.comb += [array.skips.eq(op.sparse_gemm), array.indices.eq(self.weights.indices)]
         self._slide_window(m, op, array, steps, inputs[: self.config.gemm.block_out])
         return array
 

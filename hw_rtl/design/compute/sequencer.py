@@ -10,6 +10,7 @@ from amaranth.lib.wiring import In, Out
 from tilewright.accel.config import Config
 from tilewright.accel.isa import Alu, Elementwise, Result, Scan
 from tilewright.accel.memories import vector_bytes
+from tilewright.accel.sparse_weights import WEIGHTS_PER_VALUE
 from tilewright.accel.timing import TABLE_FILL_BYTES, TABLE_FILL_STEPS
 from tilewright.hw_rtl.design.activations import address_bits
 from tilewright.hw_rtl.design.compute.alu.pieces import Pieces
@@ -60,7 +61,7 @@ class Sequencer(wiring.Component):
         op, step, config = self.op, self.step, self._config
         nest, is_alu = Nest(m, len(_Loop)), is_running(op, Alu, config)
         folds_lanes = is_alu & op.arithmetic.folds_lanes
-        k_step = Mux(is_alu, Mux(folds_lanes, config.lanes, 1), config.gemm.block_in)
+        k_step = Mux(is_alu, Mux(folds_lanes, config.lanes, 1), self._step_inputs())
         k_step = named(m, k_step, "k_step")
         depth_left = nest.walk("depth_left", op.depth.shape(), op.depth, {_Loop.K: -k_step})
         channels_left = nest.walk(
@@ -132,6 +133,13 @@ class Sequencer(wiring.Component):
         with m.If(~step.valid):
             m.d.comb += self.mask.eq(step.fills_table.replicate(TABLE_FILL_BYTES))
         return m
+
+    def _step_inputs(self) -> Value | int:
+        """Those that one step of a gemm takes."""
+        rows = self._config.gemm.block_in
+        if not self._config.gemm.is_sparse:
+            return rows
+        return Mux(self.op.sparse_gemm, WEIGHTS_PER_VALUE * rows, rows)
 
     def _count_streamed(self, nest: Nest) -> Value:
         """Whether each of the two innermost loops is at its end."""
@@ -241,7 +249,7 @@ class Sequencer(wiring.Component):
     def _address_input(self, m: Module, nest: Nest, wanted: Value) -> tuple[Value, Value]:
         """Mask `wanted` bytes, less any that are padding. Returns the two inputs' addresses."""
         op, size, config = self.op, len(self.mask), self._config
-        k_stride = Mux(is_running(op, Alu, config), op.arithmetic.k_stride, config.gemm.block_in)
+        k_stride = Mux(is_running(op, Alu, config), op.arithmetic.k_stride, self._step_inputs())
         # Wide enough never to wrap, however far into the padding a window reaches.
         position = signed(len(op.y_stride) + len(op.height) + 2)
         row_advances = named(

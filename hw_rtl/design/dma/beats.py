@@ -43,6 +43,7 @@ class BeatWalker(wiring.Component):
             beat.mask.eq(from_offset & to_last_byte),
             beat.offset.eq(tag.offset),
             beat.packed.eq(tag.packed),
+            beat.sparse.eq(tag.sparse),
             beat.opens.eq(tag.opens & first),
             beat.closes.eq(tag.closes & last),
             beat.ends_burst.eq(last),

@@ -26,6 +26,7 @@ class Joiner(wiring.Component):
             self.wide.valid.eq(self.narrow.valid & is_second),
             joined.address.eq(earlier.address),
             joined.packed.eq(earlier.packed),
+            joined.sparse.eq(earlier.sparse),
             joined.opens.eq(earlier.opens),
             joined.closes.eq(beat.closes),
             joined.data.eq(Cat(earlier.data, beat.data)),

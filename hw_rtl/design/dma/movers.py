@@ -6,8 +6,9 @@ from amaranth import Module, Value
 from amaranth.lib import wiring
 from amaranth.utils import exact_log2
 
-from tilewright.accel.isa import End, LoadBiases, LoadPacked, RowLoad
+from tilewright.accel.isa import End, LoadBiases, LoadPacked, LoadSparse, RowLoad
 from tilewright.accel.memories import Memory, row_bytes
+from tilewright.accel.sparse_weights import sparse_tile_bytes
 from tilewright.accel.units.transfers import row_bus_bytes
 from tilewright.accel.units.unpacker import UnpackerUnit, bias_row_bytes, biases_offset
 from tilewright.hw_rtl.design.bus_layouts import Target
@@ -68,6 +69,7 @@ class RowMover(_Mover):
                         job.length.eq(self._length(cls, operands)),
                         job.target.eq(_TARGETS[cls.memory]),
                         job.packed.eq(cls in UnpackerUnit.instructions),
+                        job.sparse.eq(cls is LoadSparse),
                         job.size.eq(exact_log2(beat_bytes[cls.memory])),
                     ]
         return m
@@ -75,6 +77,8 @@ class RowMover(_Mover):
     def _length(self, cls: type[RowLoad], operands: Any) -> Value:
         if cls is LoadPacked:
             return operands.length
+        if cls is LoadSparse:
+            return _times(operands.rows, sparse_tile_bytes(self.config))
         if cls is LoadBiases:
             return _times(operands.rows, bias_row_bytes(self.config)) + biases_offset(self.config)
         return _times(operands.rows, row_bytes(cls.memory, self.config))

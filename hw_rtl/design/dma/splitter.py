@@ -19,7 +19,14 @@ def job_layout(config: Config) -> data.StructLayout:
     """A load's or a store's operands, with a target and the log2 of the bytes in a beat."""
     operands = operand_layout(Load, config).members
     return data.StructLayout(
-        {**operands, "address": on_chip_bits(config), "target": Target, "packed": 1, "size": 3}
+        {
+            **operands,
+            "address": on_chip_bits(config),
+            "target": Target,
+            "packed": 1,
+            "sparse": 1,
+            "size": 3,
+        }
     )
 
 
@@ -67,6 +74,7 @@ class Splitter(wiring.Component):
             self.jobs.ready.eq(~self.bursts.valid),
             burst.tag.target.eq(job.target),
             burst.tag.packed.eq(job.packed),
+            burst.tag.sparse.eq(job.sparse),
             burst.tag.address.eq(address),
             burst.tag.offset.eq(dram),
             burst.tag.last_byte.eq(last_byte),

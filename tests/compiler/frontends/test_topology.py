@@ -93,11 +93,12 @@ def notes(text):
 
 
 def test_what_could_matter_and_is_not_used_gets_a_note():
-    rows = "a,4,8,8,2:4,\nb,4,8,8,1:1,\nc,4,8,8,1:4,\n"
+    rows = "a,4,8,8,3:4,\nb,4,8,8,1:1,\nc,4,8,8,3:4,\n"
     for header in ("Layer,M,N,K,Sparsity,\n", "Layer,M,N,K,\n", "Name,Rows,Cols,Depth,Ratio,\n"):
         assert layers(header + rows) == layers("Layer,M,N,K\na,4,8,8\nb,4,8,8\nc,4,8,8")
         assert notes(header + rows)[-1:] == (
-            "The sparsity ratio (line 2 and 1 more) is ignored: every layer runs dense.",
+            "The sparsity ratio 3:4 (line 2 and 1 more) is ignored: it is not within 2:4, so the "
+            "layer runs dense.",
         )
     assert notes("Layer,M,N,K,Batch,Remark\na,4,8,8,12,first") == (
         "The column 'Batch' (line 2) is ignored.",

@@ -5,7 +5,7 @@ ends of cycles: an instruction covers `start - 1` to `retire`.
 """
 
 import bisect
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -135,14 +135,18 @@ def _uncovered(stretch: _Stretch, taken: list[_Stretch]) -> Iterator[_Stretch]:
         yield _Stretch(begin, end, position)
 
 
+def issued_macs(work: Iterable[Work], model_macs: int) -> int:
+    """With what is computed twice, or on padded operands, which is not among the model's MACs."""
+    return max(sum(done.macs + done.skipped_macs for done in work), model_macs, 1)
+
+
 def _steps(segment: Segment, work: Mapping[int, Work], machine: Machine) -> Floats:
     """[instruction, part]: the cycles that are not the filling of a pipeline."""
     column = {part: index for index, part in enumerate(_parts(machine))}
     steps = np.zeros((len(segment.instructions), len(column)))
     for layer, positions in segment.layers:
         own = {position: work[position] for position in positions if position in work}
-        # What is computed twice, or on padded operands, is not among the model's MACs.
-        issued = max(sum(done.macs for done in own.values()), layer.macs, 1)
+        issued = issued_macs(own.values(), layer.macs)
         for position, done in own.items():
             category = machine.unit_of[type(segment.instructions[position])].category
             useful = min(

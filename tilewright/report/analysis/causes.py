@@ -8,6 +8,7 @@ from tilewright.accel.dram_timing import latency_cycles, peak_bytes_per_cycle
 from tilewright.accel.isa import Alu, Compute, Fold, Gemm, Instruction, Move, Transpose, Weighted
 from tilewright.accel.machine import machine_of
 from tilewright.accel.timing import ceil_div
+from tilewright.accel.units.array import step_inputs
 from tilewright.report.analysis.breakdown import Window
 from tilewright.report.analysis.traffic import Traffic
 from tilewright.report.model import UNIT_CATEGORY, Cause
@@ -129,15 +130,16 @@ def _lanes_in_use(op: Compute | Alu, config: Config) -> int:
 
 
 def _padding(products: Sequence[Gemm], config: Config) -> str:
-    block_in, block_out = config.gemm.block_in, config.gemm.block_out
+    block_out = config.gemm.block_out
     clauses = []
     if products:
-        depth = min((op.depth for op in products), key=lambda size: _fill(size, block_in))
+        runs = ((op.depth, step_inputs(op, config)) for op in products)
+        depth, block_in = min(runs, key=lambda run: _fill(*run))
         channels = min((op.channels for op in products), key=lambda size: _fill(size, block_out))
         if depth % block_in:
             clauses.append(
                 f"runs of {depth} inputs fill {_fill(depth, block_in):.0%} of the array's "
-                f"{block_in} rows"
+                f"{config.gemm.block_in} rows"
             )
         if channels % block_out:
             clauses.append(

@@ -7,9 +7,10 @@ from dataclasses import dataclass, field
 
 from tilewright.accel.codec import word_count
 from tilewright.accel.config import Config
-from tilewright.accel.isa import Load, RowLoad, Store, Transfer
+from tilewright.accel.isa import Load, LoadSparse, RowLoad, Store, Transfer
 from tilewright.accel.machine import machine_of
 from tilewright.accel.memories import Memory, row_bytes
+from tilewright.accel.sparse_weights import index_row_bytes
 from tilewright.accel.timing import TABLE_ENTRIES, WORD_BYTES
 from tilewright.accel.units.base import Work
 from tilewright.compiler.program import Segment
@@ -58,6 +59,8 @@ def traffic_of(
                 size = math.prod(bus[position])
                 traffic.dram_read += size
                 traffic.sram_write[op.memory] += op.rows * row_bytes(op.memory, config)
+                if isinstance(op, LoadSparse):
+                    traffic.sram_write[op.memory] += op.rows * index_row_bytes(config)
                 traffic.reloaded_weights += size * ((op.dram, size) in row_loads)
                 row_loads.add((op.dram, size))
             elif isinstance(op, Load):

@@ -39,7 +39,7 @@ def left_out(report: ReportData) -> dict[str, list[int]]:
 def _why_left_out(layer: LayerReport) -> str | None:
     if layer.device == "host":
         return "on the host"
-    if not layer.macs:
+    if not layer.made_macs:
         return "with no MACs"
     return (
         None if layer.utilization and layer.dram_bytes else "with no cycles or traffic of their own"
@@ -52,7 +52,7 @@ def roofline(report: ReportData) -> Figure | None:
         return None
     peak, bus = report.multipliers, report.peak_bytes_per_cycle
     knee = peak / bus
-    points = {n: (x.macs / x.dram_bytes, x.utilization * peak) for n, x in layers.items()}
+    points = {n: (x.made_macs / x.dram_bytes, x.utilization * peak) for n, x in layers.items()}
     left = min(knee / _LEAST_SIDE, *(x / _MARGIN for x, _ in points.values()))
     right = max(knee * _LEAST_SIDE, *(x * _MARGIN for x, _ in points.values()))
     bottom = min(left * bus, *(y for _, y in points.values())) / _MARGIN

@@ -10,7 +10,7 @@ from rich.cells import set_cell_size
 from rich.text import Text
 
 from tilewright.report.model import LayerReport, ReportData
-from tilewright.report.units import bytes_text, count_text, joules_text, percent_text, seconds_text
+from tilewright.report.units import bytes_text, joules_text, percent_text, seconds_text
 from tilewright.report.views import wording
 from tilewright.report.views.lines import Lines
 from tilewright.report.views.losses import lead, losses, time_parts
@@ -69,7 +69,7 @@ def _totals(out: Lines, report: ReportData) -> None:
     out.lines.append(Text())
     read, written = bytes_text(report.dram_read_bytes), bytes_text(report.dram_write_bytes)
     out.paragraph(wording.hardware(report), "Hardware  ")
-    work = f"{count_text(report.macs)} MACs, {read} read from DRAM, {written} written"
+    work = f"{wording.macs(report, ' MACs')}, {read} read from DRAM, {written} written"
     if weights := wording.weight_reads(report):
         work += f"; {bytes_text(weights)} read from the weight scratchpad"
     out.paragraph(work, "Work      ")

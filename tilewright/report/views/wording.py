@@ -180,6 +180,11 @@ def _array(report: ReportData) -> str:
     return "2:4 sparse array" if report.config.get("gemm.sparsity") == "2:4" else "array"
 
 
+def macs(part: ReportData | LayerReport, unit: str = "") -> str:
+    skipped = f" ({count_text(part.skipped_macs)} skipped)" if part.skipped_macs else ""
+    return f"{count_text(part.macs)}{unit}{skipped}"
+
+
 def weight_reads(report: ReportData) -> int:
     """The bytes that the array reads from the weight scratchpad."""
     return sum(layer.sram_read_bytes.get("weight", 0) for layer in report.layers)
@@ -253,7 +258,7 @@ def layer_seconds(report: ReportData, layer: LayerReport) -> float:
 
 def layer_facts(report: ReportData, layer: LayerReport) -> list[tuple[str, str]]:
     """What a table of layers has no room for."""
-    facts = [("Operators", " + ".join(layer.ops)), ("MACs", count_text(layer.macs))]
+    facts = [("Operators", " + ".join(layer.ops)), ("MACs", macs(layer))]
     if layer.device == "host":
         shares = (f"{seconds_text(s)} {op}" for op, s in layer.host_seconds_by_operator.items())
         whole = seconds_text(layer.host_seconds_estimate)
@@ -286,7 +291,7 @@ def layer_facts(report: ReportData, layer: LayerReport) -> list[tuple[str, str]]
 
 def _roofline(report: ReportData, layer: LayerReport) -> str:
     """Only the measured bottleneck is ever said to bind a layer. These are two needs of it."""
-    array = ceil_div(layer.macs, report.multipliers)
+    array = ceil_div(layer.made_macs, report.multipliers)
     bus = math.ceil(layer.dram_bytes / report.peak_bytes_per_cycle)
     text = f"its MACs need {array:,} cycles of the array, and its bytes {bus:,} of the bus"
     if layer.roofline_bound == "memory" and layer.bottleneck == "compute":

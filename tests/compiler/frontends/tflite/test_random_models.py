@@ -140,8 +140,9 @@ def norm(model, x):
 LAYERS = conv, conv, conv, depthwise, depthwise, dense, pool, pool, residual, add, gate
 
 
-def random_model(seed, dtype=None, kinds=(*LAYERS, hard_swish), longest=40):
+def random_model(seed, dtype=None, kinds=(*LAYERS, hard_swish), longest=40, sparse_share=0):
     model = Model(seed, dtype or ("uint8" if seed % 5 == 4 else "int8"))
+    model.sparse_share = sparse_share
     sides = [min(pick(model, 1, 2, 5, 7, 9, 12, 17, 23, 40), longest) for _ in "yx"]
     tensors = [model.input((pick(model, 1, 1, 1, 2, 3), *sides, channels(model)))]
     for _ in range(pick(model, 1, 2, 3, 4, 5)):
@@ -177,6 +178,14 @@ def test_the_accelerator_runs_every_layer_and_agrees_with_litert(seed):
 def test_the_systolic_array_runs_every_layer_and_agrees_with_litert(seed):
     data, samples, config = random_model(seed)
     report = run(data, samples, config.override({"gemm.dataflow": "systolic"}), "sim")
+    on_host = [layer for layer in report.layers if layer.device == "host"]
+    assert [(x.ops, x.reason) for x in on_host if set(x.ops) - FREE_OR_AT_THE_EDGES] == []
+
+
+@pytest.mark.parametrize("seed", seeds(6, 200))
+def test_the_sparse_array_runs_every_layer_and_agrees_with_litert(seed):
+    data, samples, config = random_model(seed, sparse_share=0.75)
+    report = run(data, samples, config.override({"gemm.sparsity": "2:4"}), "sim")
     on_host = [layer for layer in report.layers if layer.device == "host"]
     assert [(x.ops, x.reason) for x in on_host if set(x.ops) - FREE_OR_AT_THE_EDGES] == []
 
