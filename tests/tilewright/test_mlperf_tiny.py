@@ -15,6 +15,7 @@ RTL_DESIGNS = {
     "default": ("default", {}),
     "large": ("large", {}),
     "8x32": ("default", {"gemm.block_in": 8, "gemm.block_out": 32}),
+    "12x12": ("default", {"gemm.block_in": 12, "gemm.block_out": 12, "sram.activation_kib": 96}),
     "latency 5": ("default", {"dram.latency": 5}),
     "latency 200": ("default", {"dram.latency": 200}),
     "4 bytes": ("default", {"dram.bytes_per_cycle": 4}),
@@ -87,3 +88,13 @@ def test_the_rtl_of_any_memory_system_takes_the_simulator_s_cycles(seed, standar
 @pytest.mark.parametrize("name", ["mobilenet_v2", "ssd_mobilenet_v3", "resnet18_qdq_onnx"])
 def test_larger_models_pass_verification(name):
     assert verify(tw.compile(model_file(name))).problems == []
+
+
+@pytest.mark.full
+def test_resnet18_gives_the_host_s_bits_on_the_largest_array():
+    path = model_file("resnet18_qdq_onnx")
+    image = np.load(path.with_name("input.npy"))[:1]
+    largest = tw.Config().override({"gemm.block_in": 128, "gemm.block_out": 128})
+    result = tw.compile(path, largest).run(image)
+    np.testing.assert_equal(result.outputs, tw.compile(path, device="host").run(image).outputs)
+    assert result.report.launches == 1
