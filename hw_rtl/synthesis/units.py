@@ -23,7 +23,10 @@ UNITS = {
     "weight_memory": ("core.weight_memory",),
     "parameter_memory": ("core.parameter_memory",),
     "unpacker": ("core.weight_memory.unpacker", "core.parameter_memory.unpacker"),
-    "dma": ("core.bus", "core.load_engine", "core.weights_engine", "core.store_engine"),
+    "dma": (
+        *("core.bus", "core.load_engine", "core.weights_engine", "core.store_engine"),
+        *("core.weight_joiner", "core.parameter_joiner"),
+    ),
     "frontend": ("core.fetch", "core.dispatch"),
     "control": ("", "core", "control", "counters"),
 }
