@@ -306,7 +306,7 @@ class Store(Transfer):
 @_fields_only
 class RowLoad(Instruction):
     """Fills whole rows of a scratchpad from consecutive bytes of DRAM. Each beat carries
-    gcd(row bytes, bus bytes) bytes, and `dram` is a multiple of that."""
+    gcd(row bytes, bus bytes) bytes, and `dram` is a multiple of that and of 4."""
 
     memory: ClassVar[Memory]
 

@@ -17,9 +17,9 @@ from tilewright.sim.timing import time_program
 TINY = Config.load("tiny")
 
 
-def design(bus, outstanding, queues, block_in=4, block_out=4):
+def design(bus, outstanding, queues, **gemm):
     keys = {
-        "gemm": {"block_in": block_in, "block_out": block_out},
+        "gemm": {"block_in": 4, "block_out": 4} | gemm,
         "dram": {"bytes_per_cycle": bus, "outstanding_bursts": outstanding},
         "queues": dict(zip(("fetch", "load", "weights", "store", "compute"), queues, strict=True)),
         "units": {"alu": False},
@@ -31,7 +31,7 @@ def design(bus, outstanding, queues, block_in=4, block_out=4):
 DESIGNS = [
     pytest.param(TINY, id="tiny"),
     design(bus=2, outstanding=2, queues=(1, 1, 1, 1, 1)),
-    design(bus=2, outstanding=62, queues=(7, 64, 3, 20, 2)),
+    design(bus=2, outstanding=62, queues=(7, 64, 3, 20, 2), sparsity="2:4"),
     design(bus=128, outstanding=64, queues=(64, 5, 64, 2, 33)),
     # Its rows take whole beats of the widest bus, packed too.
     design(bus=128, outstanding=1, queues=(3, 2, 2, 64, 5), block_in=8, block_out=32),
