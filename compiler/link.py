@@ -157,9 +157,9 @@ def _with_packing_apart(bound: BoundLayer, config: Config) -> list[BoundLayer]:
     values = dict(zip((*layer.kernel.inputs, *layer.kernel.outputs), bound.arguments, strict=True))
     starts = dict(zip(values, bound.offsets, strict=False))
     constants, on_host, main = separate_packing(layer.kernel)
-    for buffer, packed in _packed_later(constants).items():
-        zero = main.sparse.get(buffer)
-        values[buffer] = packed if zero is None else _as_sparse_tiles(packed, zero, config)
+    values |= _packed_later(constants)
+    for buffer, zero in main.sparse.items():
+        values[buffer] = _as_sparse_tiles(values[buffer], zero, config)
 
     def arguments_of(kernel: Kernel) -> tuple[Value, ...]:
         buffers = (*kernel.inputs, *kernel.outputs)
@@ -177,15 +177,16 @@ def _with_packing_apart(bound: BoundLayer, config: Config) -> list[BoundLayer]:
     return parts
 
 
-def _as_sparse_tiles(packed: _Packed, zero: int, config: Config) -> _Packed:
+def _as_sparse_tiles(dense: Value, zero: int, config: Config) -> _Packed:
     def compute() -> NDArray[Any]:
-        return sparse_weights.encode(packed.compute(), zero, config)
+        tiles = dense.compute() if isinstance(dense, _Packed) else np.asarray(dense.data)
+        return sparse_weights.encode(tiles, zero, config)
 
-    size_bytes = sparse_weights.bytes_in_dram(packed.size_bytes, config)
-    return replace(packed, shape=(size_bytes,), dtype="uint8", compute=compute)
+    size_bytes = sparse_weights.bytes_in_dram(dense.size_bytes, config)
+    return _Packed(dense.name, (size_bytes,), "uint8", compute=compute, sources=())
 
 
-def _packed_later(kernel: Kernel) -> dict[Buffer, _Packed]:
+def _packed_later(kernel: Kernel) -> dict[Buffer, Value]:
     """The outputs of a kernel that packs constants. It runs whenever one is wanted that it has not
     made yet, and keeps none that it has handed over, since weights are most of a program's size."""
     # A user's array may be filled with something else by then.

@@ -139,8 +139,8 @@ def _check_packable(pair: Pair, loops: Loops) -> None:
 def _check_groups(pair: Pair, loop: Var | None) -> None:
     assert isinstance(pair.found, Load)
     if not keeps_groups(pair.found, loop):
-        name = pair.found.buffer.name
-        raise Mismatch(f"it does not step through '{name}' in whole groups of {GROUP}.", 3, loop)
+        reason = f"it does not step through '{pair.found.buffer.name}' in whole groups of {GROUP}."
+        raise Mismatch(reason, _PLACEMENT, loop)
 
 
 def _check_placement(tensor: Buffer, bound: BoundOperand, intrinsic: Intrinsic) -> None:

@@ -34,7 +34,7 @@ def tag_layout(config: Config) -> data.StructLayout:
             "last_byte": range(bus_bytes),  # the last wanted byte of the last beat
             "last_beat": range(BURST_BEATS),
             "packed": 1,  # it is for the unpacker
-            "sparse": 1,  # indices follow each tile
+            "sparse": int(config.gemm.is_sparse),  # indices follow each tile
             "opens": 1,  # the instruction's first burst
             "closes": 1,  # its last
         }

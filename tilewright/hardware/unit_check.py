@@ -9,10 +9,19 @@ from tilewright.accel.assembly import to_text
 from tilewright.accel.codec import encode
 from tilewright.accel.config import Config
 from tilewright.accel.errors import TilewrightError, did_you_mean
-from tilewright.accel.isa import End, Instruction, Load, LoadParameters, LoadWeights, Store
+from tilewright.accel.isa import (
+    End,
+    Instruction,
+    Load,
+    LoadParameters,
+    LoadSparse,
+    LoadWeights,
+    Store,
+)
 from tilewright.accel.machine import machine_of
 from tilewright.accel.memories import SCRATCHPADS, Memory, capacity_bytes, row_count
 from tilewright.accel.sampling import random_instruction
+from tilewright.accel.sparse_weights import index_row_bytes
 from tilewright.accel.state import State
 from tilewright.accel.timing import PAGE_BYTES, ceil_div, fetch_margin_bytes
 from tilewright.accel.units.base import BusUnit, Unit
@@ -67,6 +76,7 @@ def _find(wanted: Unit | str, config: Config) -> tuple[Unit, Config]:
 def _check_accesses(unit: Unit, ops: Sequence[Instruction], config: Config) -> None:
     """Each runs on two states that agree only in the bytes that it lists."""
     state, other = (State(config, np.zeros(0, np.uint8), junk_seed) for junk_seed in (1, 2))
+    other.indices = state.indices  # An access to a sparse tile stands for one to its indices.
     junk, other_junk = _copy(state), _copy(other)
     for op in ops:
         touched = unit.accesses(op, config)
@@ -101,6 +111,7 @@ def _check_rtl(
     unit: Unit, ops: Sequence[Instruction], config: Config, random: np.random.Generator
 ) -> None:
     data_bytes = max(capacity_bytes(memory, config) for memory in SCRATCHPADS)
+    data_bytes += row_count(Memory.WEIGHT, config) * index_row_bytes(config)
     program = synchronize(_program(unit, ops, config, random, data_bytes), config)
     stored_bytes = sum(op.length for op in program if isinstance(op, Store))
     entry = ceil_div(data_bytes + stored_bytes, PAGE_BYTES) * PAGE_BYTES
@@ -129,7 +140,7 @@ def _program(
     whole = capacity_bytes(Memory.ACTIVATION, config)
     yield Load(length=whole)
     read = {access.memory for op in ops for access in unit.accesses(op, config)}
-    for cls in (LoadWeights, LoadParameters):
+    for cls in (LoadSparse if config.gemm.is_sparse else LoadWeights, LoadParameters):
         if cls.memory in read:
             yield cls(rows=row_count(cls.memory, config))
     remaining = list(ops)

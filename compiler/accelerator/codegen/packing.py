@@ -12,6 +12,7 @@ from tilewright.compiler.loops.intrinsic import IMMEDIATE
 from tilewright.compiler.loops.kernel import Kernel
 from tilewright.compiler.loops.parts import constant_nests, nests_of, part_of
 from tilewright.compiler.loops.stmt import Allocate, For, Stmt, blocks, statements
+from tilewright.compiler.schedule.regions import PackedBuffer
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,8 +68,13 @@ def _sparse_constants(body: tuple[Stmt, ...], packing: Kernel) -> dict[Buffer, i
     copies = {b.buffer: b.inputs[0] for b in blocks(body) if b.buffer.scope == SPARSE_SCOPE}
     if not copies:
         return {}
-    if unpacked := [source.name for source in copies.values() if source not in packing.outputs]:
-        raise TilewrightError(f"pack the constant '{unpacked[0]}' before caching it as sparse")
+    for source in copies.values():
+        is_constant = source.data is not None or source in packing.outputs
+        if not (is_constant and isinstance(source, PackedBuffer)):
+            raise TilewrightError(
+                f"'{source.name}' is cached in the scope '{SPARSE_SCOPE}', which takes only "
+                "constants that `pack` has laid out"
+            )
     zeros = dict.fromkeys(copies.values(), 0)
     for call in (stmt.call for stmt, _ in statements(body) if isinstance(stmt, For) and stmt.call):
         for operand in call.operands.values():

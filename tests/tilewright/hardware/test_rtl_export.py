@@ -8,6 +8,7 @@ import pytest
 import tilewright as tw
 from support import caches
 from support.eda import require_tool
+from support.networks import Network
 from support.shared import model_file
 from tilewright.cli import main
 from tilewright.compiler.frontends.seeded import SeededNetwork
@@ -126,3 +127,17 @@ def test_a_real_model_passes_its_exported_bench_in_the_reported_cycles(tmp_path)
     output = subprocess.check_output(["make"], cwd=tmp_path, text=True)
     cycles = tw.compile(model_file("kws")).report().total_cycles
     assert f"PASS: 12 bytes are right after {cycles} cycles" in output
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("keys", [{"gemm.dataflow": "systolic"}, {"gemm.sparsity": "2:4"}])
+def test_the_other_arrays_let_no_unknown_bit_reach_a_result(keys, tmp_path):
+    """Icarus has such bits, wherever a memory was never written."""
+    require_tool("iverilog")
+    net = Network((1, 3, 3, 3))
+    filtered = net.conv(net.conv(net.input, 10, (2, 2)), 10, (1, 3), groups=10)
+    config = tw.Config.load("tiny").override(keys | {"gemm.block_in": 4, "vector.lanes": 4})
+    module = tw.compile(net.build(net.conv(filtered, 9)), config, prune="2:4")
+    export(config, tmp_path, build_image(module, net.sample()))
+    done = subprocess.run(["make", "icarus"], cwd=tmp_path, capture_output=True, text=True)
+    assert "PASS" in done.stdout, done.stdout + done.stderr

@@ -8,6 +8,7 @@ import pytest
 import tilewright as tw
 from support.graphs import evaluate_graph
 from support.networks import Network, cramped_config, random_network
+from tilewright import te
 from tilewright.accel import hazards, sparse_weights
 from tilewright.accel.isa import End, SparseGemm
 from tilewright.compiler.graph.builder import GraphBuilder
@@ -68,6 +69,46 @@ def test_layers_of_one_shape_are_each_judged_by_their_own_weights(zero):
     )
     half = 24 * 32 * 64 // 2
     assert [layer.skipped_macs for layer in result.report.layers] == [half, 0, half]
+
+
+def product_with(weights):
+    a = te.placeholder((5, weights.shape[1]), "int8", "A")
+    b, k = te.constant(weights, "B"), te.reduce_axis(weights.shape[1], "k")
+    product = lambda i, j: te.sum(a[i, k].astype("int32") * b[j, k].astype("int32"), k)  # noqa: E731
+    return te.kernel([a], te.compute((5, len(weights)), product, "C"))
+
+
+def scheduled_by_hand(weights, depth_of_a_call):
+    s = te.Schedule(product_with(weights))
+    outer, inner = s.split("k", depth_of_a_call)
+    s.reorder(outer, "i", "j", inner)
+    gemm = te.accelerator_intrinsic("sparse_gemm_int32", SPARSE)
+    packed = s.pack("i", gemm)["weights"]
+    for copy, name in (
+        (s.cache_read("C", packed, "sparse_weight", outer), "load_sparse"),
+        (s.cache_read("C", "A", "activation"), "load"),
+        (s.cache_write("C", "activation"), "store_int32"),
+    ):
+        loops = s.own_loops(copy)
+        s.tensorize(
+            loops[-1 if name == "load_sparse" else 0], te.accelerator_intrinsic(name, SPARSE)
+        )
+    s.tensorize("i", gemm)
+    return s
+
+
+def test_a_users_schedule_must_keep_the_groups_whole():
+    random = np.random.default_rng(0)
+    a, dense = (random.integers(1, 99, (rows, 60), np.int8) for rows in (5, 7))
+    sparse = dense * np.resize(np.int8([0, 0, 1, 1, 1, 1, 0, 0]), 60)
+    function = tw.build(scheduled_by_hand(sparse, 20), config=SPARSE, device="sim")
+    np.testing.assert_array_equal(function(a), a.astype(int) @ sparse.T)
+    automatic = tw.build(product_with(sparse), config=SPARSE, device="sim")
+    np.testing.assert_array_equal(automatic(a), a.astype(int) @ sparse.T)
+    with pytest.raises(tw.TilewrightError, match="in whole groups of 4"):
+        scheduled_by_hand(sparse, 30)
+    with pytest.raises(tw.TilewrightError, match="not constants with the pattern 2:4"):
+        scheduled_by_hand(dense, 20)
 
 
 def test_dense_weights_run_at_the_dense_rate_and_the_report_says_why():

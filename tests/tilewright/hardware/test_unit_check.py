@@ -194,3 +194,11 @@ def test_a_unit_that_is_registered_again_reaches_later_compilations_only():
     assert second.report().total_cycles > first.report().total_cycles > 0
     np.testing.assert_equal(first.run(x).outputs, second.run(x).outputs)
     assert pickle.loads(pickle.dumps(first)).report() == second.report()
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("keys", [{"gemm.dataflow": "systolic"}, {"gemm.sparsity": "2:4"}])
+def test_the_other_arrays_pass_the_check(keys):
+    config = tw.Config.load("tiny").override(keys | {"gemm.block_in": 4, "vector.lanes": 4})
+    checked = hw.check_unit("array", config=config)
+    assert set(map(type, checked)) == set(machine_of(config).unit_of[isa.Gemm].instructions)

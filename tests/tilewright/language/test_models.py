@@ -101,3 +101,17 @@ def test_repeated_layers_share_a_row_and_nothing_is_lost(folder_of):
     assert report.macs == 2 * (4 * 64 * 64 + 2 * 64 * 96 + 2 * 16 * 64) + 300 * 64
     assert sum(result.decode_shares.values()) == pytest.approx(1)
     assert len(report.detailed().details.listings) == len(names)
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [{"gemm.dataflow": "systolic"}, pytest.param({"gemm.sparsity": "2:4"}, marks=pytest.mark.full)],
+)
+def test_the_other_arrays_decode_four_bit_weights_with_the_same_bits(keys, folder_of):
+    usual, other = (
+        tw.language_model(folder_of("llama"), config, weights="int4", context=32)
+        for config in (tw.Config(), tw.Config().override(keys))
+    )
+    np.testing.assert_array_equal(other.logits([3, 1, 4]), usual.logits([3, 1, 4]))
+    step = other.generate("Hello", 2).decode
+    assert {op for x in step.layers if x.device == "host" for op in x.ops} == {"gather"}

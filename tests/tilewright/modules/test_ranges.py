@@ -72,6 +72,16 @@ def test_each_size_gives_the_bits_and_cycles_of_a_static_compile(count, path, st
     assert_close([static.outputs["y"]], [by_onnxruntime(attention(), x)], tolerance=0.08)
 
 
+@pytest.mark.full
+def test_every_size_of_a_saved_module_is_pruned(path, tmp_path):
+    options = {"quantize": SAMPLES, "prune": "2:4"}
+    tw.compile(path, shapes=RANGE, **options).save(tmp_path / "pruned.twm")
+    static = tw.compile(path, shapes={"x": (1, 5, WIDTH)}, **options).run(tokens(5))
+    result = tw.load(tmp_path / "pruned.twm").run(tokens(5))
+    np.testing.assert_array_equal(result.outputs["y"], static.outputs["y"])
+    assert "On the calibration's samples" in " ".join(result.report.notes)
+
+
 def test_scales_from_shorter_samples_serve_the_longest(path):
     module, x = tw.compile(path, shapes=RANGE, quantize=floats(64, 4, WIDTH)), tokens(LONGEST)
     assert_close([module.run(x).outputs["y"]], [by_onnxruntime(attention(), x)], tolerance=0.15)

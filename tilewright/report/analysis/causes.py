@@ -7,6 +7,7 @@ from tilewright.accel.config import Config
 from tilewright.accel.dram_timing import latency_cycles, peak_bytes_per_cycle
 from tilewright.accel.isa import Alu, Compute, Fold, Gemm, Instruction, Move, Transpose, Weighted
 from tilewright.accel.machine import machine_of
+from tilewright.accel.memories import Memory, row_count
 from tilewright.accel.timing import ceil_div
 from tilewright.accel.units.array import step_inputs
 from tilewright.report.analysis.breakdown import Window
@@ -72,10 +73,7 @@ def explain(
         case "vector":
             return f"the vector unit takes {config.lanes} values a cycle, and the array waits"
         case "pipeline" if config.gemm.is_systolic:
-            return (
-                f"a tile takes {config.gemm.block_in} cycles to shift in, however few positions "
-                "use it, and the array fills and drains for each instruction"
-            )
+            return _short_passes(config)
         case "pipeline":
             return "its instructions are short, and the pipeline drains after each"
         case "bandwidth" if (peak := peak_bytes_per_cycle(config)) < config.dram.bytes_per_cycle:
@@ -106,6 +104,14 @@ def explain(
         case str() if unit := UNIT_CATEGORY.match(cause):
             return f"the {unit[1]} unit does the work, and the array waits"
     return ""
+
+
+def _short_passes(config: Config) -> str:
+    rows, positions = config.gemm.block_in, row_count(Memory.ACCUMULATOR, config)
+    shifting = f"a tile takes {rows} cycles to shift in"
+    if positions <= rows:
+        return f"{shifting}, and sram.accumulator_kib has room for only {positions} positions"
+    return f"{shifting}, however few positions use it, and each instruction fills the array anew"
 
 
 def _too_few_channels(program: Sequence[Instruction], config: Config) -> int | None:
