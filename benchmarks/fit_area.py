@@ -1,10 +1,11 @@
-"""Fit the area model to Yosys, and give its error on six designs that it was not fitted to.
+"""Fit the area model to Yosys, and give its error on designs that it was not fitted to.
 
-python benchmarks/fit_area.py [--check] [--units UNIT ...]
+python benchmarks/fit_area.py [--check | --variants | --units UNIT ...]
 
 Run it after any change to the RTL. Synthesis results are cached by unit, so only the units that
 changed are synthesised again. With an empty cache, name those with `--units`, and the others keep
-their weights. `--check` leaves all the stored weights as they are.
+their weights. `--variants` fits only the structures that `default` lacks, such as those of a
+systolic array. `--check` leaves all the stored weights as they are.
 """
 
 import argparse
@@ -17,8 +18,9 @@ from scipy.optimize import nnls
 from tilewright.accel.config import Config
 from tilewright.files import write_text
 from tilewright.hw_rtl.synthesis import area_model
-from tilewright.hw_rtl.synthesis.features import Features, unit_features
+from tilewright.hw_rtl.synthesis.features import unit_features
 from tilewright.hw_rtl.synthesis.parts import RESOURCE_NAMES, Resources, total
+from tilewright.hw_rtl.synthesis.structures import Features
 from tilewright.hw_rtl.synthesis.units import UNITS
 from tilewright.hw_rtl.synthesis.yosys import synthesize, yosys_version
 
@@ -27,6 +29,8 @@ KEYS = (
     *("sram.activation_kib", "sram.activation_banks", "sram.weight_kib"),
     *("sram.accumulator_kib", "sram.parameter_kib"),
 )
+Samples = list[tuple[Features, Resources]]
+
 TOLERANCES = {"luts": 0.15, "dsps": 0.10, "brams": 0.10}
 SMALL_COUNT = 200
 """Errors are weighed against a unit's size, but a unit is taken to be at least this large."""
@@ -60,6 +64,20 @@ FITTED = [
     (design(4, 4, 4, 4, 16, 4, 16, 4, 6, without=("elementwise",)), LANES),
     (design(4, 32, 32, 8, 64, 4, 64, 32, 12, without=("alu", "elementwise")), ("move",)),
 ]
+SMALLEST = design(4, 4, 4, 4, 16, 4, 16, 4, 6)
+SYSTOLIC, SPARSE = {"gemm.dataflow": "systolic"}, {"gemm.sparsity": "2:4"}
+QUEUES = tuple(f"queues.{name}" for name, _ in Config().queues)
+DEEP = dict.fromkeys((*QUEUES, "dram.outstanding_bursts"), 24)
+# These price the structures that none of the designs above has.
+VARIANTS = [
+    (SMALLEST.override(SYSTOLIC), ("array", "sequencer", "accumulators")),
+    (SMALLEST.override(SYSTOLIC | {"gemm.block_in": 20}), ("array", "sequencer")),
+    (SMALLEST.override(SPARSE | {"gemm.block_in": 8}), ("array", "sequencer")),
+    (
+        SMALLEST.override(DEEP | {"sram.activation_kib": 24}),
+        ("frontend", "dma", "activation_memory"),
+    ),
+]
 HELD_OUT = {
     "tiny": Config.load("tiny"),
     "default": Config.load("default"),
@@ -74,9 +92,9 @@ def show_progress(description: str, done: int, count: int) -> None:
     print(f"{description} ({done + 1} of {count})", file=sys.stderr, flush=True)
 
 
-def measure(wanted: list[str]) -> list[tuple[Features, Resources]]:
+def measure(designs: list[tuple[Config, tuple[str, ...]]], wanted: list[str]) -> Samples:
     samples = []
-    for config, telling in FITTED:
+    for config, telling in designs:
         if not (units := [unit for unit in telling if unit in wanted]):
             continue
         result = synthesize(config, area_model.FAMILY, units, show_progress)
@@ -84,15 +102,10 @@ def measure(wanted: list[str]) -> list[tuple[Features, Resources]]:
     return samples
 
 
-def fit(samples: list[tuple[Features, Resources]], resource: str, units: list[str]) -> Features:
-    """Least squares with no negative weight, which is what lets small units predict large ones.
-    The weights of memories belong to no one unit, so they change only if all units are fitted."""
-    kept: Features = {}
-    if set(units) != set(UNITS):
-        stored = json.loads(area_model.WEIGHTS_FILE.read_text(encoding="utf-8"))["weights"]
-        kept = {name: w for name, w in stored[resource].items() if name.split(".")[0] not in units}
-    names = sorted({name for features, _ in samples for name in features})
-    names = [name for name in names if not kept or name.split(".")[0] in units]
+def fit(samples: Samples, resource: str, names: list[str], earlier: Features) -> Features:
+    """New weights for some structures, beside the earlier ones of the others. It is least squares
+    with no negative weight, which is what lets small units predict large ones."""
+    kept = {name: weight for name, weight in earlier.items() if name not in names}
     explained = [sum(kept.get(n, 0) * count for n, count in f.items()) for f, _ in samples]
     counts = np.array([[features.get(name, 0) for name in names] for features, _ in samples])
     measured = np.array([getattr(used, resource) for _, used in samples])
@@ -103,9 +116,32 @@ def fit(samples: list[tuple[Features, Resources]], resource: str, units: list[st
     return dict(sorted((kept | {name: weight for name, weight in rounded if weight}).items()))
 
 
+def structures_of(designs: list[tuple[Config, tuple[str, ...]]]) -> set[str]:
+    return {
+        name
+        for config, units in designs
+        for unit in units
+        for name, count in unit_features(config)[unit].items()
+        if count
+    }
+
+
+def refit(units: list[str], only_variants: bool) -> dict[str, Features]:
+    """The weights of memories belong to no one unit, so change only if all units are fitted."""
+    weights = json.loads(area_model.WEIGHTS_FILE.read_text(encoding="utf-8"))["weights"]
+    owners = {*units, "ram"} if set(units) == set(UNITS) else set(units)
+    usual = structures_of(FITTED)
+    stages = [(FITTED, usual), (VARIANTS, structures_of(VARIANTS) - usual)]
+    for designs, structures in stages[only_variants:]:
+        if names := sorted(name for name in structures if name.split(".")[0] in owners):
+            samples = measure(designs, units)
+            weights = {kind: fit(samples, kind, names, weights[kind]) for kind in Resources._fields}
+    return weights
+
+
 def checked_ranges() -> dict[str, list[int]]:
     sizes = [area_model.hardware_sizes(config) for config in HELD_OUT.values()]
-    return {key: [min(s[key] for s in sizes), max(s[key] for s in sizes)] for key in KEYS}
+    return {key: [min(s[key] for s in sizes), max(s[key] for s in sizes)] for key in (*KEYS, *DEEP)}
 
 
 def check() -> tuple[str, bool]:
@@ -126,15 +162,15 @@ def check() -> tuple[str, bool]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--check", action="store_true", help="measure the error without fitting")
+    parser.add_argument("--variants", action="store_true", help="keep the weights of `default`")
     parser.add_argument("--units", nargs="+", choices=UNITS, default=list(UNITS), metavar="UNIT")
     arguments = parser.parse_args()
     if not arguments.check:
-        samples = measure(arguments.units)
         model = {
             "format_version": area_model.FORMAT_VERSION,
             "tool": yosys_version(),
             "checked": checked_ranges(),
-            "weights": {name: fit(samples, name, arguments.units) for name in Resources._fields},
+            "weights": refit(arguments.units, arguments.variants),
         }
         write_text(area_model.WEIGHTS_FILE, json.dumps(model, indent=2) + "\n")
     table, passed = check()

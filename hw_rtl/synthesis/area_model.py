@@ -8,8 +8,9 @@ from typing import Any
 from tilewright.accel.config import Config, Units
 from tilewright.accel.machine import machine_of
 from tilewright.accel.units.base import Unit
-from tilewright.hw_rtl.synthesis.features import Features, unit_features
+from tilewright.hw_rtl.synthesis.features import unit_features
 from tilewright.hw_rtl.synthesis.parts import DEFAULT_PART, PARTS, Resources
+from tilewright.hw_rtl.synthesis.structures import Features
 from tilewright.hw_rtl.synthesis.units import plug_in_label
 from tilewright.hw_rtl.synthesis.yosys import synthesize_plug_in
 

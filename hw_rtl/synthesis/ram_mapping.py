@@ -41,6 +41,11 @@ def map_ram(bits: int, words: int, granule_bits: int | None = None, copies: int 
     return RamMapping(*(copies * count for count in min(choices, key=_cost)))
 
 
+def extra_layers(words: int) -> int:
+    """Of distributed RAM. A queue costs the same at any depth that one layer holds."""
+    return int(ceil_div(words, _LUT_RAM_WORDS)) - 1
+
+
 def _cost(mapping: RamMapping) -> float:
     cells = _BLOCK_COST * mapping.blocks + _LUT_RAM_COST * mapping.lut_rams
     return cells + _MULTIPLEXER_COST * (mapping.multiplexer_bits + mapping.enables)

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from tilewright.accel.config import Config
 from tilewright.accel.units.base import Unit
@@ -19,6 +19,7 @@ from tilewright.hw_rtl.synthesis.units import UNIT_TOP, modules, unit_heads, uni
 from tilewright.hw_rtl.tools import FULL_YOSYS, run_tool
 
 Progress = Callable[[str, int, int], None]
+_T = TypeVar("_T")
 
 # The last step only renames cells, slowly. On ECP5, LUTs wider than four inputs are built from
 # up to eight LUT4s, which the mapper spends freely.
@@ -66,22 +67,42 @@ def synthesize(
     units: Iterable[str] | None = None,
     progress: Progress | None = None,
 ) -> Synthesis:
-    """Each unit is cached under its own netlist, so a change of design costs only the units that
-    it touches."""
+    counts = for_each_unit(config, lambda rtlil: _cell_counts(rtlil, family), units, progress)
+    resources = {unit: _resources(mapped) for unit, (_, mapped) in counts.items()}
+    latches = sum(
+        count
+        for inferred, _ in counts.values()
+        for cell, count in inferred.items()
+        if "latch" in cell
+    )
+    return Synthesis(yosys_version(), resources, latches)
+
+
+def for_each_unit(
+    config: Config,
+    work: Callable[[str], _T],
+    units: Iterable[str] | None = None,
+    progress: Progress | None = None,
+) -> dict[str, _T]:
+    """What `work` makes of each unit's netlist. If it caches that under the netlist, a change of
+    design costs only the units that it touches."""
     heads = unit_heads(config)
-    names, resources, latches = list(heads if units is None else units), {}, 0
+    names, results = list(heads if units is None else units), {}
     report = progress or (lambda *_: None)
     report("Elaborating", 0, len(names))
     bodies = modules(rtlil_file(config).read_text(encoding="utf-8"))
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_PROCESSES)) as pool:
-        netlists = (unit_rtlil(bodies, unit, heads) for unit in names)
-        results = pool.map(lambda netlist: _cell_counts(netlist, family), netlists)
+    with ThreadPoolExecutor(min(_usable_cores(), _MOST_PROCESSES)) as pool:
+        finished = pool.map(work, (unit_rtlil(bodies, unit, heads) for unit in names))
         for done, unit in enumerate(names):
             report(f"Synthesising {unit}", done, len(names))
-            inferred, mapped = next(results)
-            latches += sum(count for cell, count in inferred.items() if "latch" in cell)
-            resources[unit] = _resources(mapped)
-    return Synthesis(yosys_version(), resources, latches)
+            results[unit] = next(finished)
+    return results
+
+
+def _usable_cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
 
 
 def synthesize_plug_in(unit: Unit, config: Config, family: str) -> Resources:

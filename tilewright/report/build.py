@@ -29,6 +29,7 @@ from tilewright.report.analysis.causes import (
 )
 from tilewright.report.analysis.energy import estimate_energy
 from tilewright.report.analysis.host import host_layer, launch_seconds
+from tilewright.report.analysis.silicon import estimate_silicon
 from tilewright.report.analysis.traffic import traffic_of
 from tilewright.report.model import FORMAT_VERSION, Breakdown, Details, EnergyEstimate, LayerReport
 from tilewright.report.report import Report
@@ -86,6 +87,7 @@ def build_report(
     host_seconds = math.fsum(layer.host_seconds_estimate for layer in layers)
     starting_seconds = math.fsum(launches.values())
     breakdown = Breakdown(**_added(layer.breakdown for layer in layers))
+    energy = EnergyEstimate(**_added(energies))
     causes = _added(layer.causes.items() for layer in layers)
     whole = with_host(causes, (host_seconds + starting_seconds) * config.clock_mhz * 1e6)
     advice = _quantizing_advice(program, graph) if device in ("sim", "rtl") else []
@@ -128,7 +130,8 @@ def build_report(
         sram_write_bytes=_added(layer.sram_write_bytes.items() for layer in layers),
         dram_banks=bank_report(traces, config),
         energy_joules_estimate=math.fsum(layer.energy_joules_estimate for layer in layers),
-        energy=EnergyEstimate(**_added(energies)),
+        energy=energy,
+        silicon_estimate=estimate_silicon(config, macs, seconds, energy) if cycles else None,
         notes=[*graph.notes, *notes, *advice, *unused_key_notes(config.dram)],
         layers=layers,
     ).with_details_from(details)

@@ -94,6 +94,24 @@ class EnergyEstimate(_Record):
     dram: Amount = 0.0
 
 
+class SiliconEstimate(_Record):
+    """The design as a chip, in the technology of the energy figures."""
+
+    area_mm2: Amount
+    logic_mm2: Amount
+    sram_mm2: Amount
+    logic_nand2: Count
+    leakage_watts: Amount
+    tops_per_watt: Amount
+    """Of this run: two operations for each useful MAC, over its energy and the leakage."""
+    on_chip_tops_per_watt: Amount
+    """The same without DRAM's energy, as most papers give it."""
+    uncounted_units: list[Name]
+    """The plug-in units, whose gates and memories are left out."""
+    node_nm: Count
+    source: Name
+
+
 class BankReport(_Record):
     """What a banked DRAM did. A burst counts once for each row that it touches."""
 
@@ -270,6 +288,8 @@ class ReportData(_Record):
     energy_joules_estimate: Amount
     """The accelerator's and its DRAM traffic's, without the host's."""
     energy: EnergyEstimate
+    silicon_estimate: SiliconEstimate | None = None
+    """Earlier reports have none, and nor has a run without the accelerator."""
     notes: list[Name]
     what_if: list[WhatIf] = []
     layers: list[LayerReport]

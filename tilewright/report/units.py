@@ -28,6 +28,10 @@ def joules_text(joules: float) -> str:
     return _scaled(joules * 1e9, 1000, (" nJ", " uJ", " mJ", " J")) if joules else "0 J"
 
 
+def watts_text(watts: float) -> str:
+    return _scaled(watts * 1e3, 1000, (" mW", " W"))
+
+
 def percent_text(part: float, whole: float = 1.0) -> str:
     share = part / whole if whole else 0.0
     if 0.995 <= share < 1:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
+from tilewright.accel.config import Config
 from tilewright.accel.errors import TilewrightError
 from tilewright.cli.console import console, progress_bar
 from tilewright.cli.options import Hardware, Plugins, output_file, with_option_groups
@@ -25,19 +26,39 @@ def synth(
     hardware: Hardware,
     plugins: Plugins,
     part_name: Annotated[
-        str, Option("--part", metavar="PART", help=f"One of {', '.join(PARTS)}.")
-    ] = DEFAULT_PART,
+        str | None,
+        Option(
+            "--part", metavar="PART", help=f"One of {', '.join(PARTS)}; {DEFAULT_PART} if none."
+        ),
+    ] = None,
     fmax: Annotated[
         bool, Option("--fmax", help="Also place and route with nextpnr-ecp5. This is slow.")
     ] = False,
     json_file: Annotated[Path | None, output_file("--json", "Write the figures as JSON.")] = None,
+    liberty: Annotated[
+        Path | None,
+        Option("--liberty", metavar="FILE", help="Map to these standard cells, not to an FPGA."),
+    ] = None,
 ) -> None:
-    """Count a design's LUTs, flip-flops, DSPs and block RAMs."""
+    """Count a design's FPGA resources, or find its area and clock period in a cell library."""
+    config = hardware.load()
+    if liberty and (fmax or part_name is not None):
+        flag = "--fmax" if fmax else "--part"
+        raise TilewrightError(f"{flag} is for an FPGA, and --liberty for a chip. Give one of them.")
+    part = find_part(DEFAULT_PART if part_name is None else part_name)
+    check_outputs([json_file], [hardware.config, liberty, *(plugins.plugin or ())])
+    if liberty:
+        from tilewright.cli.cell_synthesis import synthesize_cells
+
+        synthesize_cells(config, liberty, json_file)
+    else:
+        _synthesize_fpga(config, part, fmax, json_file)
+
+
+def _synthesize_fpga(config: Config, part: Part, fmax: bool, json_file: Path | None) -> None:
     from tilewright.hw_rtl.synthesis.nextpnr import check_routable, place_and_route
     from tilewright.hw_rtl.synthesis.yosys import synthesize
 
-    config, part = hardware.load(), find_part(part_name)
-    check_outputs([json_file], [hardware.config, *(plugins.plugin or ())])
     if fmax:
         check_routable(part)
     with progress_bar() as progress:

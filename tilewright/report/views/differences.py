@@ -149,6 +149,20 @@ class Differences:
             row("DRAM traffic", lambda r: r.dram_read_bytes + r.dram_write_bytes, bytes_text),
             row("weight scratchpad reads", weight_reads, bytes_text),
             row("energy (estimate)", lambda r: r.energy_joules_estimate, joules_text),
+            *self._silicon_rows(),
+        ]
+
+    def _silicon_rows(self) -> list[list[str]]:
+        a, b = self.a.silicon_estimate, self.b.silicon_estimate
+        if not (a and b):
+            return []
+        figures = {
+            "area (mm2, estimate)": (a.area_mm2, b.area_mm2),
+            "TOPS/W (estimate)": (a.tops_per_watt, b.tops_per_watt),
+        }
+        return [
+            [label, *map(number_text, pair), *_changes(*pair, number_text)]
+            for label, pair in figures.items()
         ]
 
     @cached_property

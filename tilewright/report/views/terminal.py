@@ -84,6 +84,8 @@ def _totals(out: Lines, report: ReportData) -> None:
     )
     energy = joules_text(report.energy_joules_estimate)
     out.paragraph(f"{energy} (estimate): {', '.join(shares)}", "Energy    ")
+    if chip := report.silicon_estimate:
+        out.paragraph(wording.silicon(chip), "Silicon   ")
 
 
 def _time_parts(out: Lines, report: ReportData, per_layer: bool) -> None:

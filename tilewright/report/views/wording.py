@@ -13,9 +13,18 @@ from tilewright.report.model import (
     Cause,
     LayerReport,
     ReportData,
+    SiliconEstimate,
     WhatIf,
 )
-from tilewright.report.units import bytes_text, count_text, joules_text, percent_text, seconds_text
+from tilewright.report.units import (
+    bytes_text,
+    count_text,
+    joules_text,
+    number_text,
+    percent_text,
+    seconds_text,
+    watts_text,
+)
 
 ENERGY_NOTE = (
     "Energy is an estimate: access counts times the configuration's energy.* costs, whose defaults "
@@ -142,6 +151,19 @@ def title(report: ReportData) -> str:
 def age(report: ReportData) -> list[str]:
     """A remark, if its times cannot be set beside today's."""
     return [] if "host.launch_cycles" in report.config else [_UNCOUNTED_LAUNCHES]
+
+
+def silicon(chip: SiliconEstimate) -> str:
+    return (
+        f"{number_text(chip.area_mm2)} mm2{uncounted(chip.uncounted_units)}, "
+        f"{number_text(chip.tops_per_watt)} TOPS/W, leaks {watts_text(chip.leakage_watts)} "
+        f"({chip.node_nm} nm estimate: Yosys, CACTI)"
+    )
+
+
+def uncounted(units: Sequence[str]) -> str:
+    """What follows an area that leaves some units out."""
+    return f" without {', '.join(map(printable, units))}" if units else ""
 
 
 def notes(report: ReportData) -> list[str]:
