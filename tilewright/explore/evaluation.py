@@ -38,14 +38,21 @@ class ModelCost(BaseModel):
     end_to_end_seconds: float | None = None
     launches: int | None = None
     launch_seconds_estimate: float = 0.0
-    """The first release stored none of these three."""
+    macs: int | None = None
+    """The first release stored none of these four."""
 
     def completed(self, config: Config) -> ModelCost:
-        """With an end-to-end time, if need be from its stored figures and with free launches."""
-        if self.end_to_end_seconds is not None:
-            return self
-        seconds = self.total_cycles / config.clock_mhz / 1e6 + self.host_seconds_estimate
-        return self.model_copy(update={"end_to_end_seconds": seconds})
+        """With what an earlier release did not store, from its other figures. Launches are free."""
+        derived = {
+            "end_to_end_seconds": self.seconds(config) + self.host_seconds_estimate,
+            "macs": round(self.utilization * config.multipliers * self.total_cycles),
+        }
+        missing = {name: value for name, value in derived.items() if getattr(self, name) is None}
+        return self.model_copy(update=missing)
+
+    def seconds(self, config: Config) -> float:
+        """The accelerator's own."""
+        return self.total_cycles / config.clock_mhz / 1e6
 
 
 class Outcome(BaseModel):

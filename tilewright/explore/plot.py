@@ -9,23 +9,24 @@ from tilewright.explore.evaluation import ModelCost
 from tilewright.explore.outputs import design_file, mark_legend, marks
 from tilewright.explore.points import Exploration, Point
 from tilewright.hw_rtl.synthesis.parts import RESOURCE_NAMES
-from tilewright.report.units import joules_text, seconds_text
+from tilewright.report.units import joules_text, number_text, seconds_text
 from tilewright.report.views.figures import axis, figure, time_unit
 from tilewright.report.views.page import render
-from tilewright.report.views.wording import typeset
+from tilewright.report.views.wording import typeset, uncounted
 
 # Three digits with no prefix, since 0.5 ms as 500m would read as millions.
 _LOGARITHMIC = {"type": "log", "tickformat": ",.3~r", "nticks": 6}
 
 
 def to_html(exploration: Exploration, study: Path) -> str:
-    simulated = [point for point in exploration.points if point.objectives]
-    unit, unit_seconds = time_unit(min((point.objectives[0] for point in simulated), default=0))
+    simulated = [point for point in exploration.points if point.models]
+    unit, unit_seconds = time_unit(min((p.end_to_end_seconds or 0 for p in simulated), default=0))
     layout = {
         "xaxis": axis("", **_LOGARITHMIC),
         "yaxis": axis(f"end-to-end time ({unit})", **_LOGARITHMIC),
     }
-    chart = figure([], 560, **layout) | {"points": [_marker(p, unit_seconds) for p in simulated]}
+    markers = [_marker(point, unit_seconds) for point in simulated]
+    chart = figure([], 560, **layout) | {"points": markers, "space": exploration.space}
     example = next((design_file(study, point) for point in exploration.best(1)), None)
     return render(
         Path(__file__).with_name("plot.html.j2").read_text(encoding="utf-8"),
@@ -35,7 +36,7 @@ def to_html(exploration: Exploration, study: Path) -> str:
         refused=[point for point in exploration.points if point.reason],
         simulated=simulated,
         marks=marks,
-        legend=mark_legend(exploration.front),
+        legend=mark_legend(exploration),
         files={point.design: design_file(study, point) for point in exploration.front},
         example=example and shlex.quote(str(example)),
         model=shlex.quote(exploration.models[0]),
@@ -46,6 +47,8 @@ def _marker(point: Point, unit_seconds: float) -> dict[str, Any]:
     resources = (f"{n:,} {RESOURCE_NAMES[name]}" for name, n in (point.resources or {}).items())
     lines = [
         f"area {point.area:,}: {', '.join(resources)}",
+        f"{number_text(point.area_mm2 or 0)} mm²{uncounted(point.uncounted_units)}, "
+        f"{number_text(point.tops_per_watt or 0)} TOPS/W over all models",
         *(f"{key} = {value}" for key, value in point.overrides.items()),
         f"fits {point.parts[0]}" if point.parts else "fits no ECP5 part",
         *(f"outside the area model: {phrase}" for phrase in point.unchecked_sizes),
@@ -56,6 +59,7 @@ def _marker(point: Point, unit_seconds: float) -> dict[str, Any]:
         "pareto": point.pareto,
         "overrides": point.overrides,
         "area": point.area,
+        "silicon": point.area_mm2,
         "choices": [_choice(chosen, unit_seconds) for chosen in (costs, *([c] for c in costs))],
         "text": "\n".join(lines),
     }

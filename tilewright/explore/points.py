@@ -1,27 +1,40 @@
 """The results of an exploration, which are also its JSON form."""
 
+import math
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import BaseModel
 
 from tilewright.accel.config import Config
 from tilewright.explore.evaluation import ModelCost
+from tilewright.explore.space import Value
+from tilewright.hw_rtl.silicon.technology import SOURCE
 
 FORMAT_VERSION = 1
+
+Rank = Literal["fpga", "silicon"]
+"""What a design is built in, which decides how its area and its energy count."""
 
 
 class Point(BaseModel):
     """One design. If it has a `reason`, it has no cycles and is not on the Pareto front."""
 
     design: int
-    overrides: dict[str, int | float]
+    overrides: dict[str, Value]
     end_to_end_seconds: float | None = None
     """One run of each model: the accelerator, host layers and launches."""
     total_cycles: int | None = None
     area: int | None = None
     """LUTs, with DSPs and block RAMs counted as LUTs."""
     energy_joules_estimate: float | None = None
+    area_mm2: float | None = None
+    leakage_watts: float | None = None
+    leakage_joules: float | None = None
+    tops_per_watt: float | None = None
+    """These four are estimates for a chip, as in a report's `silicon_estimate`."""
+    uncounted_units: list[str] = []
+    """The plug-in units, which those leave out."""
     pareto: bool = False
     reason: str | None = None
     resources: dict[str, int] | None = None
@@ -32,20 +45,22 @@ class Point(BaseModel):
     """Where it is outside the designs on which the area model was checked."""
     models: dict[str, ModelCost] = {}
 
-    @property
-    def objectives(self) -> tuple[float, ...]:
+    def objectives(self, rank: Rank) -> tuple[float, ...]:
         """Time, area and energy; nothing for a design that was refused."""
         seconds, joules = self.end_to_end_seconds, self.energy_joules_estimate
-        if seconds is None or self.area is None or joules is None:
+        area, leaked = (self.area_mm2, self.leakage_joules) if rank == "silicon" else (self.area, 0)
+        if seconds is None or area is None or joules is None or leaked is None:
             return ()
-        return seconds, self.area, joules
+        return seconds, area, joules + leaked
 
 
 class Exploration(BaseModel):
     format_version: int = FORMAT_VERSION
     models: list[str]
     base_config: dict[str, Any]
-    space: dict[str, list[int | float]]
+    space: dict[str, list[Value]]
+    rank: Rank = "fpga"
+    silicon_source: str = SOURCE
     evaluated: int
     """Designs that this run compiled and simulated, rather than found in the study."""
     points: list[Point]
@@ -53,21 +68,22 @@ class Exploration(BaseModel):
     @property
     def front(self) -> list[Point]:
         """The designs that no other beats, fastest first."""
-        return sorted((p for p in self.points if p.pareto), key=lambda p: p.objectives)
+        return sorted((p for p in self.points if p.pareto), key=lambda p: p.objectives(self.rank))
 
     def best(self, count: int) -> list[Point]:
         """The Pareto designs that give the most throughput for their area."""
-        return sorted(self.front, key=lambda p: p.objectives[0] * p.objectives[1])[:count]
+        return sorted(self.front, key=lambda p: math.prod(p.objectives(self.rank)[:2]))[:count]
 
     def config(self, point: Point) -> Config:
         return Config.from_dict(self.base_config | point.overrides)
 
 
-def mark_front(points: Iterable[Point]) -> None:
+def mark_front(points: Iterable[Point], rank: Rank) -> None:
     front: list[tuple[float, ...]] = []
     # In this order, whatever beats a point comes before it.
-    for point in sorted((p for p in points if p.objectives), key=lambda p: p.objectives):
-        costs = point.objectives
+    for point in sorted(points, key=lambda p: p.objectives(rank)):
+        if not (costs := point.objectives(rank)):
+            continue
         point.pareto = not any(
             other != costs and all(a <= b for a, b in zip(other, costs, strict=True))
             for other in front

@@ -2,11 +2,10 @@
 
 import math
 import random
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 
 import optuna
 
-from tilewright.explore.points import Point
 from tilewright.explore.space import Space
 
 _FIRST_ROUND = 8
@@ -25,11 +24,11 @@ def search_rounds(
     trials: int,
     seed: int,
     admits: Callable[[int], bool],
-    points: Mapping[int, Point],
+    objectives: Callable[[int], tuple[float, ...]],
 ) -> Iterator[list[int]]:
     """Rounds of new designs from Optuna's multi-objective TPE, `trials` designs in all.
 
-    The caller puts each round's results in `points` before it asks for the next. Designs that
+    The caller must know each round's `objectives` before it asks for the next. Designs that
     `admits` refuses cost no trial. Rounds depend on the seed and on earlier results alone, so any
     number of workers visits the same designs, and a resumed search retraces its steps.
     """
@@ -71,6 +70,6 @@ def search_rounds(
             return
         yield list(proposed)
         for design, trial in proposed.items():
-            costs = points[design].objectives
+            costs = objectives(design)
             study.tell(trial, [math.log(cost or _LEAST) for cost in costs] if costs else _WORST)
         done += len(proposed)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import os
 from collections.abc import Mapping
@@ -17,7 +18,8 @@ from tilewright.files import PathLike
 from tilewright.hw_rtl.synthesis.area_model import FAMILY
 from tilewright.hw_rtl.synthesis.parts import Part, Resources, find_part
 
-Overrides = dict[str, int | float]
+Value = int | float | str
+Overrides = dict[str, Value]
 
 _EXAMPLE = '"gemm.block_in" = [8, 16, 32]'
 _LIMIT_KEYS = ("limits.part", "limits.sram_kib")
@@ -46,7 +48,7 @@ class Space:
     """Every combination of some keys' values. Designs are numbered, and since keys and values are
     sorted, the order that a file gives them in does not change the numbers."""
 
-    values: dict[str, tuple[int | float, ...]]
+    values: dict[str, tuple[Value, ...]]
     limits: Limits = field(default_factory=Limits)
 
     @classmethod
@@ -69,7 +71,7 @@ class Space:
             if entry in known:
                 raise TilewrightError(f"key '{key}' belongs under a line that reads [space]")
             if key != entry and key in known:
-                values[key] = _choices(key, given)
+                values[key] = _choices(key, given, takes_names=isinstance(known[key], str))
             elif key != entry:
                 raise unknown_key(key, known)
             elif entry not in _LIMIT_KEYS:
@@ -111,14 +113,23 @@ class Space:
         return number
 
 
-def _choices(key: str, given: Any) -> tuple[int | float, ...]:
+def _choices(key: str, given: Any, takes_names: bool) -> tuple[Value, ...]:
+    """Numbers in order, and then names."""
     listed = given if isinstance(given, list | tuple | range) else [given]
     if not listed:
         raise TilewrightError(f"{key} has no values. List some, as in {_EXAMPLE}")
     if key.startswith(KEY_PREFIX):
         # A design's values are numbers, so a unit is left out at 0 and built at 1.
         listed = [int(Config().override({key: value}).to_dict()[key]) for value in listed]
-    return tuple(sorted({_number(key, value) for value in listed}))
+    values = {_name_or_number(key, v) if takes_names else _number(key, v) for v in listed}
+    return tuple(sorted(values, key=lambda value: (isinstance(value, str), value)))
+
+
+def _name_or_number(key: str, value: Any) -> Value:
+    """A name is checked now, since a misspelt one would leave out a whole slice of the space."""
+    with contextlib.suppress(TilewrightError):
+        return _number(key, value)
+    return str(Config().override({key: value}).to_dict()[key])
 
 
 def _number(key: str, value: Any) -> int | float:

@@ -6,7 +6,7 @@ import contextlib
 import importlib.util
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, get_args
 
 from tilewright.accel.config import Config
 from tilewright.accel.errors import TilewrightError
@@ -17,10 +17,11 @@ from tilewright.compiler.target import Progress
 from tilewright.explore.evaluation import Outcome, Workload
 from tilewright.explore.outputs import write_designs
 from tilewright.explore.plug_ins import packed
-from tilewright.explore.points import Exploration, Point, mark_front
+from tilewright.explore.points import Exploration, Point, Rank, mark_front
 from tilewright.explore.space import Space, sram_kib
 from tilewright.explore.study import open_study
 from tilewright.files import PathLike, make_folder
+from tilewright.hw_rtl.silicon import model as silicon
 from tilewright.hw_rtl.synthesis.area_model import (
     FAMILY,
     estimate,
@@ -40,6 +41,7 @@ def explore(
     study: PathLike,
     *,
     config: Config | PathLike | None = None,
+    rank: str = "fpga",
     trials: int | None = None,
     seed: int = 0,
     workers: int | None = None,
@@ -52,11 +54,13 @@ def explore(
 
     `config` gives the keys that the space leaves alone. The folder `study` gets each point as it
     finishes and a TOML file for each Pareto design; points that it already has are not repeated.
+    `rank` is `fpga` or `silicon`: whether area is in LUTs, or in mm² with leakage in the energy.
     Each local worker first runs the Python files in `preload`, to register the user's own code.
     Registered units reach every worker without that.
     """
     space = space if isinstance(space, Space) else Space.load(space)
     base = load_config(config)
+    ranking = _ranking(rank)
     _check(space, trials, seed)
     _check_options(compile_options)
     from tilewright.explore.cluster import Workers
@@ -67,7 +71,7 @@ def explore(
         workloads = _load(models, compile_options, report)
         folder = make_folder(study)
         stored = stack.enter_context(open_study(folder, workloads, space, base))
-        ledger = _Ledger(space, base, workloads)
+        ledger = _Ledger(space, base, workloads, ranking)
         for design, outcome in stored.outcomes.items():
             ledger.record(design, outcome)
 
@@ -89,11 +93,13 @@ def explore(
 
 
 class _Ledger:
-    """The points so far. Areas and limits are applied here and not stored, so the limits may
-    change between runs of one study."""
+    """The points so far. Areas and limits are applied here and not stored, so the limits and
+    the ranking may change between runs of one study."""
 
-    def __init__(self, space: Space, base: Config, workloads: Sequence[Workload]) -> None:
-        self._space, self._base = space, base
+    def __init__(
+        self, space: Space, base: Config, workloads: Sequence[Workload], rank: Rank
+    ) -> None:
+        self._space, self._base, self._rank = space, base, rank
         self._names = {workload.digest: workload.name for workload in workloads}
         self.points: dict[int, Point] = {}
 
@@ -102,6 +108,9 @@ class _Ledger:
         point = self._describe(design)
         self.points.setdefault(design, point)
         return point.reason is None
+
+    def objectives(self, design: int) -> tuple[float, ...]:
+        return self.points[design].objectives(self._rank)
 
     def task(self, design: int) -> tuple[int, dict[str, Any]]:
         return design, self._base.to_dict() | self._space.overrides(design)
@@ -117,13 +126,20 @@ class _Ledger:
             point.end_to_end_seconds = sum(cost.end_to_end_seconds or 0 for cost in costs)
             point.total_cycles = sum(cost.total_cycles for cost in costs)
             point.energy_joules_estimate = sum(cost.energy_joules_estimate for cost in costs)
+            seconds = sum(cost.seconds(config) for cost in costs)
+            point.leakage_joules = (point.leakage_watts or 0) * seconds
+            point.tops_per_watt = silicon.tops_per_watt(
+                sum(cost.macs or 0 for cost in costs),
+                point.energy_joules_estimate + point.leakage_joules,
+            )
 
     def ranked(self, evaluated: int) -> Exploration:
-        mark_front(self.points.values())
+        mark_front(self.points.values(), self._rank)
         return Exploration(
             models=list(self._names.values()),
             base_config=self._base.to_dict(),
             space={key: list(values) for key, values in self._space.values.items()},
+            rank=self._rank,
             evaluated=evaluated,
             points=[self.points[design] for design in sorted(self.points)],
         )
@@ -137,6 +153,9 @@ class _Ledger:
             return point
         resources = total(estimate(config).values())
         point.area, point.resources = lut_equivalents(resources), resources._asdict()
+        chip = silicon.estimate(config)
+        point.area_mm2, point.leakage_watts = chip.area_mm2, chip.leakage_watts
+        point.uncounted_units = chip.uncounted_units
         point.sram_kib = sram_kib(config)
         point.unchecked_sizes = unchecked_sizes(config)
         point.parts = [
@@ -157,7 +176,15 @@ def _plan(
         return [grid], len(grid)
     from tilewright.explore.search import search_rounds
 
-    return search_rounds(space, trials, int(seed), ledger.admits, ledger.points), trials
+    return search_rounds(space, trials, int(seed), ledger.admits, ledger.objectives), trials
+
+
+def _ranking(rank: str) -> Rank:
+    choices: tuple[Rank, ...] = get_args(Rank)
+    for choice in choices:
+        if rank.strip().lower() == choice:
+            return choice
+    raise TilewrightError(f"--rank must be {' or '.join(choices)}, not '{rank}'")
 
 
 def _check(space: Space, trials: int | None, seed: int) -> None:

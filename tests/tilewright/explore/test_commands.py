@@ -52,6 +52,59 @@ def test_the_table_marks_a_design_that_is_unchecked_or_fits_no_part(explore):
     assert "outside the sizes on which the area model" in out and "fits none of the" in out
 
 
+def test_names_reach_every_output_and_contradictions_are_left_out(explore, cli):
+    space = """[space]
+        "gemm.dataflow" = ["broadcast", "systolic"]
+        "dram.standard" = ["fixed", "ddr3-800"]
+        "dram.t_ras" = ["auto", 2]"""
+    files = "--json", "p.json", "--csv", "p.csv", "--html", "p.html"
+    status, out, _ = explore(MODEL, space, "--rank", "silicon", *files)
+    points = json.loads(Path("p.json").read_text())["points"]
+    assert status == 0 and "2 left out" in out and "Silicon is an estimate at 45 nm" in out
+    for point, row in zip(
+        points, csv.DictReader(Path("p.csv").read_text().splitlines()), strict=True
+    ):
+        chosen = point["overrides"]
+        assert {key: row[key] for key in chosen} == {k: str(v) for k, v in chosen.items()}
+        is_impossible = (chosen["dram.standard"], chosen["dram.t_ras"]) == ("ddr3-800", 2)
+        assert ("t_ras should be at least t_rcd" in row["reason"]) == is_impossible
+        assert is_impossible or float(row["area_mm2"]) == point["area_mm2"]
+
+    point = next(point for point in points if point["pareto"])
+    design = f"study/pareto/design-{point['design']}.toml"
+    assert cli("run", MODEL, "--config", design, "--json", "run.json")[0] == 0
+    chip = json.loads(Path("run.json").read_text())["silicon_estimate"]
+    for key in ("area_mm2", "leakage_watts", "tops_per_watt"):
+        assert point[key] == pytest.approx(chip[key])
+    with opened(Path("p.html").absolute()) as page:
+        page.select_option("#colour", "gemm.dataflow")
+        page.wait_for_selector("text=gemm.dataflow = systolic")
+        assert "TOPS/W" in hover(page, "plot", point["area_mm2"], point["end_to_end_seconds"] * 1e6)
+
+
+def test_pruning_pays_only_on_the_sparse_array_which_is_larger(explore):
+    space = (
+        '[space]\n"gemm.sparsity" = ["none", "2:4"]\n"gemm.dataflow" = ["broadcast", "systolic"]'
+    )
+    assert explore("matmul:256x128x64", space, "--prune", "2:4", "--json", "p.json")[0] == 0
+    sparse, dense, both, _ = json.loads(Path("p.json").read_text())["points"]
+    assert "cannot go with gemm.sparsity" in both["reason"]
+    assert sparse["total_cycles"] < dense["total_cycles"]
+    assert sparse["area_mm2"] > dense["area_mm2"] and sparse["area"] > dense["area"]
+    assert "has changed, or has other options" in " ".join(
+        explore("matmul:256x128x64", space)[2].split()
+    )
+
+
+def test_the_ranking_may_change_between_runs_of_a_study(explore):
+    """A tile is so wide that either size takes the same block RAMs, but not the same silicon."""
+    space = '[space]\n"sram.weight_kib" = [64, 128]\n"energy.sram_pj_per_byte" = 0'
+    assert "2 evaluated in this run, 0 left out, 2 on the Pareto" in explore(MODEL, space)[1]
+    out = explore(MODEL, space, "--rank", "silicon")[1]
+    assert "0 evaluated in this run, 0 left out, 1 on the Pareto" in out
+    assert "design-0.toml" in out
+
+
 def test_the_page_follows_its_menus_also_after_back_and_saves_svg(explore, cli):
     other, space = "matmul:8x8x200", '[space]\n"gemm.block_in" = [4, 8, 16]'
     assert explore(MODEL, space, other, "--html", "p.html", "--json", "p.json")[0] == 0
@@ -129,6 +182,7 @@ def test_an_sram_budget_leaves_out_the_designs_above_it(explore):
     ("options", "message"),
     [
         (["--best", "2"], "--best counts the designs that --verify checks"),
+        (["--rank", "asic"], "--rank must be fpga or silicon, not 'asic'"),
         (["--seed", "0"], "--seed is for a search"),
         (["--set", "DRAM.latency=5"], "--set gives dram.latency, and space.toml lists its values"),
         (["--config", ""], "configuration '' is neither a file nor a preset"),

@@ -45,6 +45,8 @@ def test_spelling_and_order_do_not_change_a_space(tmp_path, text):
         ('[space]\n"clock_mhz" = [nan]', "clock_mhz: nan is not a number"),
         ('"gemm.block_in" = [8]', r"'gemm.block_in' belongs under a line that reads \[space\]"),
         ('[spaces]\n"gemm.block_in" = [8]', "Did you mean 'space.gemm.block_in'"),
+        ('[space]\n"gemm.dataflow" = ["sistolic"]', "gemm.dataflow = 'sistolic': .*'systolic'"),
+        ('[space]\n"dram.standard" = [true]', "dram.standard = True: should be one of fixed"),
         ("[space]", "nothing to vary"),
         ("[space]\nclock_mhz = 1\n[limits]\nsram = 9", "Did you mean 'limits.sram_kib'"),
         ("[space]\nclock_mhz = 1\n[limits]\nsram_kib = 0", "limits.sram_kib = 0"),
@@ -60,3 +62,9 @@ def test_a_bad_space_file_names_its_key(tmp_path, text, message):
 def test_a_syntax_error_shows_the_character_that_cannot_be_seen(tmp_path):
     with pytest.raises(TilewrightError, match=r"line 2.*'clock_mhz =\\xa0\[50\]'"):
         load(tmp_path, "[space]\nclock_mhz =\xa0[50]\n")
+
+
+def test_names_and_numbers_are_values_in_any_spelling(tmp_path):
+    text = '[space]\n"gemm.dataflow" = ["Systolic", "broadcast"]\n"dram.t_rp" = ["AUTO", 9, "7"]'
+    values = load(tmp_path, text).values
+    assert values == {"dram.t_rp": (7, 9, "auto"), "gemm.dataflow": ("broadcast", "systolic")}

@@ -28,6 +28,10 @@ def explore(
     ],
     hardware: Hardware,
     loading: Loading,
+    rank: Annotated[
+        str,
+        Option("--rank", metavar="fpga|silicon", help="Rank by LUTs, or by mm2 and with leakage."),
+    ] = "fpga",
     trials: Annotated[
         int | None,
         Option("--trials", metavar="N", help="Search with N designs, instead of trying them all."),
@@ -74,8 +78,8 @@ def explore(
     check_outputs((json_file, csv_file, html_file), inputs)
     with resumable("points"), progress_bar() as progress:
         result = sweep.explore(
-            models, space, study, config=config, trials=trials, seed=seed or 0, workers=workers,
-            scheduler=scheduler, preload=loading.plugin or (), progress=progress,
+            models, space, study, config=config, rank=rank, trials=trials, seed=seed or 0,
+            workers=workers, scheduler=scheduler, preload=loading.plugin or (), progress=progress,
             **loading.keywords(),
         )  # fmt: skip
     if json_file:
@@ -115,23 +119,29 @@ def _print_front(result: "Exploration") -> None:
     from rich.table import Column, Table
 
     from tilewright.explore.outputs import mark_legend, marks
-    from tilewright.report.units import joules_text, seconds_text
+    from tilewright.report.units import joules_text, number_text, seconds_text
 
     keys = [key for key, values in result.space.items() if len(values) > 1]
     headings = (key.replace(".", "\n").replace("_", "\n") for key in keys)
     settings = [Column(heading, justify="right", overflow="fold") for heading in headings]
+    on_silicon = result.rank == "silicon"
+    names = ("mm2", "TOPS/W") if on_silicon else ("Area", "Energy")
     design, *figures = (
         Column(name, justify="right", no_wrap=True)
-        for name in ("Design", "Time", "Cycles", "Area", "Energy", "")
+        for name in ("Design", "Time", "Cycles", *names, "")
     )
     table = Table(design, *settings, *figures, box=None, padding=(0, 1, 0, 0), pad_edge=False)
     for point in result.front:
-        seconds, area, joules = point.objectives
+        seconds, area, joules = point.objectives(result.rank)
         chosen = (str(point.overrides[key]) for key in keys)
-        costs = seconds_text(seconds), f"{point.total_cycles:,}", f"{area:,}", joules_text(joules)
-        table.add_row(str(point.design), *chosen, *costs, marks(point))
+        times = seconds_text(seconds), f"{point.total_cycles:,}"
+        if on_silicon:
+            costs = number_text(area), number_text(point.tops_per_watt or 0)
+        else:
+            costs = f"{area:,}", joules_text(joules)
+        table.add_row(str(point.design), *chosen, *times, *costs, marks(point, result.rank))
     console().print(table)
-    for line in mark_legend(result.front):
+    for line in [*mark_legend(result), *[result.silicon_source] * on_silicon]:
         console().print(line)
 
 
