@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from tilewright.accel.config import Config
 from tilewright.accel.errors import TilewrightError
 from tilewright.cli.console import console, progress_bar
 from tilewright.cli.options import Hardware, Plugins, output_file, with_option_groups
@@ -15,6 +14,7 @@ from tilewright.files import check_outputs, write_text
 from tilewright.hw_rtl.synthesis.parts import DEFAULT_PART, PARTS, RESOURCE_NAMES, Part, find_part
 
 if TYPE_CHECKING:
+    from tilewright.accel.config import Config
     from tilewright.hw_rtl.synthesis.nextpnr import Timing
     from tilewright.hw_rtl.synthesis.yosys import Synthesis
 
@@ -55,7 +55,7 @@ def synth(
         _synthesize_fpga(config, part, fmax, json_file)
 
 
-def _synthesize_fpga(config: Config, part: Part, fmax: bool, json_file: Path | None) -> None:
+def _synthesize_fpga(config: "Config", part: Part, fmax: bool, json_file: Path | None) -> None:
     from tilewright.hw_rtl.synthesis.nextpnr import check_routable, place_and_route
     from tilewright.hw_rtl.synthesis.yosys import synthesize
 
