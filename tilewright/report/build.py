@@ -151,7 +151,7 @@ def _accelerator_layers(
     windows = split_windows(segment, trace, work, bus, config)
     traffics = traffic_of(segment, work, bus, config)
     for (layer, positions), window, traffic in zip(segment.layers, windows, traffics, strict=True):
-        cycles, causes = window.breakdown.total, causes_of(window, traffic)
+        cycles, causes = window.breakdown.total, causes_of(window, traffic, config)
         own = segment.instructions[positions.start : positions.stop]
         done = [work[at] for at in positions if at in work]
         energy = estimate_energy(done, traffic, config)

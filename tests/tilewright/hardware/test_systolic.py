@@ -30,6 +30,10 @@ def test_a_tile_that_one_vector_uses_still_takes_a_cycle_for_each_row():
     assert report.bottleneck == "pipeline"
 
 
+def test_a_bus_that_brings_tiles_more_slowly_than_they_shift_in_is_the_bottleneck():
+    assert tw.compile("matmul:1x256x256", SYSTOLIC).report().bottleneck == "bandwidth"
+
+
 def test_more_positions_than_accumulator_rows_are_cut_into_pieces():
     net = Network((1, 9, 37, 20))
     graph, sample = net.build(net.conv(net.input, 20, (3, 3))), net.sample()

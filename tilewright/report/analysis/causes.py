@@ -22,10 +22,15 @@ LANES_TO_SPARE = "so more lanes would not help"
 """How the explanation of such vector work ends."""
 
 
-def causes_of(window: Window, traffic: Traffic) -> dict[Cause, int]:
+def causes_of(window: Window, traffic: Traffic, config: Config) -> dict[Cause, int]:
     """A wait on an idle bus is latency. One on a busy bus is bandwidth, except for the share of
     the layer's traffic that is only there because a scratchpad is full."""
     parts, busy = window
+    pipeline = parts.pipeline
+    on_chip = sum(cycles for part, cycles in parts if not part.startswith("waiting"))
+    if config.gemm.is_systolic and traffic.dram >= on_chip * peak_bytes_per_cycle(config):
+        # Tiles that shifted in faster would only wait longer for the next ones to arrive.
+        busy, pipeline = busy + pipeline, 0
     dram = max(traffic.dram, 1)
     weight_sram = busy * traffic.reloaded_weights // dram
     activation_sram = busy * (traffic.reloaded_activations + traffic.spilled) // dram
@@ -35,7 +40,7 @@ def causes_of(window: Window, traffic: Traffic) -> dict[Cause, int]:
         "depthwise": parts.depthwise,
         "vector": parts.vector,
         **(parts.model_extra or {}),
-        "pipeline": parts.pipeline,
+        "pipeline": pipeline,
         "bandwidth": busy - weight_sram - activation_sram,
         "activation_sram": activation_sram,
         "weight_sram": weight_sram,
