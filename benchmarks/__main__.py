@@ -6,7 +6,7 @@ from collections.abc import Callable
 from importlib import import_module
 from pathlib import Path
 
-from benchmarks import agreement, compile_time, cycles, dram, exploration, speed, units
+from benchmarks import agreement, arrays, compile_time, cycles, dram, exploration, speed, units
 from benchmarks.peers import Peers
 from benchmarks.tables import ROOT, machine
 
@@ -18,6 +18,8 @@ def sections(models: Path, peers: Peers) -> dict[str, Callable[[], str]]:
         "cycles": lambda: cycles.table(models, peers),
         "agreement": lambda: agreement.table(models),
         "units": lambda: units.table(models),
+        "arrays": arrays.table,
+        "scale-sim": lambda: arrays.scale_sim_table(peers),
         "engines": agreement.engines_table,
         "dram": dram.accuracy_table,
         "dram-compiler": lambda: dram.compiler_table(models),

@@ -8,6 +8,7 @@ import tempfile
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 from benchmarks.processes import Usage, measure
 from tilewright import Config
@@ -16,6 +17,26 @@ from tilewright.accel.timing import BURST_BEATS
 REQUIREMENTS = ("ethos-u-vela==5.2.0", "scalesim==3.0.0", "zigzag-dse>=3.10,<3.11", "numpy<2.4")
 _DEFAULT = Config.load("default")
 _VELA_PORT_BYTES = 16
+
+
+class Convolution(NamedTuple):
+    """On a square input, whose side includes any padding."""
+
+    side: int
+    kernel: int
+    channels: int
+    filters: int
+    stride: int
+
+    @property
+    def positions(self) -> int:
+        return ((self.side - self.kernel) // self.stride + 1) ** 2
+
+    @property
+    def topology(self) -> str:
+        sides = self.side, self.side, self.kernel, self.kernel
+        sizes = *sides, self.channels, self.filters, self.stride
+        return f"Layer,\nconv,{','.join(map(str, sizes))},\n"
 
 
 class Peers:
@@ -58,8 +79,8 @@ class Peers:
             with next(Path(folder).glob("*summary*.csv")).open() as summary:
                 return round(float(next(csv.DictReader(summary))["cycles_total"])), usage
 
-    def scale_sim(self, side: int, kernel: int, channels: int, filters: int, stride: int) -> Usage:
-        """Timing only and without trace files, for one convolution on a square, padded input."""
+    def scale_sim(self, convolution: Convolution) -> tuple[int, Usage]:
+        """Its weight-stationary cycles, with no trace files, and what finding them took."""
         array = {"ArrayHeight": _DEFAULT.gemm.block_in, "ArrayWidth": _DEFAULT.gemm.block_out}
         sizes = {"IfmapSramSzkB": 256, "FilterSramSzkB": 128, "OfmapSramSzkB": 32}
         offsets = {"IfmapOffset": 0, "FilterOffset": 10**7, "OfmapOffset": 2 * 10**7}
@@ -82,14 +103,16 @@ class Peers:
         with tempfile.TemporaryDirectory() as folder:
             settings, layer, layout = (Path(folder, n) for n in ("a.cfg", "a.csv", "layout.csv"))
             _write_ini(settings, sections)
-            row = ("conv", side, side, kernel, kernel, channels, filters, stride)
-            layer.write_text(f"Layer,\n{','.join(map(str, row))},\n")
+            layer.write_text(convolution.topology)
             layout.write_text("Layer,\n")
             script = (
-                "import sys; from scalesim.scale_sim import scalesim; _, c, t, l = sys.argv; "
-                "scalesim(True, False, config=c, topology=t, layout=l).run_scale('.')"
+                "import sys; from scalesim.scale_sim import scalesim; _, c, t, l, o = sys.argv; "
+                "scalesim(True, False, config=c, topology=t, layout=l).run_scale(o)"
             )
-            return measure(self.python, "-c", script, settings, layer, layout)
+            usage = measure(self.python, "-c", script, settings, layer, layout, folder)
+            with next(Path(folder).rglob("COMPUTE_REPORT.csv")).open() as report:
+                row = next(csv.DictReader(report, skipinitialspace=True))
+            return int(row["Total Cycles"]), usage
 
 
 def _write_ini(path: Path, sections: Mapping[str, Mapping[str, object]]) -> None:

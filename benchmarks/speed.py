@@ -7,7 +7,7 @@ from pathlib import Path
 
 import tilewright as tw
 from benchmarks.cycles import MLPERF_TINY
-from benchmarks.peers import Peers
+from benchmarks.peers import Convolution, Peers
 from benchmarks.processes import Usage, measure
 from benchmarks.tables import ROOT, markdown
 from tilewright.compiler.frontends.seeded import SeededNetwork
@@ -41,7 +41,7 @@ def start_up_table(models: Path, peers: Peers) -> str:
 def throughput_table(peers: Peers) -> str:
     compile_sources()
     ours = min(run("resnet18", *_WITH_VALUES) for _ in range(3))
-    theirs = peers.scale_sim(side=29, kernel=3, channels=128, filters=256, stride=2)
+    _, theirs = peers.scale_sim(Convolution(side=29, kernel=3, channels=128, filters=256, stride=2))
     work = {
         "Tilewright: compile and simulate ResNet-18, with values": (
             tw.compile("resnet18").report().macs,
