@@ -67,9 +67,8 @@ def operation_layout(config: Config) -> data.StructLayout:
         "block": range(config.gemm.block_out + 1),  # channels in a whole block
         "last_turn": range(result_cycles(Result.INT32, config)),
     }
-    return data.StructLayout(
-        operands | {cls.mnemonic: 1 for cls in (*_CLASSES, Alu, SparseGemm)} | derived
-    )
+    classes = (*_CLASSES, Alu, *([SparseGemm] if config.gemm.is_sparse else []))
+    return data.StructLayout(operands | {cls.mnemonic: 1 for cls in classes} | derived)
 
 
 def is_running(op: Any, cls: type[Instruction], config: Config) -> Value:
