@@ -67,7 +67,9 @@ def operation_layout(config: Config) -> data.StructLayout:
         "block": range(config.gemm.block_out + 1),  # channels in a whole block
         "last_turn": range(result_cycles(Result.INT32, config)),
     }
-    classes = (*_CLASSES, Alu, *([SparseGemm] if config.gemm.is_sparse else []))
+    classes: list[type[Instruction]] = [*_CLASSES, Alu]
+    if config.gemm.is_sparse:
+        classes.append(SparseGemm)
     return data.StructLayout(operands | {cls.mnemonic: 1 for cls in classes} | derived)
 
 
