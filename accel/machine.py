@@ -2,6 +2,7 @@
 
 import dataclasses
 import hashlib
+import json
 from collections.abc import Sequence
 from functools import cached_property, lru_cache
 from typing import TypeVar
@@ -9,7 +10,9 @@ from typing import TypeVar
 from tilewright.accel.config import Config
 from tilewright.accel.isa import (
     ISA_VERSION,
+    OPCODE_BITS,
     SPARSE_INSTRUCTIONS,
+    WAIT_BITS,
     Engine,
     IllegalInstruction,
     Instruction,
@@ -17,6 +20,7 @@ from tilewright.accel.isa import (
 )
 from tilewright.accel.plug_ins import HOW_TO_REGISTER
 from tilewright.accel.state import Access, State
+from tilewright.accel.timing import WORD_BYTES
 from tilewright.accel.units.alu import AluUnit
 from tilewright.accel.units.array import ArrayUnit
 from tilewright.accel.units.base import BusUnit, Unit
@@ -55,6 +59,9 @@ FIRST_ENGINES = tuple(engine.name.lower() for engine in Engine)
 
 MAX_ENGINES = 8
 """Each adds a wait to every instruction. With this many, most still take one word."""
+
+_HARDWARE_KEYS = ("gemm.", "sram.", "queues.", "dram.bytes_per_cycle", "dram.outstanding_bursts")
+"""The beginnings of the keys that shape the hardware, beside its lanes and its units."""
 
 _T = TypeVar("_T")
 
@@ -99,20 +106,36 @@ class Machine:
 
     @cached_property
     def fingerprint(self) -> str:
-        """Equal for two machines that have the same sizes, units and encoding."""
-        config = self.config
-        bus = config.dram.bytes_per_cycle, config.dram.outstanding_bursts
-        sizes = config.gemm, config.lanes, config.sram, bus, config.queues
-        units = [
-            (unit.name, unit.engine, [*map(str, unit.ports)], [*map(self._form, unit.instructions)])
-            for unit in self.units
-        ]
-        return hashlib.sha256(repr((ISA_VERSION, sizes, units)).encode()).hexdigest()[:24]
+        """Equal for two machines that have the same sizes, units and encoding.
 
-    def _form(self, cls: type[Instruction]) -> tuple[object, ...]:
-        kinds = {f.name: f.metadata["kind"] for f in dataclasses.fields(cls) if f.metadata}
-        fields = [(name, kind.limits(self.config)) for name, kind in kinds.items()]
-        return cls.mnemonic, cls.opcode, fields
+        Built hardware holds it, so it is made only from what users see, and from no name in this
+        code. Keys at their defaults are left out, so that adding a key does not change it.
+        """
+        defaults = Config().to_dict()
+        facts = {
+            "isa": [ISA_VERSION, WORD_BYTES, OPCODE_BITS, WAIT_BITS],
+            "keys": {
+                key: value
+                for key, value in self.config.to_dict().items()
+                if key.startswith(_HARDWARE_KEYS) and value != defaults[key]
+            },
+            "lanes": self.config.lanes,
+            "instructions": [self._encoding(cls) for cls in self.opcodes.values()],
+        }
+        return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:24]
+
+    @property
+    def fingerprint_word(self) -> int:
+        """Its first 32 bits, which a register gives and the driver compares."""
+        return int(self.fingerprint[:8], 16)
+
+    def _encoding(self, cls: type[Instruction]) -> list[object]:
+        fields = []
+        for field in dataclasses.fields(cls):
+            if kind := field.metadata.get("kind"):
+                choices = [choice.name for choice in sorted(kind.enum or ())]
+                fields.append([field.name, *map(int, kind.limits(self.config)), choices])
+        return [cls.mnemonic, cls.opcode, self.engine_of[cls], fields]
 
 
 def _built_in_units(config: Config) -> tuple[Unit, ...]:
