@@ -3,6 +3,8 @@
 from tilewright.accel.units.base import Unit
 
 TOP_MODULE = "tilewright"
+LOGIC_MODULE = f"{TOP_MODULE}_logic"
+"""In the Verilog, what the top module wraps."""
 
 
 def submodule_name(unit: Unit) -> str:

@@ -1,7 +1,8 @@
 """The AXI4-Lite register map, as data. The RTL, the C driver and the docs are derived from it.
 
-To run a program: write `dram_base` and `entry`, write `Control.START`, wait for the interrupt or
-until `Status.BUSY` falls, read `status` and the counters, and write `Control.CLEAR`.
+To run a program: check `identity`, `isa_version` and `fingerprint`, write `dram_base` and `entry`,
+write `Control.START`, wait for the interrupt or until `Status.BUSY` falls, read `status` and the
+counters, and write `Control.CLEAR`.
 """
 
 from collections.abc import Sequence
@@ -15,11 +16,13 @@ ADDRESS_BITS = 12
 REGISTER_BITS = 32
 DRAM_BASE_ALIGNMENT = 4096
 ENTRY_ALIGNMENT = 64
+IDENTITY = int.from_bytes(b"TLWR", "big")
 
 
 class Control(IntFlag):
     START = 1  # zeroes the counters and runs; ignored while busy, or after an uncleared error
     CLEAR = 2  # clears DONE, the error and the interrupt; may be written together with START
+    ABORT = 4  # stops the program once the bursts in flight have ended; ignored unless busy
 
 
 class Status(IntFlag):
@@ -32,6 +35,7 @@ class Fault(IntEnum):
     NONE = 0
     ILLEGAL_INSTRUCTION = 1
     BUS_ERROR = 2
+    ABORTED = 3
 
 
 FAULT_SHIFT = 4
@@ -71,31 +75,41 @@ def engine_register(engine: str, what: str) -> str:
 
 
 _WRITABLE = {
-    "control": "bit 0 starts; bit 1 clears done, the error and the interrupt; reads as 0",
+    "control": "bit 0 starts; 1 clears done, the error and the interrupt; 2 aborts; reads as 0",
     "interrupt_enable": "bit 0: hold `irq` high while done or error is set",
     "dram_base": "added to every DRAM address; a multiple of 4096; fixed while busy",
     "entry": "the first instruction, from dram_base; a multiple of 64; fixed while busy",
 }
 _READ_ONLY = {
-    "status": "bit 0 busy, 1 done, 2 error; bits 5:4 are 1 (illegal instruction) or 2 (bus error)",
+    "status": "bit 0 busy, 1 done, 2 error; bits 5:4 are 1 (illegal instruction), 2 (bus error) "
+    "or 3 (aborted)",
     "dispatched": "instructions handed to the engines; the index of an illegal instruction",
     "cycles": "from the start command until `end` retires",
     "read_bytes": "bytes in every read beat, instruction fetch included",
     "write_bytes": "bytes in every write beat",
     "compute_steps": "cycles in which the compute pipeline was fed",
 }
+CONSTANTS = {
+    "identity": f"{IDENTITY:#x}, which is TLWR in ASCII",
+    "isa_version": "the version of the instruction set",
+    "fingerprint": "a hash of the sizes, units and encoding that a program must be compiled for",
+}
+"""They end the window, where hardware of ISA version 1 reads as zero."""
 
 
 def register_map(engines: Sequence[str]) -> dict[str, Register]:
     """Every register by name, in address order. Counters wrap, and hold until the next start.
 
-    What a further engine adds comes last, so that the others' offsets are the same in any design.
+    What a further engine adds follows the first four's, so no other offset depends on the design.
     """
     docs = _WRITABLE | _READ_ONLY | _engine_registers(FIRST_ENGINES) | _engine_registers(engines)
-    return {
-        name: Register(name, index * REGISTER_BITS // 8, name in _WRITABLE, doc)
-        for index, (name, doc) in enumerate(docs.items())
-    }
+    size = REGISTER_BITS // 8
+    offsets = range(0, 1 << ADDRESS_BITS, size)
+    placed = [
+        *zip(docs.items(), offsets, strict=False),
+        *zip(CONSTANTS.items(), offsets[-len(CONSTANTS) :], strict=True),
+    ]
+    return {name: Register(name, at, name in _WRITABLE, doc) for (name, doc), at in placed}
 
 
 def _engine_registers(engines: Sequence[str]) -> dict[str, str]:

@@ -15,7 +15,7 @@ from tilewright.accel.trace import BankCounts
 from tilewright.hw_rtl.bench import cxxrtl, verilator
 from tilewright.hw_rtl.bench.compiler import Unit, compile_library, find_compiler
 from tilewright.hw_rtl.cache import cached_file, fingerprint
-from tilewright.hw_rtl.netlist import design_key, rtlil_file
+from tilewright.hw_rtl.netlist import design_key, rtlil_file, verilog_file
 
 Progress = Callable[[str, int, int], None]
 """Called with a description, the steps done and the steps in all."""
@@ -47,7 +47,7 @@ def library_file(config: Config, engine: str, waves: bool, progress: Progress) -
     def build(folder: Path) -> Path:
         compiler = find_compiler()
         progress("Elaborating the design", 0, 1)
-        rtlil_file(config)
+        (verilog_file if engine == "verilator" else rtlil_file)(config)
         progress(f"Translating the design with {engine}", 0, 1)
         units = _TRANSLATORS[engine](config, waves, _bench_unit(config, engine, waves), folder)
 

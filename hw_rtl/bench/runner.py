@@ -96,7 +96,7 @@ class Bench:
         try:
             counters = self._run_to_interrupt(dram, entry, program, patience_cycles)
         except BaseException:
-            self.close()  # Only a reset stops a design in the middle of a program.
+            self.close()  # The design may be in the middle of a program.
             raise
         if counters["status"] & Status.ERROR:
             raise _fault(counters, dram.size)

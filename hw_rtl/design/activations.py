@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 
 from amaranth import Cat, Const, Module, Mux, Signal, Value
 from amaranth.lib import wiring
-from amaranth.lib.memory import Memory as Ram
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import ceil_log2, exact_log2
 
@@ -18,6 +17,7 @@ from tilewright.accel.config import Config
 from tilewright.accel.machine import machine_of
 from tilewright.accel.memories import Memory, bank_bytes, bank_row_bytes, row_count, vector_bytes
 from tilewright.accel.units.base import Port
+from tilewright.hw_rtl.design.scratchpad_ram import ScratchpadRam
 from tilewright.hw_rtl.design.signals import bytes_from, first_of, named, registered, stages
 
 READ_LATENCY = 4
@@ -92,7 +92,7 @@ class Activations(wiring.Component):
             ]
             data = named(m, first_of(in_bank, aligned), f"bank_{bank}_data")
             for parity, half in enumerate(("even", "odd")):
-                ram = Ram(shape=8 * self._row_bytes, depth=self._rows, init=[])
+                ram = ScratchpadRam(Memory.ACTIVATION, bits=8 * self._row_bytes, words=self._rows)
                 m.submodules[f"bank_{bank}_{half}"] = ram
                 read, write = ram.read_port(), ram.write_port(granularity=8)
                 writers = [halves[name][parity] for name in self._writers]

@@ -5,6 +5,8 @@ from amaranth.lib.wiring import In, Out, Signature
 from tilewright.hw_rtl.registers import ADDRESS_BITS, REGISTER_BITS
 
 DRAM_ADDRESS_BITS = 32
+MODIFIABLE_NON_BUFFERABLE = 0b0010
+"""AxCACHE. A store's response must mean that DRAM has the data: a later load may depend on it."""
 
 
 def memory_master(bus_bytes: int) -> Signature:

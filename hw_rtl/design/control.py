@@ -2,12 +2,13 @@
 
 from typing import Any
 
-from amaranth import Cat, Module, Mux, Signal, Value
+from amaranth import Cat, Const, Module, Mux, Signal, Value
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
 from tilewright.accel.config import Config
+from tilewright.accel.isa import ISA_VERSION
 from tilewright.accel.machine import machine_of
 from tilewright.hw_rtl.design import axi
 from tilewright.hw_rtl.design.counters import readings_signature
@@ -16,6 +17,7 @@ from tilewright.hw_rtl.registers import (
     ENTRY_ALIGNMENT,
     FAULT_BITS,
     FAULT_SHIFT,
+    IDENTITY,
     REGISTER_BITS,
     Control,
     Fault,
@@ -30,7 +32,8 @@ class ControlPort(wiring.Component):
     """An address that holds no register reads as zero and ignores writes."""
 
     def __init__(self, config: Config) -> None:
-        self._registers = register_map(machine_of(config).engines)
+        self._machine = machine_of(config)
+        self._registers = register_map(self._machine.engines)
         super().__init__(
             {
                 "axil": Out(axi.control_slave()),
@@ -41,6 +44,7 @@ class ControlPort(wiring.Component):
                 "entry": Out(REGISTER_BITS),
                 "start": Out(1),
                 "busy": Out(1),
+                "aborting": Out(1),
                 "irq": Out(1),
             }
         )
@@ -56,6 +60,7 @@ class ControlPort(wiring.Component):
             self.start.eq((command & Control.START).any() & ~self.busy & (clears | ~error)),
             self.irq.eq(interrupt_enable & (done | error)),
         ]
+        m.d.sync += self.aborting.eq(self.busy & (self.aborting | (command & Control.ABORT).any()))
         with m.If(self.busy & self.finished):
             m.d.sync += [self.busy.eq(0), done.eq(self.fault == Fault.NONE), fault.eq(self.fault)]
         with m.Elif(clears | self.start):
@@ -73,6 +78,9 @@ class ControlPort(wiring.Component):
                 "dram_base": self.dram_base,
                 "entry": self.entry,
                 "status": status,
+                "identity": Const(IDENTITY),
+                "isa_version": Const(ISA_VERSION),
+                "fingerprint": Const(self._machine.fingerprint_word),
             },
         )
         return m

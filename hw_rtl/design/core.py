@@ -46,6 +46,7 @@ class Core(wiring.Component):
                 "axi": Out(axi.memory_master(config.dram.bytes_per_cycle)),
                 "dram_base": In(axi.DRAM_ADDRESS_BITS),
                 "entry": In(axi.DRAM_ADDRESS_BITS),
+                "aborting": In(1),
                 "finished": Out(1),  # the bus is idle, and `fault` says how the program ended
                 "fault": Out(FAULT_BITS),
                 "activity": Out(activity_signature(config)),
@@ -64,6 +65,7 @@ class Core(wiring.Component):
         connect(m, fetch.words, dispatch.fetched)
         m.d.comb += [
             bus.base.eq(self.dram_base),
+            bus.stop.eq(self.aborting),
             fetch.entry.eq(self.entry),
             dispatch.fetch_settled.eq(fetch.settled),
         ]
@@ -83,9 +85,10 @@ class Core(wiring.Component):
 
         last = queues[machine.unit_of[End].engine].instructions
         ends = last.valid & last.ready & (last.payload.opcode == End.opcode)
+        stop_cause = Mux(self.aborting, Fault.ABORTED, Fault.BUS_ERROR)
         m.d.comb += [
-            self.finished.eq(ends | bus.failed & bus.drained),
-            self.fault.eq(Mux(bus.failed, Fault.BUS_ERROR, dispatch.fault)),
+            self.finished.eq(ends | bus.stopped & bus.drained),
+            self.fault.eq(Mux(bus.stopped, stop_cause, dispatch.fault)),
             self.activity.dispatched.eq(dispatch.dispatched),
             self.activity.compute_step.eq(engines[COMPUTE_ENGINE].stepping),
         ]

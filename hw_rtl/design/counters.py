@@ -10,12 +10,18 @@ from tilewright.accel.config import Config
 from tilewright.accel.machine import machine_of
 from tilewright.accel.trace import FETCH_NAME
 from tilewright.hw_rtl.design.core import activity_signature
-from tilewright.hw_rtl.registers import REGISTER_BITS, engine_register, register_map, stall_register
+from tilewright.hw_rtl.registers import (
+    CONSTANTS,
+    REGISTER_BITS,
+    engine_register,
+    register_map,
+    stall_register,
+)
 
 
 def readings_signature(config: Config) -> wiring.Signature:
     registers = register_map(machine_of(config).engines).values()
-    counted = (r.name for r in registers if not r.writable and r.name != "status")
+    counted = (r.name for r in registers if not r.writable and r.name not in ("status", *CONSTANTS))
     return wiring.Signature(dict.fromkeys(counted, Out(REGISTER_BITS)))
 
 

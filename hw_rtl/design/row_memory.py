@@ -4,7 +4,6 @@ from typing import Any
 
 from amaranth import Cat, Module, Mux, Signal, Value
 from amaranth.lib import wiring
-from amaranth.lib.memory import Memory as Ram
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
@@ -12,6 +11,7 @@ from tilewright.accel.config import Config
 from tilewright.accel.memories import Memory, row_beat_bytes, row_bytes, row_count
 from tilewright.accel.sparse_weights import index_row_bytes
 from tilewright.hw_rtl.design.bus_layouts import read_beats
+from tilewright.hw_rtl.design.scratchpad_ram import ScratchpadRam
 from tilewright.hw_rtl.design.signals import named, registered
 from tilewright.hw_rtl.design.unpackers import MOST_PIECES, unpacker_for
 
@@ -86,7 +86,8 @@ class RowMemory(wiring.Component):
     def _add_ram(
         self, m: Module, name: str, output: Value, row: Value, written: Value, enables: Value
     ) -> None:
-        m.submodules[name] = ram = Ram(shape=len(output), depth=self._rows, init=[])
+        role = self._memory if name == "ram" else name
+        m.submodules[name] = ram = ScratchpadRam(role, bits=len(output), words=self._rows)
         read, write = ram.read_port(), ram.write_port(granularity=8 * self._beat_bytes)
         m.d.comb += [
             write.addr.eq(row),

@@ -84,6 +84,7 @@ class Accelerator(wiring.Component):
         m.d.comb += [
             core.dram_base.eq(control.dram_base),
             core.entry.eq(control.entry),
+            core.aborting.eq(control.aborting),
             control.finished.eq(core.finished),
             control.fault.eq(core.fault),
             counters.clear.eq(control.start),

@@ -12,6 +12,7 @@ from tilewright.accel.codec import decode
 from tilewright.accel.config import Config
 from tilewright.accel.config_file import to_toml
 from tilewright.accel.dram_timing import bank_timing
+from tilewright.accel.driver import MAX_CACHE_LINE_BYTES, DriverResult
 from tilewright.accel.errors import TilewrightError
 from tilewright.accel.isa import ISA_VERSION
 from tilewright.accel.machine import machine_of
@@ -86,7 +87,7 @@ def _contents(config: Config, image: Image | None) -> dict[str, bytes]:
     # Names come from model files, and go into comments, strings and tables.
     templates.filters["plain"] = lambda name: re.sub(r"[^A-Za-z0-9_./:;-]", "_", name)
     contents = {
-        f"{TOP_MODULE}.v": _with_lint_waivers(verilog_file(config).read_bytes()),
+        f"{TOP_MODULE}.v": verilog_file(config).read_bytes(),
         "config.toml": to_toml(config).encode(),
     }
     context = _context(config, image)
@@ -99,39 +100,20 @@ def _contents(config: Config, image: Image | None) -> dict[str, bytes]:
     return contents
 
 
-def _with_lint_waivers(verilog: bytes) -> bytes:
-    """Yosys writes implicit extensions, empty ranges and cases with defaults ahead of them."""
-    rules = (b"WIDTH", b"LITENDIAN", b"CASEINCOMPLETE", b"CMPCONST")
-    waivers = b"".join(b"// verilator lint_off %b\n" % rule for rule in rules)
-    return b"// verilator lint_save\n" + waivers + verilog + b"// verilator lint_restore\n"
-
-
 def _context(config: Config, image: Image | None) -> dict[str, Any]:
-    from amaranth import Shape
-    from amaranth.lib.wiring import In
+    from tilewright.hw_rtl.wrapper import axi_ports
 
-    from tilewright.hw_rtl.design import axi
-
-    interfaces = {
-        "m_axi": axi.memory_master(config.dram.bytes_per_cycle),
-        "s_axil": axi.control_slave(),
-    }
-    ports = {
-        prefix: [
-            {"name": name, "bits": Shape.cast(port.shape).width, "input": port.flow == In}
-            for name, port in signature.members.items()
-        ]
-        for prefix, signature in interfaces.items()
-    }
     machine = machine_of(config)
     programs = [decode(image.dram[step.entry :], config) for step in image.steps] if image else []
     return {
         "config": config,
         "image": image,
-        "ports": ports,
+        "ports": axi_ports(config),
         "map": registers,
         "registers": registers.register_map(machine.engines),
         "machine": machine,
+        "results": DriverResult,
+        "cache_line_bytes": MAX_CACHE_LINE_BYTES,
         "patience_cycles": max((patience_cycles(p, config) for p in programs), default=0),
         "burst_beats": BURST_BEATS,
         "bank_timing": bank_timing(config),

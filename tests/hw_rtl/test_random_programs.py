@@ -5,6 +5,7 @@ import dataclasses
 import numpy as np
 import pytest
 
+from support.board import power_on
 from support.circuits import SMALL
 from support.programs import random_program, run_program, with_program
 from tilewright.accel.config import Config
@@ -12,7 +13,15 @@ from tilewright.accel.isa import End, Engine, Gemm, Load, LoadParameters, LoadWe
 from tilewright.accel.machine import machine_of
 from tilewright.accel.trace import FETCH
 from tilewright.hw_rtl.bench import Bench, RtlFault, first_difference
-from tilewright.hw_rtl.registers import Fault, engine_register, stall_register
+from tilewright.hw_rtl.bench.library import Outcome
+from tilewright.hw_rtl.registers import (
+    FAULT_SHIFT,
+    Control,
+    Fault,
+    Status,
+    engine_register,
+    stall_register,
+)
 from tilewright.sim.function import execute_program
 from tilewright.sim.timing import time_program
 
@@ -159,3 +168,38 @@ def test_a_bus_error_amid_other_work_leaves_the_design_fit_to_run_again(stray):
         assert stopped.value.fault == Fault.BUS_ERROR
         assert_same_trace(time_program(program, TINY, entry), bench.run(dram, entry).trace)
     np.testing.assert_array_equal(dram, expected)
+
+
+@pytest.mark.parametrize("back_pressure_seed", [None, 1])
+def test_an_abort_at_any_moment_leaves_the_bus_clean_and_the_design_fit_to_run(back_pressure_seed):
+    """The bench raises an error for a broken AXI rule, or an interrupt with bursts outstanding."""
+    design = power_on(TINY, back_pressure_seed)
+    design.write("interrupt_enable", 1)
+
+    def start(dram, entry):
+        design.attach(dram, 0)
+        design.write("entry", entry)
+        design.write("control", Control.CLEAR | Control.START)
+
+    def status_at_the_end():
+        while (outcome := design.await_interrupt(100_000)) == Outcome.RUNNING:
+            pass
+        assert outcome == Outcome.DONE
+        return design.read("status")
+
+    program, dram, entry = random_program(TINY, seed=2)
+    expected, cycles = (
+        expected_dram(program, TINY, dram),
+        time_program(program, TINY, entry).total_cycles,
+    )
+    for moment in np.linspace(0, 0.9 * cycles, 12):
+        start(dram.copy(), entry)
+        while design.read("cycles") < moment:
+            pass
+        design.write("control", Control.ABORT)
+        assert status_at_the_end() == Status.ERROR | Fault.ABORTED << FAULT_SHIFT
+        design.write("control", Control.ABORT)  # While idle, it must not reach the next run.
+        start(again := dram.copy(), entry)
+        assert status_at_the_end() == Status.DONE
+        assert back_pressure_seed or design.read("cycles") == cycles
+        np.testing.assert_array_equal(again, expected)

@@ -191,9 +191,10 @@ class Module:
         module_file.write(path, self.source._replace(stamp=Stamp.of(self.program)))
 
     @checked
-    def save_object(self, path: PathLike, triple: str) -> Path:
+    def save_object(self, path: PathLike, triple: str, *, in_place: bool = False) -> Path:
         """Cross-compile to an object file, with a C header beside it, whose path is returned.
-        Layers on the accelerator become calls of its C driver."""
+        Layers on the accelerator become calls of its C driver. With `in_place`, the object holds
+        the model's memory with the weights in it, so that they need no copy."""
         from tilewright.compiler.host.cross import cpu_for_triple, cross_compile
         from tilewright.tensorize_intrins.cpu import cpu_intrinsics
 
@@ -204,7 +205,9 @@ class Module:
             )
         cpu, header_path = cpu_for_triple(triple), object_header_path(path)
         intrinsics = (*self._target.host_intrinsics, *cpu_intrinsics(cpu))
-        code, header = cross_compile(self.program, header_path.stem, cpu, intrinsics)
+        code, header = cross_compile(
+            self.program, header_path.stem, cpu, intrinsics, in_place=in_place
+        )
         with atomic_writer(path) as object_file, atomic_writer(header_path) as header_file:
             object_file.write(code)
             object_file.flush()  # A full disk must show before the header is replaced.

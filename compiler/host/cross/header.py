@@ -4,8 +4,7 @@ import math
 from pathlib import Path
 
 from tilewright.accel.isa import ISA_VERSION
-from tilewright.accel.timing import PAGE_BYTES
-from tilewright.compiler.host.codegen.kernels import ALIGNMENT_BYTES
+from tilewright.accel.machine import machine_of
 from tilewright.compiler.host.cpu import Cpu
 from tilewright.compiler.program import Program
 
@@ -16,12 +15,15 @@ BAD_INDEX = -100
 _C_TYPES = {"bool": "uint8_t", "float32": "float", "float64": "double"}
 
 
-def header_text(program: Program, prefix: str, cpu: Cpu, memory_bytes: int) -> str:
+def header_text(
+    program: Program, prefix: str, cpu: Cpu, memory_bytes: int, alignment_bytes: int, in_place: bool
+) -> str:
     import jinja2
 
     identifiers = {port.name: f"output{n}" for n, (port, _) in enumerate(program.outputs)}
     ports = [
         {
+            "role": role,
             "identifier": f"{role}{number}",
             # Names come from model files, and go into comments.
             "name": "".join(c if c.isalnum() or c in "_.:-" else "_" for c in port.name),
@@ -49,7 +51,9 @@ def header_text(program: Program, prefix: str, cpu: Cpu, memory_bytes: int) -> s
         has_state=bool(program.state),
         accelerated=bool(program.segments),
         memory_bytes=memory_bytes,
-        alignment_bytes=PAGE_BYTES if program.segments else ALIGNMENT_BYTES,
+        alignment_bytes=alignment_bytes,
+        in_place=in_place,
+        fingerprint=machine_of(program.config).fingerprint_word,
         bad_index=BAD_INDEX,
         format_version=FORMAT_VERSION,
         isa_version=ISA_VERSION,

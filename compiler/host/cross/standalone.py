@@ -1,28 +1,40 @@
 """A program as C functions that need no runtime: no allocation, no threads and no files."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from tilewright.compiler.host.codegen.builder import POINTER, Function, Imports, Value
-from tilewright.compiler.host.codegen.kernels import ALIGNMENT_BYTES, emit_kernel
-from tilewright.compiler.host.codegen.modules import kernel_module
+from tilewright.accel.errors import TilewrightError
+from tilewright.accel.timing import PAGE_BYTES
+from tilewright.compiler.host.codegen.builder import POINTER, Value
+from tilewright.compiler.host.codegen.kernels import ALIGNMENT_BYTES, aligned, emit_kernel
+from tilewright.compiler.host.codegen.modules import Module, kernel_module
 from tilewright.compiler.host.cpu import Cpu
-from tilewright.compiler.host.cross.header import BAD_INDEX, header_text
+from tilewright.compiler.host.cross.header import header_text
+from tilewright.compiler.host.cross.launches import DRIVER, Launches
+from tilewright.compiler.host.cross.routine import Routine, array_text
+from tilewright.compiler.host.cross.strict_alignment import memory_functions
+from tilewright.compiler.host.cross.triples import STRICT_ALIGNMENT, for_device_memory
+from tilewright.compiler.host.cross.turns import KernelCalls, Turn, turns_of
 from tilewright.compiler.host.object_code import object_code
 from tilewright.compiler.host.schedules import schedule_for_host
 from tilewright.compiler.loops.intrinsic import Intrinsic
-from tilewright.compiler.program import Argument, HostCall, Patch, Program, Segment
+from tilewright.compiler.program import HostCall, Program
 
-# The C driver of the exported design. RISC-V passes 32-bit integers sign-extended.
-_DRIVER = """
-declare signext i32 @tw_start(ptr, i32 signext, i32 signext)
-declare signext i32 @tw_wait(ptr, i32 signext)
-"""
+_OWN_MEMORY = "@own_memory"
+
+
+class _Symbols(NamedTuple):
+    """Of the functions that C may call."""
+
+    load: str
+    reset: str
+    start: str
+    wait: str
+    run: str
 
 
 class Standalone(NamedTuple):
@@ -31,111 +43,115 @@ class Standalone(NamedTuple):
 
 
 def cross_compile(
-    program: Program, name: str, cpu: Cpu, intrinsics: Sequence[Intrinsic] = ()
+    program: Program,
+    name: str,
+    cpu: Cpu,
+    intrinsics: Sequence[Intrinsic] = (),
+    *,
+    in_place: bool = False,
 ) -> Standalone:
-    """The symbols start with `name`, as far as C allows."""
+    """The symbols start with `name`, as far as C allows. With `in_place`, the object holds the
+    model's memory, and its weights are there already.
+
+    The memory is the program's image, then the kernels' workspace, then how far a run has come."""
     prefix = re.sub(r"[^A-Za-z0-9_]", "_", name if re.match("[A-Za-z]", name) else f"model_{name}")
+    if program.segments:
+        _check_prefix(prefix)
+        cpu = for_device_memory(cpu)
+    module, kernels, workspace_bytes = _compile_kernels(program, cpu, intrinsics)
+    definitions, turns = [module.text], turns_of(program)
+    for turn in turns:
+        turn.define(Routine(definitions), kernels)
+
+    memory_bytes, launches = program.dram_bytes + workspace_bytes, None
+    if program.segments:
+        launches = Launches(program, turns, next_turn=aligned(memory_bytes))
+        memory_bytes = aligned(memory_bytes) + ALIGNMENT_BYTES
+    alignment_bytes = PAGE_BYTES if program.segments else ALIGNMENT_BYTES
+    if in_place:
+        definitions.append(_own_memory(program, f"{prefix}_memory", memory_bytes, alignment_bytes))
+    symbols = _Symbols(*(f"{prefix}_{what}" for what in _Symbols._fields))
+    if launches:
+        _define_accelerated(definitions, symbols, program, launches, in_place)
+    else:
+        _define_on_host(definitions, symbols, program, turns[0], in_place)
+    if STRICT_ALIGNMENT in cpu.features:
+        definitions.append(memory_functions())
+    return Standalone(
+        object_code(replace(module, text="\n".join(definitions), symbols=symbols), cpu),
+        header_text(program, prefix, cpu, memory_bytes, alignment_bytes, in_place),
+    )
+
+
+def _check_prefix(prefix: str) -> None:
+    if prefix in ("tw", "tw_model"):
+        raise TilewrightError(
+            f"an object named '{prefix}' would define {prefix}_start, as the driver does. "
+            "Choose another name."
+        )
+
+
+def _compile_kernels(
+    program: Program, cpu: Cpu, intrinsics: Sequence[Intrinsic]
+) -> tuple[Module, KernelCalls, int]:
+    """The host layers' code, how to call it, and the bytes of workspace that it needs."""
     calls = [step for step in program.steps if isinstance(step, HostCall)]
     kernels = [schedule_for_host(call.layer.kernel, intrinsics) for call in calls]
     codes = [emit_kernel(kernel, cpu.vector_lanes) for kernel in kernels]
-    module = kernel_module(codes)
-    compiled = dict(zip(calls, zip(module.symbols, codes, strict=True), strict=True))
+    module, kernel_calls = kernel_module(codes), {}
+    for call, symbol, code in zip(calls, module.symbols, codes, strict=True):
+        given = zip(call.arguments, code.uses_argument, strict=True)
+        arguments = (argument if used else 0 for argument, used in given)
+        kernel_calls[call] = symbol, [*arguments, *code.constants, program.dram_bytes]
+    return module, kernel_calls, max((code.workspace_bytes for code in codes), default=0)
 
-    constants: list[str] = []
-    run = _Entry(constants)
-    ports = [run.function.fresh(POINTER) for _ in (*program.inputs, *program.outputs)]
-    parameters = [*map(str, ports), str(run.memory)]
-    entries = {}
-    if program.segments:
-        parameters += ["ptr %device", "i32 signext %bus_address"]
-        load = _Entry(constants)
-        load.fill({**program.contents, **program.initial_state})
-        load.function.emit("ret void")
-        entries[f"{prefix}_load"] = load.function.text(f"define void @{prefix}_load({load.memory})")
-    else:
-        run.fill(program.contents)
+
+def _own_memory(program: Program, symbol: str, size_bytes: int, alignment_bytes: int) -> str:
+    """It has a section of its own, which a linker script can put where the accelerator reaches."""
+    memory = np.zeros(size_bytes, np.uint8)
+    memory[: program.dram_bytes] = program.image()
+    return (
+        f'{_OWN_MEMORY} = internal global {array_text(memory)}, section ".data.{symbol}", '
+        f"align {alignment_bytes}\n@{symbol} = alias [{size_bytes} x i8], ptr {_OWN_MEMORY}"
+    )
+
+
+def _put_contents(routine: Routine, program: Program, in_place: bool) -> None:
+    """Another memory than the object's own gets a copy of what follows the tensors there."""
+    if not in_place:
+        routine.fill(program.contents)
+    elif program.contents:
+        function, first = routine.function, min(program.contents)
+        own = Value(function, _OWN_MEMORY, POINTER)
+        with function.when(routine.memory.differs(own)):
+            source = function.offset(own, "int8", first)
+            routine.copy(routine.pointer(first), source, program.dram_bytes - first)
+
+
+def _define_accelerated(
+    definitions: list[str], symbols: _Symbols, program: Program, launches: Launches, in_place: bool
+) -> None:
+    definitions.append(DRIVER)
+    load = Routine(definitions)
+    _put_contents(load, program, in_place)
+    launches.take_over_memory(load)
     if program.state:
-        reset = _Entry(constants)
+        launches.define_reset(Routine(definitions), symbols.reset)
+        load.call_void(symbols.reset, load.memory)
+    load.define(symbols.load, [load.memory], None)
+    launches.define_start(Routine(definitions), symbols.start)
+    launches.define_wait(Routine(definitions), symbols.wait)
+    launches.define_run(Routine(definitions), symbols.run, symbols.start, symbols.wait)
+
+
+def _define_on_host(
+    definitions: list[str], symbols: _Symbols, program: Program, turn: Turn, in_place: bool
+) -> None:
+    run = Routine(definitions)
+    _put_contents(run, program, in_place)
+    parameters = [*run.pointers(len(program.inputs + program.outputs)), run.memory]
+    run.define(symbols.run, parameters, run.call(turn.symbol, *parameters))
+    if program.state:
+        reset = Routine(definitions)
         reset.fill(program.initial_state)
-        reset.function.emit("ret void")
-        heading = f"define void @{prefix}_reset({reset.memory})"
-        entries[f"{prefix}_reset"] = reset.function.text(heading)
-    for (port, address), source in zip(program.inputs, ports, strict=False):
-        run.copy(run.pointer(address), source, port.value.size_bytes)
-    for step in program.steps:
-        if isinstance(step, Segment):
-            for patch in step.patches:
-                run.set_address(patch)
-            run.start_and_wait(step.entry)
-        else:
-            symbol, code = compiled[step]
-            given = zip(step.arguments, code.uses_argument, strict=True)
-            arguments = (argument if used else 0 for argument, used in given)
-            run.call_kernel(symbol, [*arguments, *code.constants, program.dram_bytes])
-    for (port, address), target in zip(program.outputs, ports[len(program.inputs) :], strict=True):
-        run.copy(target, run.pointer(address), port.value.size_bytes)
-    run.function.emit("ret i32 0")
-    entries[f"{prefix}_run"] = run.function.text(
-        f"define signext i32 @{prefix}_run({', '.join(parameters)})"
-    )
-
-    text = "\n".join([module.text, _DRIVER, *constants, *entries.values()])
-    memory_bytes = program.dram_bytes + max((code.workspace_bytes for code in codes), default=0)
-    return Standalone(
-        object_code(replace(module, text=text, symbols=tuple(entries)), cpu),
-        header_text(program, prefix, cpu, memory_bytes),
-    )
-
-
-class _Entry:
-    """One of the functions that C calls. It adds the arrays that it embeds to `constants`."""
-
-    def __init__(self, constants: list[str]) -> None:
-        self._constants = constants
-        self.function = Function(Imports())
-        self.memory = self.function.fresh(POINTER)
-
-    def pointer(self, argument: Argument) -> Value:
-        if isinstance(argument, np.ndarray):
-            return self._embed(argument)
-        return self.function.offset(self.memory, "int8", argument)
-
-    def copy(self, target: Value, source: Value, size_bytes: int) -> None:
-        self.function.emit(f"call void @llvm.memcpy({target}, {source}, i64 {size_bytes}, i1 0)")
-
-    def fill(self, contents: Mapping[int, NDArray[Any]]) -> None:
-        for address, data in contents.items():
-            self.copy(self.pointer(address), self._embed(data), data.nbytes)
-
-    def call_kernel(self, symbol: str, arguments: Sequence[Argument]) -> None:
-        pointers = ", ".join(str(self.pointer(argument)) for argument in arguments)
-        fault = self.function.assign(f"call i32 @{symbol}({pointers}, ptr null)", "int32")
-        self._return_on_error(fault.differs(0).select(fault.like(BAD_INDEX), 0))
-
-    def set_address(self, patch: Patch) -> None:
-        """Every target is little-endian, as the instruction is."""
-        assign, last = self.function.assign, len(patch.addresses) - 1
-        given = assign(f"load i32, {self.pointer(patch.position)}", "int32")
-        least = assign(f"call i32 @llvm.smax.i32({given}, i32 0)", "int32")
-        position = assign(f"call i32 @llvm.smin.i32({least}, i32 {last})", "int32")
-        table = self._embed(patch.addresses.astype("<u4"))
-        entry = assign(f"getelementptr i32, {table}, {position}", POINTER)
-        self.copy(self.pointer(patch.field), entry, 4)
-
-    def start_and_wait(self, entry: int) -> None:
-        self.function.emit("fence seq_cst")
-        for call in (
-            f"@tw_start(ptr %device, i32 signext %bus_address, i32 signext {entry})",
-            "@tw_wait(ptr %device, i32 signext -1)",
-        ):
-            self._return_on_error(self.function.assign(f"call signext i32 {call}", "int32"))
-        self.function.emit("fence seq_cst")
-
-    def _return_on_error(self, result: Value) -> None:
-        self.function.return_if(result.differs(0), result)
-
-    def _embed(self, data: NDArray[Any]) -> Value:
-        name, escaped = f"@constant{len(self._constants)}", data.tobytes().hex("\\")
-        array = f'[{data.nbytes} x i8] c"\\{escaped}"'
-        self._constants.append(f"{name} = private constant {array}, align {ALIGNMENT_BYTES}")
-        return Value(self.function, name, POINTER)
+        reset.define(symbols.reset, [reset.memory], None)

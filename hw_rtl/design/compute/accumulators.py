@@ -4,7 +4,6 @@ from typing import Any
 
 from amaranth import Cat, Module, Mux, Signal, Value, signed
 from amaranth.lib import wiring
-from amaranth.lib.memory import Memory as Ram
 from amaranth.lib.wiring import In, Out
 
 from tilewright.accel.config import Config
@@ -18,6 +17,7 @@ from tilewright.hw_rtl.design.compute.operation import (
     streams_positions,
 )
 from tilewright.hw_rtl.design.compute.step import step_layout
+from tilewright.hw_rtl.design.scratchpad_ram import ScratchpadRam
 from tilewright.hw_rtl.design.signals import low_ones, named, registered
 
 SUM = signed(32)
@@ -91,7 +91,8 @@ class Accumulators(wiring.Component):
         """Returns the row that it reads."""
         op, config, columns = self.op, self._config, len(self.totals)
         depth = row_count(Memory.ACCUMULATOR, config)
-        m.submodules.partial_sums = ram = Ram(shape=SUM.width * columns, depth=depth, init=[])
+        ram = ScratchpadRam(Memory.ACCUMULATOR, bits=SUM.width * columns, words=depth)
+        m.submodules.partial_sums = ram
         read, write = ram.read_port(), ram.write_port()
         is_alu, keeps = is_running(op, Alu, config), Signal()
         m.d.sync += keeps.eq(self.step.closes & (op.result == Result.PARTIAL))

@@ -18,12 +18,10 @@ from tilewright.hw_rtl.design.signals import Fifo
 
 _BY_PRIORITY = ("fetch", *BUS_PRIORITY)
 _INCREMENTING = 0b01
-_MODIFIABLE_NON_BUFFERABLE = 0b0010
-"""A store's response must mean that DRAM has the data: a later load may depend on it."""
 
 
 class Bus(wiring.Component):
-    """After an error response it grants nothing more, and finishes the bursts in flight."""
+    """After an error response or `stop` it grants no more, and finishes the bursts in flight."""
 
     def __init__(self, config: Config) -> None:
         self._config = config
@@ -36,7 +34,8 @@ class Bus(wiring.Component):
                 "base": In(axi.DRAM_ADDRESS_BITS),
                 "scratchpad": Out(read_port(config, bus_bytes)),
                 "stored": Out(1),  # the last burst of a store has its response
-                "failed": Out(1),
+                "stop": In(1),
+                "stopped": Out(1),
                 "drained": Out(1),
             }
         )
@@ -62,6 +61,8 @@ class Bus(wiring.Component):
             responses.push.payload.closes.eq(burst.tag.closes),
             self.drained.eq(~reads.beats.valid & ~responses.pop.valid),
         ]
+        with m.If(self.stop):
+            m.d.sync += self.stopped.eq(1)
         self._route_reads(m, reads)
         self._finish_writes(m, writer.beats, responses.pop)
         return m
@@ -78,7 +79,7 @@ class Bus(wiring.Component):
                 m.d.comb += [
                     burst.eq(client.payload),
                     writes.eq(name == "store"),
-                    grant.eq(has_room & ~held & ~self.failed),
+                    grant.eq(has_room & ~held & ~self.stopped),
                     client.ready.eq(grant),
                 ]
 
@@ -97,7 +98,7 @@ class Bus(wiring.Component):
                 port.arlen.eq(burst.tag.last_beat),
                 port.arsize.eq(burst.size),
             ]
-        m.d.comb += [port.arburst.eq(_INCREMENTING), port.arcache.eq(_MODIFIABLE_NON_BUFFERABLE)]
+        m.d.comb += [port.arburst.eq(_INCREMENTING), port.arcache.eq(axi.MODIFIABLE_NON_BUFFERABLE)]
         for name in ("addr", "len", "size", "burst", "cache"):
             m.d.comb += getattr(port, f"aw{name}").eq(getattr(port, f"ar{name}"))
 
@@ -116,7 +117,7 @@ class Bus(wiring.Component):
             m.d.sync += sink.valid.eq(port.rvalid & (reads.target == target))
         # Fetch runs past `end`, so its errors count only if the instruction is reached.
         with m.If(port.rvalid & port.rresp[1] & (reads.target != Target.FETCH)):
-            m.d.sync += self.failed.eq(1)
+            m.d.sync += self.stopped.eq(1)
 
     def _finish_writes(self, m: Module, beats: Any, responses: Any) -> None:
         port = self.axi
@@ -131,4 +132,4 @@ class Bus(wiring.Component):
         ]
         m.d.sync += self.stored.eq(port.bvalid & responses.payload.closes)
         with m.If(port.bvalid & port.bresp[1]):
-            m.d.sync += self.failed.eq(1)
+            m.d.sync += self.stopped.eq(1)

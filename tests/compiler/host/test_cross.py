@@ -1,3 +1,5 @@
+import ctypes
+import itertools
 import shutil
 import subprocess
 import sys
@@ -7,17 +9,22 @@ import pytest
 
 import tilewright as tw
 from support import caches
+from support.alignment import unaligned_accesses
+from support.board import export_driver
 from support.shared import model_file, shared
 from tilewright.accel.codec import decode
 from tilewright.accel.isa import Rounding
 from tilewright.compiler.graph.builder import GraphBuilder
+from tilewright.compiler.host.codegen.modules import Module
+from tilewright.compiler.host.cpu import Cpu
 from tilewright.compiler.host.cross import cpu_for_triple
+from tilewright.compiler.host.cross.strict_alignment import memory_functions
+from tilewright.compiler.host.loader import Library
 from tilewright.compiler.ops.arithmetic import Requantization
 from tilewright.compiler.ops.elementwise import Unary
-from tilewright.compiler.ops.movement import Gather
+from tilewright.compiler.ops.movement import Gather, Slice
 from tilewright.compiler.ops.nn import MatMul
 from tilewright.compiler.ops.quantized import QuantizedMatMul
-from tilewright.hw_rtl.export import files as design_files
 from tilewright.sim.function import execute_program
 
 # It runs samples from stdin to stdout, and exits with what the model returned, negated.
@@ -62,7 +69,9 @@ ACCELERATED_MAIN = """
 #include <stdio.h>
 #include "net.h"
 static _Alignas(NET_MEMORY_ALIGNMENT) char memory[NET_MEMORY_BYTES];
-static uint32_t registers[1024];
+static uint32_t registers[1024] = {[TW_REG_IDENTITY / 4] = TW_IDENTITY,
+                                   [TW_REG_ISA_VERSION / 4] = TW_ISA_VERSION,
+                                   [TW_REG_FINGERPRINT / 4] = TW_FINGERPRINT};
 static void store(uint32_t offset, uint32_t value) {
   registers[offset / 4] = value;
   if (offset != TW_REG_CONTROL || !(value & TW_CONTROL_START)) return;
@@ -166,14 +175,12 @@ def test_floats_match_numpy_and_a_bad_index_is_returned(architecture, tmp_path):
 
 
 @pytest.fixture
-def drive(tmp_path, monkeypatch):
+def drive(tmp_path):
     """Runs a module from C, simulates each of its launches, and gives what it wrote to stderr."""
 
     def run(module, main, given):
         module.save_object(tmp_path / "net.o", "riscv64-linux-gnu")
-        # Only the driver is wanted, and the Verilog takes long to make.
-        monkeypatch.setattr(design_files, "verilog_file", lambda config: tmp_path / "net.h")
-        design_files.export(module.config, tmp_path)
+        export_driver(module.config, tmp_path)
         command, config = build(tmp_path, "riscv64", main, "-lm"), module.config
         with subprocess.Popen(command, stdin=-1, stdout=-1, stderr=-1) as host:
             host.stdin.write(given)
@@ -254,3 +261,74 @@ def test_c_keeps_state_between_runs_until_it_is_reset(tmp_path):
     done = subprocess.run(command, input=steps.tobytes(), capture_output=True, check=True)
     expected = [[10, 20, 30], [9, 21, 31], [11, 23, 33], [10, 20, 30], [9, 25, 35]]
     assert np.frombuffer(done.stdout, np.int32).reshape(-1, 3).tolist() == expected
+
+
+def tool_output(tool, *arguments):
+    if not shutil.which(tool):
+        pytest.skip(f"needs {tool}")
+    return subprocess.check_output([tool, *arguments], text=True)
+
+
+def sum_of_odd_slices():
+    builder = GraphBuilder("slices")
+    x = builder.input("x", (101, 203), "int8")
+    left, right = (builder.apply(Slice((0, n), (101, 192)), x) for n in (1, 6))
+    builder.output("y", builder.apply(tw.graph.op("add"), left, right))
+    return builder.build()
+
+
+@pytest.mark.parametrize(
+    ("triple", "is_strict"), [("aarch64-none-elf", True), ("aarch64-linux-gnu", False)]
+)
+def test_bare_metal_aarch64_makes_no_unaligned_access(tmp_path, triple, is_strict):
+    tw.compile(sum_of_odd_slices(), device="host").save_object(tmp_path / "net.o", triple)
+    needs = tool_output("aarch64-linux-gnu-nm", "-u", tmp_path / "net.o")
+    assert ("memcpy" not in needs) == is_strict
+    x = np.random.default_rng(0).integers(-128, 128, (101, 203), np.int8)
+    _, program = build(tmp_path, "aarch64", MAIN, "-DINPUT=int8_t", "-DOUTPUT=int8_t")
+    written, unaligned = unaligned_accesses(program, r"(net|tilewright)_\w+|memcpy", x.tobytes())
+    assert written == (x[:, 1:193] + x[:, 6:198]).tobytes()
+    assert (not unaligned) == is_strict
+
+
+def test_aarch64_under_linux_is_strict_in_memory_that_the_accelerator_shares(tmp_path):
+    tw.compile("matmul:9x20x31").save_object(tmp_path / "net.o", "aarch64-linux-gnu")
+    needs = tool_output("aarch64-linux-gnu-nm", "-u", "-j", tmp_path / "net.o").split()
+    assert needs and all(name.startswith("tw_") for name in needs)
+
+
+def test_the_strict_memory_functions_are_those_of_c():
+    text, names = memory_functions().replace("@mem", "@own_"), ("own_cpy", "own_move", "own_set")
+    library = Library(Module(text, names), Cpu.native(), optimize=False)
+    prototype = ctypes.CFUNCTYPE(*[ctypes.c_size_t] * 4)
+    copy, move, fill = (prototype(library.address(name)) for name in names)
+    for target, source, size in itertools.product((0, 3, 8), (0, 5, 16), (0, 7, 8, 29)):
+        data = np.arange(128, dtype=np.uint8)
+        at, expected = data.ctypes.data, data.copy()
+        assert move(at + target, at + source, size) == at + target
+        expected[target:][:size] = expected[source:][:size].copy()
+        copy(at + 48 + target, at + source, size)
+        expected[48 + target :][:size] = expected[source:][:size]
+        fill(at + 88 + target, 0x1F3, size)
+        expected[88 + target :][:size] = 0xF3
+        np.testing.assert_array_equal(data, expected)
+
+
+def test_an_accelerated_model_in_place_links_into_bare_metal_firmware(tmp_path):
+    module = tw.compile("matmul:9x20x31", "tiny")
+    module.save_object(tmp_path / "net.o", "riscv32im-none-elf", in_place=True)
+    export_driver(module.config, tmp_path)
+    main = (
+        BARE_MAIN[: BARE_MAIN.index("void _start")]
+        + """
+    static uint32_t no_accelerator[1024];
+    void _start(void) {
+      net_load(net_memory);
+      linux_call(EXIT, -net_run(x, y, net_memory, no_accelerator, (uintptr_t)net_memory), 0, 0);
+    }"""
+    )
+    flags = "-march=rv32im", "-mabi=ilp32", "-nostdlib", "-ffreestanding", "-mno-relax"
+    command = build(
+        tmp_path, "riscv32", main, "tilewright.c", *flags, "-Wl,--no-relax", "-Wno-unused"
+    )
+    assert subprocess.run(command).returncode == 4  # TW_WRONG_HARDWARE, negated

@@ -108,6 +108,89 @@ def test_verilator_lint_finds_nothing(exported):
     subprocess.run(["verilator", "--lint-only", "tilewright.v"], cwd=exported, check=True)
 
 
+def test_modules_have_plain_names_and_every_bus_port_an_interface(exported):
+    verilog = (exported / "tilewright.v").read_text()
+    top, *others = re.findall(r"^module ([^\s(]+)", verilog, re.M)
+    assert top == "tilewright" and len(set(others)) == len(others) > 20
+    assert all(re.fullmatch(r"tilewright_\w+", name) for name in others)
+
+    def ports(module):
+        body = re.search(rf"^module {module}\b.*?^endmodule", verilog, re.M | re.S)[0]
+        return set(re.findall(r"^ *(input|output) (?:wire )?(?:\[.*\] )?(\w+)", body, re.M))
+
+    assert ports("tilewright") == ports("tilewright_logic")
+    tagged = re.findall(r'aximm:1.0 (\w+) (\w+)" \*\)\n.* (\w+),', verilog)
+    assert all(port == f"{interface}_{signal.lower()}" for interface, signal, port in tagged)
+    assert {port for *_, port in tagged} == {p for _, p in ports("tilewright") if "_axi" in p}
+
+
+# Built from narrow cells with active-low enables, as a compiled SRAM would be.
+MACRO = """
+module sram_256x8 (input CLK, WEN, REN, input [7:0] WA, RA, D, output reg [7:0] Q);
+  reg [7:0] cells[0:255];
+  always @(posedge CLK) begin
+    if (!WEN) cells[WA] <= D ^ FLAW;
+    if (!REN) Q <= !WEN && WA == RA ? 8'hxx : cells[RA];
+  end
+endmodule
+
+module tilewright_activation_ram (
+    input clk, read_enable, input [7:0] write_enable, write_address, read_address,
+    input [63:0] write_data, output [63:0] read_data);
+  sram_256x8 lanes[7:0] (clk, ~write_enable, !read_enable, write_address, read_address,
+                         write_data, read_data);
+endmodule
+"""
+
+
+@pytest.mark.parametrize(
+    ("flaw", "verdict"),
+    [("0", "PASS"), pytest.param("1", "FAIL: byte 101", marks=pytest.mark.full)],
+)
+def test_a_ram_can_be_swapped_for_a_macro(exported, tmp_path, flaw, verdict):
+    require_tool("iverilog")
+    (tmp_path / "macro.v").write_text(MACRO.replace("FLAW", flaw))
+    sources = ["testbench.v", "dram_model.v", "tilewright.v", tmp_path / "macro.v"]
+    options = ["-DTILEWRIGHT_EXTERNAL_ACTIVATION_RAM", "-s", "testbench", "-o", tmp_path / "bench"]
+    subprocess.run(["iverilog", *options, *sources], cwd=exported, check=True)
+    ran = subprocess.run(["vvp", "-n", tmp_path / "bench"], cwd=exported, capture_output=True)
+    assert verdict in ran.stdout.decode()
+
+
+WATCHER = """
+module watcher;
+  defparam testbench.accelerator.M_AXI_ADDR_WIDTH = WIDTH_GIVEN;
+  defparam testbench.accelerator.M_AXI_ADDR_HIGH = 32'h1234;
+  defparam testbench.accelerator.M_AXI_CACHE = 4'b1110;
+  defparam testbench.accelerator.M_AXI_PROT = 3'b010;
+  always @(posedge testbench.clk) begin
+    if (testbench.m_axi_awvalid) $display("%h %b %b", testbench.accelerator.m_axi_awaddr,
+                                          testbench.m_axi_awcache, testbench.m_axi_awprot);
+    if (testbench.m_axi_arvalid) $display("%h %b %b", testbench.accelerator.m_axi_araddr,
+                                          testbench.m_axi_arcache, testbench.m_axi_arprot);
+  end
+endmodule
+"""
+
+
+def test_parameters_set_the_address_width_the_cache_and_the_protection(exported, tmp_path):
+    require_tool("iverilog")
+
+    def build(width):
+        (tmp_path / "watcher.v").write_text(WATCHER.replace("WIDTH_GIVEN", str(width)))
+        sources = ["testbench.v", "dram_model.v", "tilewright.v", tmp_path / "watcher.v"]
+        command = ["iverilog", "-s", "testbench", "-s", "watcher", "-o", tmp_path / "bench"]
+        return subprocess.run([*command, *sources], cwd=exported, capture_output=True, text=True)
+
+    assert "must_be_from_12_to_64" in build(65).stderr
+    assert build(40).returncode == 0
+    shown = subprocess.check_output(["vvp", "-n", tmp_path / "bench"], cwd=exported, text=True)
+    *bursts, verdict = shown.splitlines()
+    assert verdict.startswith("PASS")
+    assert {"3480000000 1110 010", "3480000064 1110 010"} <= set(bursts)  # a load, and a store
+    assert all(re.fullmatch(r"348000\w{4} 1110 010", burst) for burst in bursts)
+
+
 def test_without_an_image_there_is_the_design_and_its_driver(tmp_path):
     (tmp_path / "mine.txt").write_text("kept")
     names = {path.name for path in export(TINY, tmp_path)}

@@ -5,6 +5,7 @@ from typing import Annotated
 
 from typer import Option
 
+from tilewright.accel.errors import TilewrightError
 from tilewright.cli.console import plain, progress_bar
 from tilewright.cli.options import Compiling, Device, Hardware, Model, with_option_groups
 from tilewright.files import check_outputs
@@ -28,8 +29,17 @@ def compile(
             help="Write an object file and a C header for a processor, such as riscv64-linux-gnu.",
         ),
     ] = None,
+    in_place: Annotated[
+        bool,
+        Option(
+            "--in-place",
+            help="With --triple: the object holds the model's memory, so weights need no copy.",
+        ),
+    ] = False,
 ) -> None:
     """Compile a model to a .twm module. The other commands take that as a model."""
+    if in_place and triple is None:
+        raise TilewrightError("--in-place is for an object file, and needs --triple")
     outputs = [output]
     if triple is not None:
         from tilewright.compiler.host.cross import cpu_for_triple
@@ -44,7 +54,7 @@ def compile(
     if triple is None:
         module.save(output)
     else:
-        written += f" and {module.save_object(output, triple)}"
+        written += f" and {module.save_object(output, triple, in_place=in_place)}"
     devices = [layer.device for layer in module.program.layers]
     print(
         f"Wrote {plain(written)}. Layers: {devices.count('accel')} on the accelerator, "
