@@ -10,10 +10,9 @@ from numpy.typing import NDArray
 
 from tilewright.accel import sparse_weights
 from tilewright.compiler.graph.ir import Graph, Node, Value
-from tilewright.compiler.loops.expr import Call, Cast, Const, Expr, Load, reads
 from tilewright.compiler.loops.intrinsic import Intrinsic
-from tilewright.compiler.loops.stmt import blocks
 from tilewright.compiler.quantize.calibration import Observer, Sample
+from tilewright.compiler.tensorize.sparsity import weights_of
 
 
 class Weights(NamedTuple):
@@ -81,40 +80,8 @@ def _energy(values: NDArray[Any], zero: int) -> float:
 
 
 def _weights_of(node: Node) -> set[Weights]:
-    """The constants that a sum of products multiplies by something that is not constant."""
     if all(value.data is None or value.data.size < sparse_weights.GROUP for value in node.inputs):
         return set()
-    kernel, found = node.kernel(), set()
+    kernel = node.kernel()
     values = dict(zip(kernel.inputs, node.inputs, strict=True))
-    for block in blocks(kernel.body):
-        total = block.reduction
-        if total is None or total.reducer != "add" or not _calls(total.term, "multiply"):
-            continue
-        channel = total.axes[-1]
-        if channel.extent < sparse_weights.GROUP:
-            continue
-        left, right = total.term.children
-        for factor, other in ((left, right), (right, left)):
-            load, zero = _less_zero_point(factor)
-            is_constant = all(read.buffer.data is not None for read in reads(other))
-            if not isinstance(load, Load) or load.buffer not in values or is_constant:
-                continue
-            axes = [n for n, index in enumerate(load.indices) if index.as_var() is channel]
-            if axes and values[load.buffer].data is not None:
-                found.add(Weights(values[load.buffer], axes[0], zero))
-    return found
-
-
-def _calls(expr: Expr, function: str) -> bool:
-    return isinstance(expr, Call) and expr.function == function
-
-
-def _less_zero_point(factor: Expr) -> tuple[Expr, int]:
-    """`int32(w[c, k]) - 3` is `w[c, k]` and 3."""
-    if isinstance(factor, Cast):
-        return _less_zero_point(factor.value)
-    if _calls(factor, "subtract") and isinstance(zero := factor.children[1], Const):
-        inner, inner_zero = _less_zero_point(factor.children[0])
-        if isinstance(zero.value, int):
-            return inner, inner_zero + zero.value
-    return factor, 0
+    return {Weights(values[buffer], axis, zero) for buffer, axis, zero in weights_of(kernel)}

@@ -5,7 +5,7 @@ found under those names.
 """
 
 import hashlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
 from tilewright.accel.config import Config
@@ -18,6 +18,7 @@ from tilewright.compiler.loops.structure import structure_of
 from tilewright.compiler.records import released_text
 from tilewright.compiler.records.released_graph import released_graph
 from tilewright.compiler.target import Target
+from tilewright.compiler.tensorize.sparsity import patterns_of
 
 _SECTIONS_THAT_SET_CYCLES = ("gemm.", "vector.", "units.", "sram.", "dram.", "queues.")
 
@@ -66,6 +67,11 @@ def kernel_key(target: str, kind: str, kernel: Kernel) -> Key:
     return Key(target, f"{kind} {_digest(form, names)}", f"{kind} {_released_digest(kernel)}")
 
 
+def accelerator_kernel_key(kernel: Kernel, target: Target) -> Key:
+    key = kernel_key(accelerator_name(target), "kernel", kernel)
+    return _with_patterns(key, [kernel], target.config)
+
+
 def host_key(kernel: Kernel, threads: int) -> Key:
     return kernel_key(host_name(threads), "layer", kernel)
 
@@ -74,15 +80,23 @@ def program_key(graph: Graph, target: Target, plan_memory: bool) -> Key:
     """Layers overlap on the accelerator, so a tiling that wins in one model may lose in another.
     Its records are therefore of whole programs."""
     as_released = released_graph(graph, target) if target.compute_intrinsics else graph
-    return Key(
+    key = Key(
         accelerator_name(target),
         _program_workload(graph, _form_digest, plan_memory),
         _program_workload(as_released, _released_digest, plan_memory),
     )
+    return _with_patterns(key, (node.kernel() for node in graph.nodes), target.config)
 
 
 def tiling_name(*facts: object) -> str:
     return f"tiling {_digest(*facts)}"
+
+
+def _with_patterns(key: Key, kernels: Iterable[Kernel], config: Config) -> Key:
+    """To an array that skips zeros, a pruned model is other work than the dense one."""
+    if not config.gemm.is_sparse:
+        return key
+    return key._replace(workload=f"{key.workload} {_digest(*map(patterns_of, kernels))}")
 
 
 def _program_workload(graph: Graph, digest_of: Callable[[Kernel], str], plan_memory: bool) -> str:

@@ -8,7 +8,7 @@ from tilewright.compiler.checks import check_count, checked
 from tilewright.compiler.loops.kernel import Kernel
 from tilewright.compiler.loops.verify import verify
 from tilewright.compiler.records.database import Database
-from tilewright.compiler.records.keys import accelerator_name, host_name, kernel_key
+from tilewright.compiler.records.keys import accelerator_kernel_key, host_name, kernel_key
 from tilewright.compiler.schedule import Schedule
 from tilewright.compiler.search.kernels import Judge, KernelSearch
 from tilewright.compiler.search.spaces import Space, generic_space
@@ -48,13 +48,13 @@ def tune_kernel(
     target = make_target(hardware, device, users_intrinsics(None, hardware))
     intrinsics = (*target.intrinsics, *cpu_intrinsics())
     judge: Judge
+    # A winner here need not beat the automatic schedule, so models must not take it for a layer's.
     if device == "host":
         judge = Stopwatch(kernel, intrinsics, threads, must_beat_default=False)
+        key = kernel_key(host_name(threads), "kernel", kernel)
     else:
         judge = CycleCounter(kernel, hardware)
-    machine = host_name(threads) if device == "host" else accelerator_name(target)
-    # A winner here need not beat the automatic schedule, so models must not take it for a layer's.
-    key = kernel_key(machine, "kernel", kernel)
+        key = accelerator_kernel_key(kernel, target)
     space = space or partial(generic_space, threads=threads)
     with Database(db) as database:
         search = KernelSearch(kernel, space, judge, database, key, intrinsics, seed)

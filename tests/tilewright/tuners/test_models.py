@@ -54,6 +54,14 @@ def test_a_saved_module_carries_its_choices(tuned, tmp_path):
     assert cycles(saved, other) == cycles(network(), other)
 
 
+def test_on_a_sparse_array_a_pruned_model_has_its_own_records(tmp_path):
+    db, sparse = tmp_path / "t.db", CONFIG.override({"gemm.sparsity": "2:4"})
+    gains = {x: tw.tune(network(), sparse, db=db, trials=4, prune=x)[0] for x in ("2:4", None)}
+    assert gains["2:4"].after < gains["2:4"].before
+    for prune, gain in gains.items():
+        assert gain.after == cycles(network(), sparse, db=db, prune=prune)
+
+
 def test_records_are_for_one_program_on_one_design_whatever_its_clock(tuned):
     db, gain = tuned
     assert cycles(network(), CONFIG.override({"clock_mhz": 250}), db=db) == gain.after
