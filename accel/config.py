@@ -12,7 +12,7 @@ from pydantic import ConfigDict, Field, ValidationError, model_validator
 
 from tilewright.accel.config_file import flatten, read_overrides
 from tilewright.accel.config_section import ANY_CASE, Section, multiple_of, power_of_two
-from tilewright.accel.dram_config import Dram, Queues
+from tilewright.accel.dram_config import LEAST_MHZ, MOST_MHZ, Dram, Queues
 from tilewright.accel.errors import TilewrightError, did_you_mean
 from tilewright.accel.plug_ins import HOW_TO_REGISTER, KEY_PREFIX, REGISTERED
 
@@ -202,6 +202,15 @@ class Config(Section):
                     f"sram.{name} = {kib}: should be at least {least} for an array of "
                     f"gemm.block_in = {rows} by gemm.block_out = {columns}"
                 )
+        return self
+
+    @model_validator(mode="after")
+    def _can_time_its_dram(self) -> Self:
+        if self.dram.device and not LEAST_MHZ <= self.clock_mhz <= MOST_MHZ:
+            raise ValueError(
+                f"clock_mhz = {self.clock_mhz:g}: with dram.standard = {self.dram.standard}, it "
+                f"should be from {LEAST_MHZ} to {MOST_MHZ}"
+            )
         return self
 
     @classmethod

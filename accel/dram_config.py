@@ -13,6 +13,8 @@ that another standard brings its own timings to every key that the user has not 
 
 _NAMES = (FIXED, *STANDARDS)
 _MOST_CLOCKS = 10**6
+LEAST_MHZ, MOST_MHZ = 1, 10_000
+"""Of both clocks beside a banked DRAM, whose model counts whole picoseconds."""
 
 
 def _none_if_auto(value: Any) -> Any:
@@ -35,6 +37,7 @@ _OrAuto: TypeAlias = Annotated[
     PlainSerializer(lambda value: AUTO if value is None else value),
 ]
 _Clocks: TypeAlias = _OrAuto[Annotated[int, Field(ge=0, le=_MOST_CLOCKS)]]
+_Megahertz: TypeAlias = _OrAuto[Annotated[float, Field(ge=LEAST_MHZ, le=MOST_MHZ)]]
 
 
 def _auto(description: str) -> Any:
@@ -63,7 +66,7 @@ class Dram(Section):
     controller_latency: int = Field(
         default=0, ge=0, le=1000, description="otherwise, cycles added to the device's: 0 to 1000"
     )
-    clock_mhz: _OrAuto[Annotated[float, Field(ge=1, le=1e4)]] = _auto("the device's own clock")
+    clock_mhz: _Megahertz = _auto("the device's own clock")
     data_bits: _OrAuto[Annotated[int, power_of_two(8, 1024)]] = _auto("its data pins")
     data_rate: _OrAuto[Annotated[int, power_of_two(1, 8)]] = _auto("transfers in a clock")
     burst_length: _OrAuto[Annotated[int, power_of_two(1, 64)]] = _auto("transfers for a command")

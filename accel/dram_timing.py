@@ -9,11 +9,9 @@ from typing import NamedTuple
 
 from tilewright.accel.config import Config
 from tilewright.accel.dram_standards import Device
-from tilewright.accel.errors import TilewrightError
 from tilewright.accel.timing import BURST_BEATS
 
 _PICOSECONDS_PER_MICROSECOND = 10**6
-_LEAST_MHZ, _MOST_MHZ = 1, 10_000
 
 
 class BankTiming(NamedTuple):
@@ -93,11 +91,6 @@ def slowest_burst_cycles(config: Config) -> int:
 
 
 def _in_picoseconds(device: Device, config: Config) -> BankTiming:
-    if not _LEAST_MHZ <= config.clock_mhz <= _MOST_MHZ:
-        raise TilewrightError(
-            f"clock_mhz = {config.clock_mhz:g}: with dram.standard = {config.dram.standard}, it "
-            f"should be from {_LEAST_MHZ} to {_MOST_MHZ}"
-        )
     cycle = round(_PICOSECONDS_PER_MICROSECOND / config.clock_mhz)
     clock = round(_PICOSECONDS_PER_MICROSECOND / device.clock_mhz)
     read_clocks = device.t_cl + device.access_clocks

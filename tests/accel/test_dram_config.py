@@ -5,7 +5,6 @@ import pytest
 from tilewright.accel.config import Config
 from tilewright.accel.config_file import to_toml
 from tilewright.accel.dram_standards import STANDARDS
-from tilewright.accel.dram_timing import bank_timing
 from tilewright.accel.errors import TilewrightError
 
 DDR3 = Config().override({"dram.standard": "ddr3-800"})
@@ -65,4 +64,4 @@ def test_a_device_that_cannot_be_names_its_keys(keys, message):
 
 def test_a_clock_too_fast_to_count_in_picoseconds_is_refused():
     with pytest.raises(TilewrightError, match=r"^clock_mhz = 1e\+09: with dram.standard = ddr3"):
-        bank_timing(DDR3.override({"clock_mhz": 1e9}))
+        DDR3.override({"clock_mhz": 1e9})
