@@ -117,6 +117,13 @@ def test_dense_weights_run_at_the_dense_rate_and_the_report_says_why():
     assert "--prune 2:4 imposes it" in sparse.notes[-1]
 
 
+def test_padding_is_explained_by_the_height_of_a_sparse_tile():
+    wide = SPARSE.override({"dram.bytes_per_cycle": 64})
+    report = tw.compile("matmul:512x64x48", wide, prune="2:4").report()
+    assert report.layers[0].explanation == "runs of 48 inputs fill 75% of sparse tiles of 32 rows"
+    assert "multiples of twice gemm.block_in" in " ".join(str(report).split())
+
+
 def test_the_report_gives_the_error_that_pruning_makes():
     net = Network((40, 64))
     graph = net.build(net.dense(net.input, 16, wide=True))

@@ -148,10 +148,11 @@ def _padding(products: Sequence[Gemm], config: Config) -> str:
         depth, block_in = min(runs, key=lambda run: _fill(*run))
         channels = min((op.channels for op in products), key=lambda size: _fill(size, block_out))
         if depth % block_in:
-            clauses.append(
-                f"runs of {depth} inputs fill {_fill(depth, block_in):.0%} of the array's "
-                f"{config.gemm.block_in} rows"
+            is_dense = block_in == config.gemm.block_in
+            room = (
+                f"the array's {block_in} rows" if is_dense else f"sparse tiles of {block_in} rows"
             )
+            clauses.append(f"runs of {depth} inputs fill {_fill(depth, block_in):.0%} of {room}")
         if channels % block_out:
             clauses.append(
                 f"{channels} outputs fill {_fill(channels, block_out):.0%} of the array's "

@@ -26,6 +26,7 @@ _WITH_A_CACHE = {
 """A decoder's cache is for one sequence, so it takes no batch."""
 _FASTER_DEVICE = "choose a faster dram.standard, or raise dram.data_bits"
 _BANKED_LATENCY = "raise dram.outstanding_bursts, or choose a faster dram.standard"
+_SPARSE_PADDING = "make the channel counts multiples of twice gemm.block_in, and of gemm.block_out"
 _MORE_CHANNELS = "give that layer more channels and fewer positions"
 
 
@@ -144,6 +145,8 @@ def _hardware_advice(report: ReportData, cause: Cause) -> str:
         remedy = _WITH_A_CACHE.get(cause, remedy)
     if cause == "bandwidth" and is_device_slower(report):
         remedy = _FASTER_DEVICE
+    if cause == "padding" and layer.skipped_macs:
+        remedy = _SPARSE_PADDING
     if cause == "latency" and report.dram_banks:
         remedy = _BANKED_LATENCY
     return printable(f"Most in layer {worst}{because}. To help, {remedy}.")
