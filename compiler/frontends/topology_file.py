@@ -28,7 +28,8 @@ _SECOND_STRIDE = re.compile(r"stride|^s[hwxy]$")
 _REMARK = re.compile(r"#(?![A-Z/0]+[!?]$|N/A$)")
 """A spreadsheet's errors, such as #REF!, are faulty values and not remarks."""
 _TOTAL = re.compile(r"(grand |sub)?totals?:?", re.IGNORECASE)
-_SPARSITY = re.compile(r"(\d{1,9}) ?: ?(\d{1,9})")
+_SPARSITY = re.compile(r"(\d{1,9}) ?: ?(\d{1,9})(?::00)?(?: AM)?")
+"""A spreadsheet takes 2:4 for a time of day, and saves it as 2:04 or 02:04:00 AM."""
 
 
 class Row(NamedTuple):
@@ -186,7 +187,9 @@ def _further_cells(
         if _SPARSITY.fullmatch(cell):
             continue
         if not is_stride and (at < last_size or title):
-            if is_number and title:
+            if "sparsity" in _key(title) and not _REMARK.match(cell):
+                unread.append("A sparsity that is not a ratio such as 2:4")
+            elif is_number and title:
                 unread.append(f"The column '{title}'")
         elif _REMARK.match(cell) or (follows_last_comma and not is_number and not title):
             break

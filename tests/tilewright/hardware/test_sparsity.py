@@ -163,6 +163,16 @@ def test_a_topologys_sparsity_column_chooses_the_layers(tmp_path):
         tw.compile(path, SPARSE)
 
 
+def test_a_sparsity_that_a_spreadsheet_made_a_time_is_read_and_any_other_gets_a_note(tmp_path):
+    path = tmp_path / "layers.csv"
+    cells = {"2:04": True, "02:04:00 AM": True, "50%": False, "2/4": False}
+    rows = (f"layer{n},32,32,64,{cell},\n" for n, cell in enumerate(cells))
+    path.write_text("Layer,M,N,K,Sparsity,\n" + "".join(rows))
+    report = tw.compile(path, SPARSE).report()
+    assert [layer.skipped_macs > 0 for layer in report.layers] == list(cells.values())
+    assert any("not a ratio such as 2:4 (line 4 and 1 more) is ignored" in x for x in report.notes)
+
+
 def test_another_pattern_and_a_design_that_cannot_skip_are_refused():
     with pytest.raises(tw.TilewrightError, match="--prune takes only the pattern 2:4, not '1:4'"):
         tw.compile("resnet8", prune="1:4")
