@@ -135,14 +135,18 @@ def _contradiction(device: Device) -> tuple[tuple[str, ...], str] | None:
     return None
 
 
+DEEPEST_QUEUE = 64
+_Depth: TypeAlias = Annotated[int, Field(ge=1, le=DEEPEST_QUEUE)]
+
+
 class Queues(Section):
     """How many instructions can wait in front of each engine, from 1 to 64."""
 
-    fetch: int = Field(default=4, ge=1, le=64, description="words requested and not dispatched")
-    load: int = Field(default=8, ge=1, le=64, description="loads of activations")
-    weights: int = Field(default=8, ge=1, le=64, description="loads of weights and parameters")
-    store: int = Field(default=8, ge=1, le=64, description="stores")
-    compute: int = Field(default=8, ge=1, le=64, description="also that of a plug-in unit's engine")
+    fetch: _Depth = Field(default=4, description="words requested and not dispatched")
+    load: _Depth = Field(default=8, description="loads of activations")
+    weights: _Depth = Field(default=8, description="loads of weights and parameters")
+    store: _Depth = Field(default=8, description="stores")
+    compute: _Depth = Field(default=8, description="also that of a plug-in unit's engine")
 
     def depth(self, engine: str) -> int:
         own = {"load": self.load, "weights": self.weights, "store": self.store}

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from tilewright.accel.config import Config
+from tilewright.accel.dram_config import DEEPEST_QUEUE
 from tilewright.accel.dram_timing import bank_timing
 from tilewright.accel.errors import TilewrightError
 from tilewright.compiler.target import Progress
@@ -94,6 +95,9 @@ def _memory_changes(config: Config, baseline: ReportData) -> dict[str, dict[str,
     if baseline.causes.get("latency", 0) > _NOTABLE_LATENCY_SHARE * baseline.total_cycles:
         more_bursts = 2 * dram.outstanding_bursts
         changes["twice the outstanding bursts"] = {"dram.outstanding_bursts": more_bursts}
+        shallow = {name: depth for name, depth in config.queues if 2 * depth <= DEEPEST_QUEUE}
+        if shallow:
+            changes["twice the queues"] = {f"queues.{x}": 2 * n for x, n in shallow.items()}
     return changes
 
 

@@ -28,6 +28,13 @@ def test_a_tile_that_one_vector_uses_still_takes_a_cycle_for_each_row():
     report = tw.compile("matmul:1x256x256", fast_bus).report()
     assert report.total_cycles > tiles * rows
     assert report.bottleneck == "pipeline"
+    assert "trade gemm.block_in for gemm.block_out" in " ".join(str(report).split())
+
+
+def test_passes_that_the_accumulators_cut_short_are_blamed_on_them():
+    keys = {"dram.bytes_per_cycle": 64, "gemm.block_in": 64, "sram.accumulator_kib": 1}
+    report = tw.compile("matmul:256x64x256", SYSTOLIC.override(keys)).report()
+    assert "To help, raise sram.accumulator_kib." in " ".join(str(report).split())
 
 
 def test_a_bus_that_brings_tiles_more_slowly_than_they_shift_in_is_the_bottleneck():

@@ -59,6 +59,15 @@ def test_more_outstanding_bursts_are_tried_where_latency_is_the_loss():
     assert trial.cycle_ratio < 0.6
 
 
+def test_too_few_bursts_and_shallow_queues_are_named_with_a_fixed_latency_too():
+    keys = {"dram.latency": 900, "queues.fetch": 1, "queues.load": 64}
+    module = tw.compile("matmul:16x16x16", tw.Config().override(keys))
+    assert "raise dram.outstanding_bursts, or lower" in one_line(module.report())
+    (trial,) = (x for x in module.what_if() if x.description == "twice the queues")
+    assert (trial.changes["queues.fetch"], trial.changes.get("queues.load")) == (2, None)
+    assert trial.cycle_ratio < 0.8
+
+
 @pytest.mark.parametrize(
     ("keys", "note"),
     [

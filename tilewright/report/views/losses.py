@@ -1,8 +1,10 @@
 """A run's whole time in words: its parts, its bottleneck and its largest losses."""
 
+import math
 from collections import defaultdict
 from typing import NamedTuple
 
+from tilewright.accel.timing import BURST_BEATS
 from tilewright.report.analysis.causes import LANES_TO_SPARE, bottleneck_of, largest_loss, with_host
 from tilewright.report.model import Cause, ReportData
 from tilewright.report.units import percent_text, seconds_text
@@ -27,6 +29,8 @@ _WITH_A_CACHE = {
 _FASTER_DEVICE = "choose a faster dram.standard, or raise dram.data_bits"
 _BANKED_LATENCY = "raise dram.outstanding_bursts, or choose a faster dram.standard"
 _SPARSE_PADDING = "make the channel counts multiples of twice gemm.block_in, and of gemm.block_out"
+_ACCUMULATORS = "sram.accumulator_kib"
+_FEWER_ROWS = "give each tile more positions, or trade gemm.block_in for gemm.block_out"
 _MORE_CHANNELS = "give that layer more channels and fewer positions"
 
 
@@ -149,7 +153,17 @@ def _hardware_advice(report: ReportData, cause: Cause) -> str:
         remedy = _SPARSE_PADDING
     if cause == "latency" and report.dram_banks:
         remedy = _BANKED_LATENCY
+    elif cause == "latency" and _has_too_few_bursts(report):
+        remedy = f"raise dram.outstanding_bursts, or {remedy}"
+    if cause == "pipeline" and report.config.get("gemm.dataflow") == "systolic":
+        remedy = f"raise {_ACCUMULATORS}" if _ACCUMULATORS in because else _FEWER_ROWS
     return printable(f"Most in layer {worst}{because}. To help, {remedy}.")
+
+
+def _has_too_few_bursts(report: ReportData) -> bool:
+    """To fill the bus, however long they are. An earlier release's report has no such key."""
+    bursts = report.config.get("dram.outstanding_bursts", math.inf)
+    return bool((bursts - 1) * BURST_BEATS < report.config["dram.latency"])
 
 
 def _host_advice(report: ReportData) -> str:
