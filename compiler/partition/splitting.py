@@ -43,6 +43,9 @@ from tilewright.compiler.tensorize.values import computes_the_same
 NO_INTRINSIC = "no intrinsic computes"
 """How the reason begins when none came close."""
 
+_NAMES_A_KEY = "; raise "
+"""What a reason has if a larger design would take the work."""
+
 
 class Splitter:
     def __init__(self, accelerator: Accelerator) -> None:
@@ -61,7 +64,7 @@ class Splitter:
             if isinstance(node.op, UpdateInPlace):
                 in_place = replace(whole, device="accel", updates_axis=node.op.axis)
                 return self._regions.setdefault(node, [in_place])
-            regions = self._in_other_steps(node, whole) or self.split(whole)
+            regions = self._in_best_form(node, whole)
             if whole.macs and type(node.op).macs is not Operator.macs:
                 regions = _with_macs(regions, whole.macs)
             if isinstance(node.op, Fused) and self._was_left_by_choice(node, regions):
@@ -83,8 +86,20 @@ class Splitter:
             return False
         return all(self.could_run(m) for m in members_of(fused) if m.op.kind is not OpKind.VIEW)
 
+    def _in_best_form(self, node: Node, whole: Region) -> list[Region]:
+        """The operator's form for the accelerator, if all of it runs there, or else its own."""
+        other = self._in_other_steps(node, whole)
+        reasons = [region.reason for region in other if region.device != "accel"]
+        if other and not reasons:
+            is_cheaper = is_a_move(whole.kernel) and self._copies_are_cheaper(whole, other)
+            return self.split(whole) if is_cheaper else _with_macs(other, whole.macs)
+        regions = self.split(whole)
+        # Its own form was never meant to fit, so only the other's reason says what to change.
+        wanting = next((reason for reason in reasons if _NAMES_A_KEY in reason), None)
+        return [replace(whole, reason=wanting)] if wanting and is_all_on_host(regions) else regions
+
     def _in_other_steps(self, node: Node, whole: Region) -> list[Region]:
-        """The regions of the operator's form for the accelerator, if all of them run there."""
+        """The regions of the operator's form for the accelerator, if it has one."""
         if not node.op.has_other_form or not self.accelerator.intrinsics:
             return []
         inputs = node.tensors()
@@ -92,12 +107,7 @@ class Splitter:
             return []
         if (result := node.op.for_accelerator(*inputs)) is None:
             return []
-        regions = self.split(replace(whole, kernel=te.kernel(inputs, result, whole.kernel.name)))
-        if any(region.device != "accel" for region in regions):
-            return []
-        if is_a_move(whole.kernel) and self._copies_are_cheaper(whole, regions):
-            return []
-        return _with_macs(regions, whole.macs)
+        return self.split(replace(whole, kernel=te.kernel(inputs, result, whole.kernel.name)))
 
     def _copies_are_cheaper(self, whole: Region, regions: Sequence[Region]) -> bool:
         """Than the regions of another form. If they are, but are too many, so is the host."""

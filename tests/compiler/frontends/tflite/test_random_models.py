@@ -5,7 +5,10 @@ import pytest
 
 import tilewright as tw
 from support import tflite_layers as layers
+from support.memory_systems import random_bus_keys, random_dram_keys
+from support.networks import cramped_config
 from support.tflite_models import SAME, VALID, Model, run_litert
+from tilewright.accel.dram_standards import STANDARDS
 from tilewright.compiler.frontends.tflite import import_tflite
 from tilewright.compiler.partition.placement import SOONER_ON_HOST
 
@@ -190,6 +193,49 @@ def test_the_sparse_array_runs_every_layer_and_agrees_with_litert(seed):
     assert [(x.ops, x.reason) for x in on_host if set(x.ops) - FREE_OR_AT_THE_EDGES] == []
 
 
+@pytest.mark.parametrize("seed", seeds(2, 100))
+def test_any_array_size_and_memory_system_together_agree_with_litert(seed):
+    data, samples, _ = random_model(seed, sparse_share=0.75, longest=17)
+    report = run(data, samples, cramped_config(np.random.default_rng(seed)), "sim")
+    on_host = [layer for layer in report.layers if layer.device == "host"]
+    assert [(x.ops, x.reason) for x in on_host if set(x.ops) - FREE_OR_AT_THE_EDGES] == []
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    ("array", "rows", "columns", "bus", "left_out"),
+    [
+        ({"dataflow": "systolic"}, 12, 4, 2, ()),
+        ({"dataflow": "systolic"}, 4, 20, 128, ("alu", "unpacker")),
+        ({"sparsity": "2:4"}, 12, 12, 32, ("alu", "line_buffers", "pool")),
+        ({"sparsity": "2:4"}, 4, 12, 128, ("alu", "elementwise", "move")),
+        ({}, 20, 4, 16, ("alu", "lookup")),
+    ],
+)
+def test_the_rtl_of_a_mixed_design_agrees_with_litert_and_the_simulator(
+    array, rows, columns, bus, left_out
+):
+    """Each design is one build, which then runs with every kind of DRAM."""
+    draw = np.random.default_rng(rows * columns + bus)
+    keys = {
+        "gemm": array | {"block_in": rows, "block_out": columns},
+        "vector.lanes": 4,
+        "units": dict.fromkeys(left_out, False),
+        "sram.activation_banks": int(draw.choice([4, 8, 16])),
+        "sram.activation_kib": int(draw.integers(17, 32)),
+        "sram.weight_kib": int(draw.integers(17, 32)),
+        "sram.accumulator_kib": int(draw.choice([1, 3])),
+        "sram.parameter_kib": int(draw.choice([3, 5])),
+    }
+    design = tw.Config().override(random_bus_keys(draw) | keys | {"dram.bytes_per_cycle": bus})
+    for standard in ["fixed", *STANDARDS] * 3:
+        seed = int(draw.integers(1000))
+        data, samples, _ = random_model(seed, sparse_share=0.75, longest=9)
+        config = design.override(random_dram_keys(draw, standard))
+        sim, rtl = (run(data, samples, config, device) for device in ("sim", "rtl"))
+        assert (rtl.total_cycles, rtl.dram_banks) == (sim.total_cycles, sim.dram_banks), seed
+
+
 def assert_only_cheap_work_is_on_the_host(report):
     reasons = {layer.reason for layer in report.layers if layer.device == "host"}
     assert reasons <= {SOONER_ON_HOST}
@@ -210,6 +256,14 @@ def test_norms_and_softmax_between_other_layers_agree_with_litert(seed):
 @pytest.mark.parametrize("seed", seeds(8, 100))
 def test_the_host_agrees_with_litert(seed):
     assert run(*random_model(seed), "host").total_cycles == 0
+
+
+def test_a_softmax_that_wants_more_accumulator_rows_says_so():
+    model = Model()
+    y = dense(model, softmax(model, model.input((1, 2, 3, 64))))
+    config = tw.Config().override({"gemm.block_out": 124, "sram.accumulator_kib": 2})
+    report = run(model.to_bytes(y), model.samples, config, "sim")
+    assert report.layers[0].reason.endswith("the design has 4; raise sram.accumulator_kib")
 
 
 def test_a_dense_layer_with_one_output_keeps_its_weights_as_the_weights():
