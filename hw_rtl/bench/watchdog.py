@@ -3,10 +3,12 @@
 from collections.abc import Mapping, Sequence
 
 from tilewright.accel.assembly import to_text
+from tilewright.accel.codec import word_count
 from tilewright.accel.config import Config
 from tilewright.accel.dram_timing import slowest_burst_cycles
 from tilewright.accel.isa import End, Instruction
 from tilewright.accel.machine import machine_of
+from tilewright.accel.timing import fetch_bursts
 from tilewright.accel.units.base import BusUnit, Unit
 from tilewright.hw_rtl.registers import FIRST_WAIT_BIT, EngineState, engine_register
 
@@ -18,12 +20,16 @@ def patience_cycles(program: Sequence[Instruction], config: Config) -> int:
     """Longer than a working design can go without starting or retiring an instruction."""
     unit_of = machine_of(config).unit_of
     longest = max((_most_cycles(unit_of[type(op)], op, config) for op in program), default=0)
-    return longest + _MARGIN * 1000 + _bursts_ahead(config) * slowest_burst_cycles(config)
+    return longest + _MARGIN * 1000 + _bursts_ahead(program, config) * slowest_burst_cycles(config)
 
 
-def _bursts_ahead(config: Config) -> int:
-    """Of a transfer's first: those that DRAM has, and instruction words, which may take two."""
-    return config.dram.outstanding_bursts + 2 * config.queues.fetch
+def _bursts_ahead(program: Sequence[Instruction], config: Config) -> int:
+    """Of a transfer: those that DRAM has, and those of fetch, which wins the bus until every
+    queue is full."""
+    queued = sum(map(config.queues.depth, machine_of(config).engines))
+    longest_words = max((word_count(op, config) for op in program), default=0)
+    words = config.queues.fetch + min(queued, len(program)) * longest_words
+    return config.dram.outstanding_bursts + words * len(fetch_bursts(config))
 
 
 def _most_cycles(unit: Unit, op: Instruction, config: Config) -> int:

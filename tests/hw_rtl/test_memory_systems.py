@@ -5,12 +5,13 @@ import dataclasses
 import numpy as np
 import pytest
 
-from support.memory_systems import random_dram_keys
+from support.memory_systems import random_bus_keys, random_dram_keys
 from support.programs import random_program, run_program, with_program
 from tilewright.accel.config import Config
 from tilewright.accel.dram_standards import STANDARDS
 from tilewright.accel.isa import End, Engine, Load, LoadParameters, LoadWeights, Pool, Store
 from tilewright.hw_rtl.bench import Bench
+from tilewright.hw_rtl.bench.watchdog import patience_cycles
 from tilewright.sim.function import execute_program
 from tilewright.sim.timing import time_program
 
@@ -95,3 +96,15 @@ def test_the_bytes_are_the_same_under_random_back_pressure(config):
             execute_program(program, config, expected)
             bench.run(dram, entry)
             np.testing.assert_array_equal(dram, expected, err_msg=f"seed {seed}")
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_the_watchdog_outwaits_a_transfer_that_fetch_keeps_off_the_bus(seed):
+    draw = np.random.default_rng(seed)
+    slow = {"dram.outstanding_bursts": 1, "dram.latency": 1000, "dram.controller_latency": 1000}
+    deep = {"queues.load": 64, "queues.compute": 64}
+    config = TINY.override(random_bus_keys(draw) | random_dram_keys(draw) | slow | deep)
+    program = [*[Load(length=4), Pool(waits=(1, 0, 0, 0))] * 100, End()]
+    trace = time_program(program, config, 0)
+    quiet_cycles = np.diff(np.sort([0, *trace.start, *trace.retire])).max()
+    assert quiet_cycles < patience_cycles(program, config)
