@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import tilewright as tw
 from benchmarks.peers import Peers
+from benchmarks.plots import save
 from benchmarks.tables import ROOT, markdown
 
 MLPERF_TINY = ("resnet8", "kws", "vww", "ad01")
@@ -70,7 +71,6 @@ def table(models: Path, peers: Peers) -> str:
 
 
 def draw(rows: list[Row], path: Path) -> None:
-    from matplotlib import rc_context
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(8.5, 0.36 * len(rows) + 1.1), layout="constrained")
@@ -91,6 +91,4 @@ def draw(rows: list[Row], path: Path) -> None:
     axes.spines[["top", "right", "left"]].set_visible(False)
     axes.tick_params(left=False)
     figure.legend(loc="outside upper center", ncols=2, frameon=False)
-    path.parent.mkdir(exist_ok=True)
-    with rc_context({"svg.hashsalt": "tilewright", "svg.fonttype": "none"}):
-        figure.savefig(path, metadata={"Date": None})
+    save(figure, path)
