@@ -60,7 +60,7 @@ def _float_token_seconds() -> float:
     times, cache = [], None
     with torch.no_grad():
         for _ in range(TOKENS):
-            result = network(tokens, past_key_values=cache, use_cache=True)
+            result = network(tokens, cache=cache, use_cache=True)
             tokens, cache = result.logits[:, -1:].argmax(-1), result.past_key_values
             times.append(time.perf_counter())
     return _median_gap(times)

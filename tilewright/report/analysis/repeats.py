@@ -41,5 +41,5 @@ def _total(name: str, layers: Sequence[LayerReport]) -> LayerReport:
         sums["utilization"] = min(sums["utilization"], 1)
         sums["bottleneck"] = bottleneck_of(sums["causes"])
     if len(layers) > 1 and first.explanation:
-        sums["explanation"] = f"In the first of its {len(layers)} repeats: {first.explanation}"
+        sums["explanation"] = f"in the first of its {len(layers)} repeats, {first.explanation}"
     return first.model_copy(update={**sums, "name": name})
