@@ -61,7 +61,7 @@ def _float_token_seconds() -> float:
     with torch.no_grad():
         for _ in range(TOKENS):
             result = network(tokens, cache=cache, use_cache=True)
-            tokens, cache = result.logits[:, -1:].argmax(-1), result.past_key_values
+            tokens, cache = result.logits[:, -1:].argmax(-1), result.cache
             times.append(time.perf_counter())
     return _median_gap(times)
 
