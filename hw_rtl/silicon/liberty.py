@@ -30,6 +30,7 @@ _AXES = {
     "total_output_net_capacitance": 1,
     "constrained_pin_transition": 1,
 }
+_DIRECTIONS = ("input", "output", "inout", "internal")
 _NANOSECONDS = {"ps": 1e-3, "ns": 1.0, "us": 1e3}
 _STATE_GROUPS = ("ff", "ff_bank", "latch", "latch_bank", "statetable", "memory", "bus", "bundle")
 _MOST_GATE_INPUTS = 12
@@ -122,7 +123,7 @@ def _library(library: Group, text: str) -> Library:
         "two-input NAND": _NAND2 in smallest,
         "inverter": _INVERTER in smallest,
         "buffer": _BUFFER in smallest,
-        "flip-flop with a setup time": any(cell.setups for cell in cells.values()),
+        "flip-flop for a rising clock": any(cell.setups for cell in cells.values()),
     }
     if missing := [name for name, is_there in needs.items() if not is_there]:
         raise Damage(library.line, f"{library} has no {missing[0]}, which synthesis needs")
@@ -139,7 +140,26 @@ def _unit_ns(library: Group) -> float:
 
 def _pins(cell: Group, *directions: str) -> dict[str, Group]:
     pins = {name: pin for pin in cell.each("pin") for name in pin.names}
-    return {name: pin for name, pin in pins.items() if pin.required("direction").text in directions}
+    for direction in (pin.required("direction") for pin in pins.values()):
+        if direction.text not in _DIRECTIONS:
+            reason = f"direction {direction.text!r} is none of {', '.join(_DIRECTIONS)}"
+            raise Damage(direction.line, reason)
+    return {name: pin for name, pin in pins.items() if pin.text("direction") in directions}
+
+
+def _check_flip_flop(cell: Group) -> None:
+    """One with no times would leave its paths out of the period, and nothing would show it."""
+    state = cell.each("ff")[0]
+    names = [*_pins(cell, *_DIRECTIONS), *state.names]
+    for function in (state.required("clocked_on"), state.required("next_state")):
+        if len(names) <= _MOST_GATE_INPUTS and not cell.each("bus"):
+            truth_table(function, names)
+    timings = [timing for pin in cell.each("pin") for timing in pin.each("timing")]
+    timed = {timing.text("timing_type") for timing in timings if timing.groups}
+    if not timed & {"rising_edge", "falling_edge"}:
+        raise Damage(cell.line, f"{cell} has no delay from its clock")
+    if not timed & {"setup_rising", "setup_falling"}:
+        raise Damage(cell.line, f"{cell} has no setup time")
 
 
 def _function(cell: Group) -> tuple[int, int] | None:
@@ -157,6 +177,8 @@ def _function(cell: Group) -> tuple[int, int] | None:
 
 def _cell(cell: Group, templates: dict[str, Group]) -> Cell:
     is_flip_flop, inputs = bool(cell.each("ff")), _pins(cell, "input")
+    if is_flip_flop:
+        _check_flip_flop(cell)
     arcs = [
         arc
         for name, pin in _pins(cell, "output").items()

@@ -79,7 +79,11 @@ def test_operators_bind_as_liberty_says(function, model):
         ('related_pin : "B"', 'related_pin : "Z"', '"Z"', "'Z' is no pin of cell (NOR2)"),
         ("positive_unate", "positive", "positive", "timing_sense 'positive' is none of"),
         ('"1ps"', '"fast"', "fast", "time_unit 'fast' is not like '1ns'"),
-        ("setup_rising", "hold_rising", "library (", "has no flip-flop with a setup time"),
+        ("setup_rising", "hold_rising", "cell (DFF)", "cell (DFF) has no setup time"),
+        ("rising_edge", "rising", "cell (DFF)", "has no delay from its clock"),
+        ("setup_rising", "setup_falling", "library (", "has no flip-flop for a rising clock"),
+        ('next_state : "D"', 'next_state : "DX"', "DX", "one of the cell's inputs at 'DX'"),
+        ("direction : output", "direction : out", ": out;", "direction 'out' is none of"),
         ("library (toy)", "module toy", "module", "with which a liberty file starts"),
     ],
 )
