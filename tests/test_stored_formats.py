@@ -145,6 +145,7 @@ def test_a_study_from_an_earlier_release_keeps_its_points(stored, monkeypatch):
         assert holds(point.models[WORKLOAD].model_dump(), cost)
         assert point.total_cycles == cost["total_cycles"] > 0
         assert point.end_to_end_seconds == pytest.approx(cost["total_cycles"] / 100e6)
+        assert point.models[WORKLOAD].macs == tw.compile(WORKLOAD).report().macs
 
 
 def test_a_module_of_an_older_isa_is_rebuilt_from_its_graph(tmp_path, monkeypatch):

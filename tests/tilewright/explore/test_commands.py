@@ -61,6 +61,7 @@ def test_names_reach_every_output_and_contradictions_are_left_out(explore, cli):
     status, out, _ = explore(MODEL, space, "--rank", "silicon", *files)
     points = json.loads(Path("p.json").read_text())["points"]
     assert status == 0 and "2 left out" in out and "Silicon is an estimate at 45 nm" in out
+    assert "(and 1 more): is invalid: dram.t_ras = 2" in out
     for point, row in zip(
         points, csv.DictReader(Path("p.csv").read_text().splitlines()), strict=True
     ):

@@ -105,9 +105,13 @@ def _print_summary(result: "Exploration", study: Path) -> None:
         f"Designs: {len(result.points):,} in all, {result.evaluated:,} evaluated in this run, "
         f"{len(refused):,} left out, {len(result.front):,} on the Pareto front."
     )
-    for point in refused[:_SHOWN_REASONS]:
-        print(plain(f"  design {point.design}: {point.reason}"))
-    if len(refused) > _SHOWN_REASONS:
+    by_reason: dict[str | None, list[int]] = {}
+    for point in refused:
+        by_reason.setdefault(point.reason, []).append(point.design)
+    for reason, (first, *others) in list(by_reason.items())[:_SHOWN_REASONS]:
+        alike = f" (and {len(others):,} more)" if others else ""
+        print(plain(f"  design {first}{alike}: {reason}"))
+    if len(by_reason) > _SHOWN_REASONS:
         print("  --json, --csv and --html give the other reasons.")
     if not result.front:
         raise TilewrightError("every design was left out. Widen the space or relax its limits.")
