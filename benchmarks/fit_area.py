@@ -84,6 +84,12 @@ HELD_OUT = {
     "4×8": design(4, 8, 4, 8, 128, 4, 32, 16, 24),
     "4×8 without `move` and `alu`": design(4, 8, 4, 8, 128, 4, 32, 16, 24, without=("move", "alu")),
     "16×4": design(16, 4, 4, 4, 64, 4, 512, 8, 3),
+    "8×12 systolic, 96 KiB of activations, deep queues": design(
+        8, 12, 4, 2, 96, 4, 48, 8, 6
+    ).override(SYSTOLIC | dict.fromkeys(DEEP, 20)),
+    "12×4 with 2:4, short queues": design(12, 4, 4, 8, 48, 4, 24, 4, 6).override(
+        SPARSE | dict.fromkeys(DEEP, 3)
+    ),
     "8×16": design(8, 16, 4, 16, 512, 4, 16, 4, 12),
 }
 

@@ -35,7 +35,7 @@ _COLUMN_WITHOUT_MAXIMUM = 0.42
 _OPERAND_BITS = 9
 _COUNT_BITS = 28
 """Of the count that a queued instruction waits for an engine to reach."""
-_TAG_FLAG_BITS = 10
+_TAG_FLAG_BITS = 9
 _STEP_BITS = 64
 """Roughly, of a step as it waits for the systolic array, less its address and mask."""
 
@@ -148,7 +148,8 @@ def queues(config: Config) -> dict[str, list[Ram]]:
         bits = header_bits(config) + operand_bits + _COUNT_BITS * len(machine.engines)
         waiting.append(Ram(bits, config.queues.depth(engine)))
     places = row_count(Memory.ACTIVATION, config), *[config.dram.bytes_per_cycle] * 2
-    tag_bits = _TAG_FLAG_BITS + sum((count - 1).bit_length() for count in places)
+    place_bits = sum((count - 1).bit_length() for count in places)
+    tag_bits = _TAG_FLAG_BITS + config.gemm.is_sparse + place_bits
     return {"frontend": waiting, "dma": [Ram(tag_bits, tag_depth(config), copies=2)]}
 
 
@@ -166,7 +167,6 @@ def _systolic_array(rows: int, columns: int) -> Features:
     sum_bits = 2 * _OPERAND_BITS + (rows - 1).bit_length()
     skewed_inputs, skewed_columns = math.comb(max(rows, columns), 2), math.comb(columns, 2)
     return {
-        "multipliers": rows * columns,
         "systolic_cells": rows * columns,
         "skew_bits": _OPERAND_BITS * skewed_inputs + (_OPERAND_BITS + sum_bits) * skewed_columns,
     }

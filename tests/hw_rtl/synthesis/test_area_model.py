@@ -51,6 +51,33 @@ def test_leaving_a_unit_out_saves_area(unit):
     assert areas[0] < areas[1]
 
 
+def test_a_systolic_array_has_a_dsp_for_each_cell_and_more_registers():
+    sides = {"gemm.block_in": 12, "gemm.block_out": 20}
+    broadcast, systolic = (
+        estimate(Config().override(sides | {"gemm.dataflow": name}))
+        for name in ("broadcast", "systolic")
+    )
+    assert broadcast["array"].dsps == systolic["array"].dsps == 240
+    assert all(systolic[unit].ffs > broadcast[unit].ffs for unit in ("array", "sequencer"))
+    assert systolic["line_buffers"] == Resources()
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "unit", "resource"),
+    [
+        ("gemm.sparsity", "2:4", "array", "luts"),
+        ("gemm.sparsity", "2:4", "activation_memory", "luts"),
+        ("gemm.sparsity", "2:4", "weight_memory", "brams"),
+        ("sram.activation_kib", 192, "activation_memory", "luts"),
+        ("queues.compute", 32, "frontend", "luts"),
+        ("dram.outstanding_bursts", 32, "dma", "luts"),
+    ],
+)
+def test_a_key_costs_something_in_the_unit_that_it_changes(key, value, unit, resource):
+    usual, changed = (estimate(Config().override(keys))[unit] for keys in ({}, {key: value}))
+    assert getattr(changed, resource) > getattr(usual, resource)
+
+
 def test_a_part_names_each_resource_that_it_lacks():
     part = PARTS["ecp5-85f"]
     assert part.shortfalls(part.capacity) == []
