@@ -93,8 +93,10 @@ def test_the_period_is_opensta_s(tmp_path):
 
     verilog, top = as_verilog({n: m for unit in units.values() for n, m in unit.items()}, library)
     (tmp_path / "design.v").write_text(verilog)
+    # OpenSTA would add the wires that the library guesses from a net's fanout.
+    (tmp_path / "cells.lib").write_text(re.sub(r"default_wire_load\w* *:.*", "", library.text))
     (tmp_path / "run.tcl").write_text(
-        f"read_liberty {file}\nread_verilog design.v\nlink_design {top}\n"
+        f"read_liberty cells.lib\nread_verilog design.v\nlink_design {top}\n"
         "create_clock -period 100 clk\nreport_checks -digits 4\nexit\n"
     )
     done = subprocess.run(["sta", "run.tcl"], cwd=tmp_path, capture_output=True, text=True)

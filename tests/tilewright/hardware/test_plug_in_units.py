@@ -14,6 +14,7 @@ import pytest
 import tilewright as tw
 from support.eda import require_compiler
 from support.programs import random_program, run_program, with_program
+from support.shared import shared
 from support.units import EXAMPLE, ScaledSquare, load_example, row_unit, squares
 from tilewright import graph, hw, te
 from tilewright.accel import hazards
@@ -215,6 +216,16 @@ def test_synth_gives_the_unit_a_row(cli, tmp_path):
     assert figures["luts"] == sum(unit["luts"] for unit in figures["units"].values())
 
 
+@FULL
+def test_synth_for_a_library_counts_the_unit_that_the_fast_model_leaves_out(cli, tmp_path):
+    options = "--plugin", EXAMPLE, "--liberty", shared("technology/sg13g2.lib")
+    status, out, _ = cli("synth", "--config", "tiny", *options, "--json", tmp_path / "f")
+    divider = json.loads((tmp_path / "f").read_text())["units"]["divider"]
+    assert status == 0 and "NAND2s without divider" in " ".join(out.split())
+    assert divider["logic_area_um2"] > 8 * 4 * 7 * 47.1744  # Its registers alone.
+    assert divider["period_ns"] > 0
+
+
 def test_explore_weighs_a_unit_that_is_in_no_file_and_notices_when_it_changes(tmp_path):
     def run():
         space = {"space": {"units.row": [True, False]}}
@@ -225,6 +236,7 @@ def test_explore_weighs_a_unit_that_is_in_no_file_and_notices_when_it_changes(tm
     hw.register_unit(row_unit("row", 130))
     result = run()
     without, built = result.points
+    assert (without.uncounted_units, built.uncounted_units) == ([], ["row"])
     assert built.total_cycles == tw.compile(squares(), "tiny").report().total_cycles
     assert without.total_cycles == 0 and without.end_to_end_seconds > 0
     assert built.area > without.area
