@@ -115,6 +115,12 @@ class Dram(Section):
         return self
 
 
+def unused_keys(standard: str) -> list[str]:
+    """Those that have no effect with it."""
+    names = (*Device._fields, "controller_latency") if standard == FIXED else ("latency",)
+    return [f"dram.{name}" for name in names]
+
+
 def _contradiction(device: Device) -> tuple[tuple[str, ...], str] | None:
     """Keys that no device can have together, and why."""
     if device.burst_length < device.data_rate:

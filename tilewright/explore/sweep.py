@@ -5,11 +5,13 @@ from __future__ import annotations
 import contextlib
 import importlib.util
 import os
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, get_args
 
 from tilewright.accel.config import Config
-from tilewright.accel.errors import TilewrightError
+from tilewright.accel.dram_config import unused_keys
+from tilewright.accel.errors import TilewrightError, TilewrightWarning
 from tilewright.compiler.checks import check_arguments, checked
 from tilewright.compiler.graph.ir import Graph
 from tilewright.compiler.pipeline import Pipeline
@@ -63,6 +65,7 @@ def explore(
     ranking = _ranking(rank)
     _check(space, trials, seed)
     _check_options(compile_options)
+    _warn_of_unused_keys(space, base)
     from tilewright.explore.cluster import Workers
 
     report = progress or (lambda *_: None)
@@ -199,6 +202,18 @@ def _check(space: Space, trials: int | None, seed: int) -> None:
         )
     if not all(map(importlib.util.find_spec, ("distributed", "optuna"))):
         raise TilewrightError("exploring needs Dask and Optuna: pip install '.[explore]'")
+
+
+def _warn_of_unused_keys(space: Space, base: Config) -> None:
+    standards = [str(name) for name in space.values.get("dram.standard", [base.dram.standard])]
+    for key in space.values:
+        if all(key in unused_keys(standard) for standard in standards):
+            warnings.warn(
+                f"{key} has no effect with dram.standard = {' or '.join(standards)}, so designs "
+                "that differ only in it will tie.",
+                TilewrightWarning,
+                stacklevel=1,
+            )
 
 
 def _check_options(options: Mapping[str, Any]) -> None:

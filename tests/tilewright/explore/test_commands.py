@@ -52,6 +52,12 @@ def test_the_table_marks_a_design_that_is_unchecked_or_fits_no_part(explore):
     assert "outside the sizes on which the area model" in out and "fits none of the" in out
 
 
+def test_a_key_that_no_design_uses_gets_a_warning(explore):
+    status, _, err = explore(MODEL, '[space]\n"dram.banks" = [4]\n"dram.latency" = [8]')
+    assert status == 0 and "dram.banks has no effect with dram.standard = fixed" in err
+    assert "dram.latency" not in err
+
+
 def test_names_reach_every_output_and_contradictions_are_left_out(explore, cli):
     space = """[space]
         "gemm.dataflow" = ["broadcast", "systolic"]
