@@ -1,7 +1,7 @@
 """Fit the silicon model to synthesis and to CACTI, and give its error on designs that it was not
 fitted to.
 
-python benchmarks/fit_silicon.py --liberty FILE [--sram CSV] [--fit-only | --check]
+python benchmarks/fit_silicon.py --liberty FILE... [--sram CSV] [--fit-only | --check]
 
 Run it after any change to the RTL; results are cached by unit. The CSV has CACTI's macros at 45 nm,
 in the columns kib, word_bytes, area_mm2, access_ns and leakage_mw. Without one, the SRAM model
@@ -10,6 +10,7 @@ keeps its weights.
 
 import argparse
 import csv
+import itertools
 import json
 import sys
 from pathlib import Path
@@ -97,9 +98,10 @@ def fit(label: str, samples: list[tuple[Features, float]], least: float = 0) -> 
     return {name: float(f"{w:.5g}") for name, w in zip(names, weights, strict=True) if w}
 
 
-def fit_logic(library: Library) -> dict[str, Features]:
+def fit_logic(libraries: list[Library]) -> dict[str, Features]:
+    """Libraries differ in how many NAND2s a flip-flop is, so several give a middle figure."""
     samples: dict[str, list[tuple[Features, float]]] = {unit: [] for unit in UNITS}
-    for config, telling in FITTED:
+    for library, (config, telling) in itertools.product(libraries, FITTED):
         features = model.unit_features(config)
         for unit, modules in map_units(config, library, telling, show_progress).items():
             samples[unit].append((features[unit], area_of(modules, library).logic_nand2))
@@ -146,24 +148,25 @@ def check(library: Library) -> bool:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=" ".join(__doc__.splitlines()[:2]))
-    parser.add_argument("--liberty", type=Path, required=True, metavar="FILE")
+    parser.add_argument("--liberty", type=Path, nargs="+", required=True, metavar="FILE")
     parser.add_argument("--sram", type=Path, metavar="CSV")
     part = parser.add_mutually_exclusive_group()
     part.add_argument("--fit-only", action="store_true", help="fit without measuring the error")
     part.add_argument("--check", action="store_true", help="measure the error without fitting")
     arguments = parser.parse_args()
-    library = read_library(read_bytes(arguments.liberty), str(arguments.liberty))
+    libraries = [read_library(read_bytes(file), str(file)) for file in arguments.liberty]
     if not arguments.check:
         weights = {
             "format_version": technology.FORMAT_VERSION,
             "tool": yosys_version(),
-            "library": library.name,
+            "libraries": [library.name for library in libraries],
             "sram": fit_sram(arguments.sram) if arguments.sram else technology.fitted()["sram"],
-            "logic": fit_logic(library),
+            "logic": fit_logic(libraries),
         }
         write_text(technology.WEIGHTS_FILE, json.dumps(weights, indent=2) + "\n")
         technology.fitted.cache_clear()
-    sys.exit(0 if arguments.fit_only or check(library) else 1)
+    verdicts = [] if arguments.fit_only else [check(library) for library in libraries]
+    sys.exit(0 if all(verdicts) else 1)
 
 
 if __name__ == "__main__":
