@@ -6,7 +6,8 @@ import pytest
 import tilewright as tw
 from support.networks import Network, cramped_config, random_network
 from support.reports import awkward_report, convolutions, report_of
-from tilewright.accel.isa import Engine
+from tilewright.accel.isa import Engine, Weighted
+from tilewright.accel.machine import machine_of
 from tilewright.accel.trace import FETCH
 from tilewright.compiler.graph.builder import GraphBuilder
 from tilewright.compiler.ops.nn import MatMul
@@ -17,6 +18,18 @@ WAITS = {
     Engine.LOAD: "waiting_for_activations",
     FETCH: "waiting_for_instructions",
 }
+
+
+def macs_of_unread_rows(module):
+    """Bands leave out the last rows of a stage if the next one's stride never reaches them."""
+    unit_of, total = machine_of(module.config).unit_of, 0
+    for segment in module.program.segments:
+        for layer, positions in segment.layers:
+            ops = (segment.instructions[position] for position in positions)
+            work = [unit_of[type(x)].work(x, module.config) for x in ops if isinstance(x, Weighted)]
+            if "bands of" in layer.tiling:
+                total += max(layer.macs - sum(x.macs + x.skipped_macs for x in work), 0)
+    return total
 
 
 @pytest.mark.parametrize(
@@ -32,7 +45,8 @@ def test_the_parts_add_up_to_what_the_trace_counted(seed):
     assert sum(x.dram_write_bytes for x in report.layers) == sum(t.dram_write_bytes for t in traces)
 
     rounding = len(report.layers) + len(traces)
-    assert abs(report.breakdown.useful - report.macs / module.config.multipliers) <= rounding
+    made_macs = report.macs - report.skipped_macs - macs_of_unread_rows(module)
+    assert abs(report.breakdown.useful - made_macs / module.config.multipliers) <= rounding
     for stall, part in WAITS.items():
         counted = sum(
             trace.stalls[position, stall]
