@@ -35,6 +35,7 @@ def test_a_built_in_instruction_names_the_engine_of_its_unit():
     assert engines == {cls: cls.engine.name.lower() for cls in isa.INSTRUCTIONS.values()}
 
 
+@pytest.mark.full
 def test_wrong_timing_is_named_by_the_check_and_by_verify():
     message = r"timing of the unit 'late' .* gives (\d+) and the RTL takes (\d+), in: late_"
     with pytest.raises(tw.TilewrightError, match=message) as raised:
@@ -53,6 +54,7 @@ def test_wrong_bits_are_traced_to_the_first_instruction_that_has_them():
         check(row_unit("bad", 130, flaw=4))
 
 
+@pytest.mark.full
 def test_a_unit_that_hangs_is_named_in_one_line():
     message = r"^the RTL of the unit 'stuck' hung: .*`retire` was still low .*in: stuck_.*\Z"
     with pytest.raises(tw.TilewrightError, match=message):
