@@ -45,7 +45,11 @@ class Point(BaseModel):
     """Where it is outside the designs on which the area model was checked."""
     models: dict[str, ModelCost] = {}
 
-    def objectives(self, rank: Rank) -> tuple[float, ...]:
+    @property
+    def objectives(self) -> tuple[float, ...]:
+        return self.objectives_for("fpga")
+
+    def objectives_for(self, rank: Rank) -> tuple[float, ...]:
         """Time, area and energy; nothing for a design that was refused."""
         seconds, joules = self.end_to_end_seconds, self.energy_joules_estimate
         area, leaked = (self.area_mm2, self.leakage_joules) if rank == "silicon" else (self.area, 0)
@@ -68,11 +72,13 @@ class Exploration(BaseModel):
     @property
     def front(self) -> list[Point]:
         """The designs that no other beats, fastest first."""
-        return sorted((p for p in self.points if p.pareto), key=lambda p: p.objectives(self.rank))
+        return sorted(
+            (p for p in self.points if p.pareto), key=lambda p: p.objectives_for(self.rank)
+        )
 
     def best(self, count: int) -> list[Point]:
         """The Pareto designs that give the most throughput for their area."""
-        return sorted(self.front, key=lambda p: math.prod(p.objectives(self.rank)[:2]))[:count]
+        return sorted(self.front, key=lambda p: math.prod(p.objectives_for(self.rank)[:2]))[:count]
 
     def config(self, point: Point) -> Config:
         return Config.from_dict(self.base_config | point.overrides)
@@ -81,8 +87,8 @@ class Exploration(BaseModel):
 def mark_front(points: Iterable[Point], rank: Rank) -> None:
     front: list[tuple[float, ...]] = []
     # In this order, whatever beats a point comes before it.
-    for point in sorted(points, key=lambda p: p.objectives(rank)):
-        if not (costs := point.objectives(rank)):
+    for point in sorted(points, key=lambda p: p.objectives_for(rank)):
+        if not (costs := point.objectives_for(rank)):
             continue
         point.pareto = not any(
             other != costs and all(a <= b for a, b in zip(other, costs, strict=True))
