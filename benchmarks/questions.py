@@ -95,7 +95,7 @@ def banks() -> Figure:
 
 
 def _added_by_banks(model: str, config: tw.Config) -> float:
-    """In percent, over a DRAM with the same bus and the latency of a row hit."""
+    """In percent, over a DRAM with the same bus and the latency of opening one row."""
     ideal = config.override({"dram.standard": "fixed", "dram.latency": latency_cycles(config)})
     return 100 * (report_of(model, config).total_cycles / report_of(model, ideal).total_cycles - 1)
 
