@@ -79,9 +79,14 @@ class ArrayUnit(WindowedUnit):
         return with_epilogue(work, op)._replace(macs=macs, array_steps=vectors, array_waste=waste)
 
 
+def tile_inputs(config: Config, sparse: bool) -> int:
+    """The inputs that one tile meets."""
+    return config.gemm.block_in * (WEIGHTS_PER_VALUE if sparse else 1)
+
+
 def step_inputs(op: Gemm, config: Config) -> int:
     """The inputs that one step takes."""
-    return config.gemm.block_in * (WEIGHTS_PER_VALUE if isinstance(op, SparseGemm) else 1)
+    return tile_inputs(config, isinstance(op, SparseGemm))
 
 
 def tiles_per_block(op: Gemm, config: Config) -> int:

@@ -9,7 +9,8 @@ import numpy as np
 from tilewright.accel import isa, timing
 from tilewright.accel.config import Config
 from tilewright.accel.isa import ElementwiseOp, Gemm, Instruction, Result, SparseGemm
-from tilewright.accel.sparse_weights import SPARSE_SCOPE, WEIGHTS_PER_VALUE
+from tilewright.accel.sparse_weights import SPARSE_SCOPE
+from tilewright.accel.units.array import tile_inputs
 from tilewright.accel.units.epilogue import as_elementwise
 from tilewright.accel.units.windowed import can_read_both_inputs
 from tilewright.compiler.accelerator.codegen.calls import Extents, Instructions, PlacedCall
@@ -86,7 +87,7 @@ def gemm(
     """A grid of windows times a matrix; each tap of a window is a run of bytes. A `sparse` one
     computes the same, with tiles that are twice as tall, on weights that have the pattern 2:4."""
     side, taps, channels = limits or Limits.of(config)
-    block_in, block_out = _step_inputs(config, sparse), config.gemm.block_out
+    block_in, block_out = tile_inputs(config, sparse), config.gemm.block_out
     ky, kx, k = te.reduce_axis(taps, "ky"), te.reduce_axis(taps, "kx"), te.reduce_axis(channels)
     image = te.placeholder((side, side, taps, taps, channels), dtype, "input")
     shape = (channels, taps, taps, channels, block_in, block_out)
@@ -115,10 +116,6 @@ def gemm(
         dict.fromkeys(("y", "x", "ky", "kx"), Flexible())
         | {"c": Flexible(block_out), "k": Flexible(block_in)},
     )
-
-
-def _step_inputs(config: Config, sparse: bool) -> int:
-    return config.gemm.block_in * (WEIGHTS_PER_VALUE if sparse else 1)
 
 
 def _name(stem: str, result: Result) -> str:
@@ -165,7 +162,7 @@ def _implementation(
 
     def cycles(tile: Extents, operands: Mapping[str, BoundOperand]) -> timing.Count:
         y, x, ky, kx = (tile.get(axis, 1) for axis in ("y", "x", "ky", "kx"))
-        reads = ky * kx * timing.ceil_div(tile["k"], _step_inputs(config, sparse))
+        reads = ky * kx * timing.ceil_div(tile["k"], tile_inputs(config, sparse))
         return timing.window_steps(config, result, y * x, tile["c"], reads, epilogue.combines)
 
     how = Instructions(emit, cycles, latency_cycles=epilogue.latency_cycles(config))

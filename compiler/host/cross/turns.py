@@ -1,6 +1,5 @@
 """The host's turns: what it does before the first launch, between two, and after the last."""
 
-import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
@@ -46,8 +45,7 @@ class Turn:
             buffers = (*kernel.inputs, *kernel.outputs)
             for index, (start, buffer) in enumerate(zip(call.arguments, buffers, strict=True)):
                 if not isinstance(start, np.ndarray):
-                    size_bytes = math.prod(buffer.shape) * np.dtype(buffer.dtype).itemsize
-                    yield range(start, start + size_bytes), index >= len(kernel.inputs)
+                    yield range(start, start + buffer.size_bytes), index >= len(kernel.inputs)
         for patch in self.launch.patches if self.launch else ():
             yield range(patch.position, patch.position + FIELD_BYTES), False
             yield range(patch.field, patch.field + FIELD_BYTES), True

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from tilewright.accel.config import Config
-from tilewright.accel.dram_config import Dram
+from tilewright.accel.dram_config import Dram, unused_keys
 from tilewright.accel.dram_timing import peak_bytes_per_cycle
 from tilewright.accel.trace import BankCounts, Trace
 from tilewright.report.model import BankReport
@@ -23,13 +23,13 @@ def bank_report(traces: Sequence[Trace], config: Config) -> BankReport | None:
 
 def unused_key_notes(dram: Dram) -> list[str]:
     """Such keys are no error, since one file may serve a sweep over the standards."""
+    changed = {f"dram.{name}" for name in dram.model_dump(exclude_defaults=True)}
+    keys = ", ".join(key for key in unused_keys(dram.standard) if key in changed)
+    if not keys:
+        return []
     if dram.device:
-        if dram.latency == Dram().latency:
-            return []
         return [
-            f"dram.latency has no effect with dram.standard = {dram.standard}, whose timings give "
+            f"{keys} has no effect with dram.standard = {dram.standard}, whose timings give "
             "the latency. To add to it, set dram.controller_latency."
         ]
-    unused = [*dram.device_keys, *(["controller_latency"] if dram.controller_latency else [])]
-    keys = ", ".join(f"dram.{name}" for name in unused)
-    return [f"With dram.standard = {dram.standard}, these have no effect: {keys}."] if keys else []
+    return [f"With dram.standard = {dram.standard}, these have no effect: {keys}."]
