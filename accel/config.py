@@ -15,35 +15,11 @@ from tilewright.accel.config_section import ANY_CASE, Section, multiple_of, powe
 from tilewright.accel.dram_config import LEAST_MHZ, MOST_MHZ, Dram, Queues
 from tilewright.accel.errors import TilewrightError, did_you_mean
 from tilewright.accel.plug_ins import HOW_TO_REGISTER, KEY_PREFIX, REGISTERED
+from tilewright.accel.presets import PRESETS
 
 PARAMETER_BYTES = 12
 """One output channel's record: bias, multiplier and shift, each a little-endian int32."""
 SUM_BYTES = 4
-
-PRESETS: dict[str, dict[str, int]] = {
-    "tiny": {
-        "gemm.block_in": 8,
-        "gemm.block_out": 8,
-        "vector.lanes": 8,
-        "sram.activation_kib": 32,
-        "sram.weight_kib": 32,
-        "sram.accumulator_kib": 8,
-        "sram.parameter_kib": 12,
-        "dram.bytes_per_cycle": 4,
-    },
-    "default": {},
-    "large": {
-        "gemm.block_in": 32,
-        "gemm.block_out": 32,
-        "vector.lanes": 32,
-        "sram.activation_kib": 1024,
-        "sram.weight_kib": 512,
-        "sram.accumulator_kib": 128,
-        "sram.parameter_kib": 96,
-        "dram.bytes_per_cycle": 16,
-    },
-}
-
 
 _Side: TypeAlias = Annotated[int, multiple_of(4, 128)]
 _LEAST_ROWS = 4
@@ -144,7 +120,8 @@ class Sram(Section):
 
 
 class Host(Section):
-    """The core that starts the accelerator and runs what it cannot. It only affects estimates."""
+    """The core that starts the accelerator and runs what it cannot.
+    Only `offload` changes the program; the others affect estimates."""
 
     clock_mhz: float = Field(default=1000.0, gt=0, description="clock of the host core")
     operations_per_cycle: float = Field(
@@ -155,6 +132,12 @@ class Host(Section):
     )
     cache_cycles_per_kib: int = Field(
         default=128, ge=0, le=10**9, description="to flush or invalidate what a launch hands over"
+    )
+    copy_cycles_per_kib: int = Field(
+        default=0, ge=0, le=10**9, description="to copy a run's inputs in and its outputs out"
+    )
+    offload: Annotated[Literal["auto", "all"], ANY_CASE] = Field(
+        default="auto", description="auto leaves it light work at a model's edge; all does not"
     )
 
 

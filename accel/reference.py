@@ -7,7 +7,7 @@ import textwrap
 from enum import IntEnum
 
 from tilewright.accel.codec import BitField, bit_fields, header_bits
-from tilewright.accel.config import PRESETS, Config
+from tilewright.accel.config import Config
 from tilewright.accel.isa import (
     EXTENSION_OPCODE,
     FIRST_USER_OPCODE,
@@ -22,6 +22,7 @@ from tilewright.accel.isa import (
 )
 from tilewright.accel.machine import machine_of
 from tilewright.accel.memories import SCRATCHPADS, row_bytes, row_count
+from tilewright.accel.presets import SIZES
 from tilewright.accel.timing import WORD_BYTES
 
 _INSTRUCTIONS = (*INSTRUCTIONS.values(), *SPARSE_INSTRUCTIONS)
@@ -113,7 +114,7 @@ def _overview(config: Config) -> str:
 
 
 def _memories() -> str:
-    configs = [Config.load(name) for name in PRESETS]
+    configs = [Config.load(name) for name in SIZES]
     rows = [
         [memory.value, *(f"{row_count(memory, c):,} × {row_bytes(memory, c)} B" for c in configs)]
         for memory in SCRATCHPADS
@@ -121,7 +122,7 @@ def _memories() -> str:
     return (
         "## Memories\n\nDRAM addresses are byte offsets from the base register, so a program can "
         "lie anywhere.\nThe scratchpads hold junk until they are written. Their addresses count "
-        "rows:\n\n" + _table(["Scratchpad", *(f"`{name}`" for name in PRESETS)], rows)
+        "rows:\n\n" + _table(["Scratchpad", *(f"`{name}`" for name in SIZES)], rows)
     )
 
 

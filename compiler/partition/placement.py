@@ -20,8 +20,8 @@ from tilewright.compiler.partition.prices import WholeRun
 from tilewright.compiler.partition.regions import Region
 
 _HOST_OPERATIONS_PER_CYCLE = 20
-"""Those of the default host, in a cycle of the default accelerator. The `host` keys play no part,
-so that changing them changes estimates and never the program."""
+"""Those of the default host, in a cycle of the default accelerator. The host's speeds play no
+part, so that changing them changes estimates and never the program."""
 
 _LAUNCH_CYCLES = 200
 """The same host's time for a launch."""
@@ -66,6 +66,8 @@ def better_on_host(
     graph: Graph, regions_of: Callable[[Node], list[Region]], templates: Templates
 ) -> set[Node]:
     """The nodes that should stay on the host even if the accelerator could run them."""
+    if templates.accelerator.config.host.offload == "all":
+        return set()
     on_state = _working_on_state(graph)
     found = _slight_endings(graph, regions_of) - on_state
     working = (node for node in graph.nodes if node.op.kind is not OpKind.VIEW)

@@ -1,9 +1,10 @@
 import pytest
 
-from tilewright.accel.config import PRESETS, Config
+from tilewright.accel.config import Config
 from tilewright.accel.config_file import to_toml
 from tilewright.accel.errors import TilewrightError
 from tilewright.accel.memories import SCRATCHPADS, capacity_bytes
+from tilewright.accel.presets import PRESETS
 
 
 @pytest.fixture

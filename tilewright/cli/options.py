@@ -91,7 +91,9 @@ def _constant(text: str) -> float:
 class Hardware:
     config: Annotated[
         str | None,
-        Option("--config", metavar="PRESET|FILE", help="tiny, default, large or a TOML file."),
+        Option(
+            "--config", metavar="PRESET|FILE", help="tiny, default, large, a board or a TOML file."
+        ),
     ] = None
     changes: Annotated[
         list[str] | None,

@@ -12,8 +12,8 @@ from support.units import EXAMPLE, load_example, row_unit, squares
 from tilewright import hw
 from tilewright.accel import isa
 from tilewright.accel.codec import bit_fields, word_count
-from tilewright.accel.config import PRESETS
 from tilewright.accel.machine import BUILT_IN_UNITS, MAX_ENGINES, machine_of
+from tilewright.accel.presets import PRESETS
 from tilewright.hardware.verification import verify
 from tilewright.hw_rtl.netlist import design_key
 

@@ -13,7 +13,8 @@ def config(
     hardware: Hardware,
     plugins: Plugins,
     preset: Annotated[
-        str | None, Argument(metavar="[PRESET]", help="tiny, default, large or a TOML file.")
+        str | None,
+        Argument(metavar="[PRESET]", help="tiny, default, large, a board or a TOML file."),
     ] = None,
 ) -> None:
     """Print a commented configuration file to start from."""

@@ -39,12 +39,17 @@ def host_layer(call: HostCall, work: HostWork, config: Config) -> LayerReport:
 
 
 def launch_seconds(program: Program, work: Mapping[HostCall, HostWork]) -> dict[Segment, float]:
-    """What each start costs the host, with the upkeep of its cache."""
-    host = program.config.host
+    """What each start costs the host, with the upkeep of its cache. The first has the copy of the
+    inputs too, and the last that of the outputs."""
+    host, copied = program.config.host, Counter[Segment]()
+    if segments := program.segments:
+        copied[segments[0]] += sum(port.value.size_bytes for port, _ in program.inputs)
+        copied[segments[-1]] += sum(port.value.size_bytes for port, _ in program.outputs)
     return {
         segment: _seconds(
             host.launch_cycles
             + host.cache_cycles_per_kib * math.ceil(size / _KIB)
+            + host.copy_cycles_per_kib * copied[segment] / _KIB
             + len(segment.patches) * _PATCH_OPERATIONS / host.operations_per_cycle,
             program.config,
         )

@@ -1,0 +1,163 @@
+"""The boards that `tilewright soc` builds for, as the keys that describe their DRAM and host.
+
+Each has a VexRiscv and LiteDRAM on the accelerator's clock. The timings are those that LiteDRAM
+keeps, which rounds a data sheet's up to whole cycles and adds the steps of its state machines.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from tilewright.accel.dram_standards import STANDARDS
+from tilewright.accel.errors import TilewrightError, did_you_mean
+
+
+class Time(NamedTuple):
+    """As a data sheet states it: the longer of the two."""
+
+    clocks: int = 0
+    ns: float = 0
+
+
+@dataclass(frozen=True)
+class Chip:
+    """One x16 DRAM, under LiteDRAM's name for it."""
+
+    name: str
+    standard: str
+    """The one that has its banks, rows and bursts."""
+    size_bytes: int
+    t_rp: Time
+    t_rcd: Time
+    t_ras: Time
+    t_wr: Time
+    t_wtr: Time
+    t_rrd: Time
+    t_rfc: Time
+    t_faw: Time
+
+
+@dataclass(frozen=True)
+class Board:
+    name: str
+    part: str
+    clock_mhz: float
+    clock_range_mhz: tuple[float, float]
+    """Where its PLL works and its PHY has the latency below."""
+    chip: Chip
+    phases: int
+    """DRAM's clocks in a cycle."""
+    phy_read_cycles: int
+    """From a read command to its data, at the controller."""
+    line_cycles: int
+    """For the host to copy one cache line, from DRAM to DRAM."""
+
+
+_SDR = Chip(
+    name="MT48LC16M16",
+    standard="sdr-100",
+    size_bytes=32 << 20,
+    t_rp=Time(ns=20),
+    t_rcd=Time(ns=20),
+    t_ras=Time(ns=44),
+    t_wr=Time(ns=15),
+    t_wtr=Time(2),
+    t_rrd=Time(ns=15),
+    t_rfc=Time(ns=66),
+    t_faw=Time(),
+)
+_DDR3_2_GBIT = Chip(
+    name="MT41K128M16",
+    standard="ddr3-800",
+    size_bytes=256 << 20,
+    t_rp=Time(ns=13.75),
+    t_rcd=Time(ns=13.75),
+    t_ras=Time(ns=35),
+    t_wr=Time(ns=13.75),
+    t_wtr=Time(4, 7.5),
+    t_rrd=Time(4, 10),
+    t_rfc=Time(128),
+    t_faw=Time(ns=40),
+)
+_DDR3_4_GBIT = replace(_DDR3_2_GBIT, name="MT41K256M16", size_bytes=512 << 20, t_rfc=Time(208))
+
+BOARDS = {
+    board.name: board
+    for board in (
+        Board("ulx3s", "ecp5-85f", 40, (20, 100), _SDR, 1, phy_read_cycles=3, line_cycles=100),
+        Board("ecpix5", "ecp5-85f", 50, (40, 100), _DDR3_4_GBIT, 2, 13, line_cycles=100),
+        Board("arty-a7-100", "xc7a100t", 80, (50, 100), _DDR3_2_GBIT, 4, 8, line_cycles=100),
+    )
+}
+
+_REFRESH_INTERVAL_NS = 64e6 / 8192
+_PORT_CYCLES = 7
+"""Of a read, in the accelerator's port and in LiteDRAM's queues, apart from the PHY's."""
+_ROW_CHANGE_CYCLES = 4
+"""LiteDRAM drains one bank's queue before it fills the next, and only then sees the row."""
+_REFRESH_CYCLES = 2
+"""To stop the banks and start them again, beyond a change of row."""
+_LINES_PER_KIB = 32
+
+_VEXRISCV = {
+    "host.operations_per_cycle": 0.5,
+    "host.launch_cycles": 800,
+    "host.cache_cycles_per_kib": 0,  # It writes through, and drops all its lines at once.
+    "host.offload": "all",
+}
+
+
+def find_board(name: str) -> Board:
+    key = name.strip().lower().replace("_", "-")
+    if key not in BOARDS:
+        raise TilewrightError(
+            f"unknown board '{name}'.{did_you_mean(key, BOARDS)} "
+            f"The boards are {', '.join(BOARDS)}."
+        )
+    return BOARDS[key]
+
+
+def board_keys(board: Board, clock_mhz: float) -> dict[str, Any]:
+    """All that the board decides, with everything on it running at this clock."""
+    least, most = board.clock_range_mhz
+    if not least <= clock_mhz <= most:
+        raise TilewrightError(
+            f"clock_mhz = {clock_mhz:g}: on {board.name}, it should be from {least} to {most}"
+        )
+    host = {"host.clock_mhz": clock_mhz}
+    host["host.copy_cycles_per_kib"] = board.line_cycles * _LINES_PER_KIB
+    dram = {f"dram.{name}": value for name, value in _dram_keys(board, clock_mhz).items()}
+    return {"clock_mhz": clock_mhz} | dram | host | _VEXRISCV
+
+
+def controller_cycles(time: Time, board: Board, clock_mhz: float) -> int:
+    """The two commands may fall in any phases, so the worst pair counts."""
+    cycle_ns = 1000 / clock_mhz
+    worst_ns = time.ns + cycle_ns * (1 - 1 / board.phases)
+    return max(math.ceil(time.clocks / board.phases), math.ceil(worst_ns / cycle_ns))
+
+
+def _dram_keys(board: Board, clock_mhz: float) -> dict[str, Any]:
+    chip, phases, device = board.chip, board.phases, STANDARDS[board.chip.standard]
+
+    def clocks(time: Time, more_cycles: int = 0) -> int:
+        return (controller_cycles(time, board, clock_mhz) + more_cycles) * phases
+
+    read_clocks = device.t_cl + device.access_clocks
+    read_to_write_clocks = (board.phy_read_cycles + 1) * phases
+    read_cycles = _PORT_CYCLES + board.phy_read_cycles
+    return {
+        "standard": chip.standard,
+        "controller_latency": read_cycles - math.ceil(read_clocks / phases),
+        "clock_mhz": clock_mhz * phases,
+        "t_rcd": clocks(chip.t_rcd, _ROW_CHANGE_CYCLES),
+        "t_rp": clocks(chip.t_rp),
+        "t_ras": clocks(chip.t_ras, _ROW_CHANGE_CYCLES),
+        "t_wr": clocks(chip.t_wr),
+        "t_wtr": clocks(chip.t_wtr, 1),
+        "t_rtw": read_to_write_clocks - read_clocks + device.t_cwl,
+        "t_rrd": clocks(chip.t_rrd),
+        "t_faw": clocks(chip.t_faw),
+        "t_rfc": clocks(chip.t_rfc, _REFRESH_CYCLES),
+        "t_refi": math.ceil(_REFRESH_INTERVAL_NS * clock_mhz / 1000) * phases,
+    }

@@ -1,0 +1,65 @@
+"""The designs that have names, as the keys in which they differ from `default`."""
+
+from typing import Any
+
+from tilewright.accel.boards import BOARDS, board_keys
+
+SIZES: dict[str, dict[str, Any]] = {
+    "tiny": {
+        "gemm.block_in": 8,
+        "gemm.block_out": 8,
+        "vector.lanes": 8,
+        "sram.activation_kib": 32,
+        "sram.weight_kib": 32,
+        "sram.accumulator_kib": 8,
+        "sram.parameter_kib": 12,
+        "dram.bytes_per_cycle": 4,
+    },
+    "default": {},
+    "large": {
+        "gemm.block_in": 32,
+        "gemm.block_out": 32,
+        "vector.lanes": 32,
+        "sram.activation_kib": 1024,
+        "sram.weight_kib": 512,
+        "sram.accumulator_kib": 128,
+        "sram.parameter_kib": 96,
+        "dram.bytes_per_cycle": 16,
+    },
+}
+"""Those that are for no board."""
+
+_ON_A_BOARD = SIZES["tiny"] | {"sram.activation_kib": 128, "sram.weight_kib": 64}
+_ACCELERATORS = {
+    "ulx3s": _ON_A_BOARD | {"dram.bytes_per_cycle": 2},
+    "ecpix5": _ON_A_BOARD | {"dram.bytes_per_cycle": 8},
+    "arty-a7-100": _ON_A_BOARD | {"dram.bytes_per_cycle": 8},
+}
+
+# A Zynq's 64-bit port to one x16 DDR3-1066 of 4 Gbit, and one of its Cortex-A9s.
+_PYNQ_Z1 = {
+    "dram.standard": "ddr3-800",
+    "dram.clock_mhz": 525,
+    "dram.controller_latency": 20,
+    "dram.t_cl": 7,
+    "dram.t_cwl": 6,
+    "dram.t_rcd": 7,
+    "dram.t_rp": 7,
+    "dram.t_ras": 20,
+    "dram.t_wr": 8,
+    "dram.t_rrd": 6,
+    "dram.t_faw": 27,
+    "dram.t_rfc": 137,
+    "dram.t_refi": 4095,
+    "host.clock_mhz": 650,
+    "host.operations_per_cycle": 1,
+}
+
+PRESETS = {
+    **SIZES,
+    **{
+        name: _ACCELERATORS[name] | board_keys(board, board.clock_mhz)
+        for name, board in BOARDS.items()
+    },
+    "pynq-z1": _PYNQ_Z1,
+}
