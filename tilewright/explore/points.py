@@ -47,10 +47,14 @@ class Point(BaseModel):
 
     @property
     def objectives(self) -> tuple[float, ...]:
-        return self.objectives_for("fpga")
+        """Cycles, area and energy; nothing for a design that was refused. The front is by `costs`,
+        whose time includes the host's."""
+        if self.total_cycles is None or self.area is None or self.energy_joules_estimate is None:
+            return ()
+        return self.total_cycles, self.area, self.energy_joules_estimate
 
-    def objectives_for(self, rank: Rank) -> tuple[float, ...]:
-        """Time, area and energy; nothing for a design that was refused."""
+    def costs(self, rank: Rank) -> tuple[float, ...]:
+        """Seconds, area and energy; nothing for a design that was refused."""
         seconds, joules = self.end_to_end_seconds, self.energy_joules_estimate
         area, leaked = (self.area_mm2, self.leakage_joules) if rank == "silicon" else (self.area, 0)
         if seconds is None or area is None or joules is None or leaked is None:
@@ -72,13 +76,11 @@ class Exploration(BaseModel):
     @property
     def front(self) -> list[Point]:
         """The designs that no other beats, fastest first."""
-        return sorted(
-            (p for p in self.points if p.pareto), key=lambda p: p.objectives_for(self.rank)
-        )
+        return sorted((p for p in self.points if p.pareto), key=lambda p: p.costs(self.rank))
 
     def best(self, count: int) -> list[Point]:
         """The Pareto designs that give the most throughput for their area."""
-        return sorted(self.front, key=lambda p: math.prod(p.objectives_for(self.rank)[:2]))[:count]
+        return sorted(self.front, key=lambda p: math.prod(p.costs(self.rank)[:2]))[:count]
 
     def config(self, point: Point) -> Config:
         return Config.from_dict(self.base_config | point.overrides)
@@ -87,8 +89,8 @@ class Exploration(BaseModel):
 def mark_front(points: Iterable[Point], rank: Rank) -> None:
     front: list[tuple[float, ...]] = []
     # In this order, whatever beats a point comes before it.
-    for point in sorted(points, key=lambda p: p.objectives_for(rank)):
-        if not (costs := point.objectives_for(rank)):
+    for point in sorted(points, key=lambda p: p.costs(rank)):
+        if not (costs := point.costs(rank)):
             continue
         point.pareto = not any(
             other != costs and all(a <= b for a, b in zip(other, costs, strict=True))

@@ -113,7 +113,7 @@ class _Ledger:
         return point.reason is None
 
     def objectives(self, design: int) -> tuple[float, ...]:
-        return self.points[design].objectives_for(self._rank)
+        return self.points[design].costs(self._rank)
 
     def task(self, design: int) -> tuple[int, dict[str, Any]]:
         return design, self._base.to_dict() | self._space.overrides(design)

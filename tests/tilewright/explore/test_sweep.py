@@ -46,7 +46,8 @@ def test_the_front_is_what_nothing_beats_and_each_member_has_a_file(run, tmp_pat
 def test_an_invalid_design_is_recorded_and_the_sweep_goes_on(run):
     good, bad = run(space={"space": {"gemm.block_in": [8, 10]}}).points
     assert good.pareto
-    assert good.objectives == (good.end_to_end_seconds, good.area, good.energy_joules_estimate)
+    assert good.objectives == (good.total_cycles, good.area, good.energy_joules_estimate)
+    assert good.costs("fpga") == (good.end_to_end_seconds, *good.objectives[1:])
     assert bad.objectives == ()
     assert "gemm.block_in = 10: should be a multiple of 4" in bad.reason
     assert (bad.total_cycles, bad.pareto) == (None, False)

@@ -136,7 +136,7 @@ def _print_front(result: "Exploration") -> None:
     )
     table = Table(design, *settings, *figures, box=None, padding=(0, 1, 0, 0), pad_edge=False)
     for point in result.front:
-        seconds, area, joules = point.objectives_for(result.rank)
+        seconds, area, joules = point.costs(result.rank)
         chosen = (str(point.overrides[key]) for key in keys)
         times = seconds_text(seconds), f"{point.total_cycles:,}"
         if on_silicon:
