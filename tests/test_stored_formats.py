@@ -1,5 +1,5 @@
-"""`fixtures/N` has a file of each format that has a version N. Every later release must open it, so
-those files are never regenerated."""
+"""`fixtures/N` has files that release N wrote. Every later release must open them, so they are
+never regenerated. `support/stored_files.py` writes the next release's, which open here too."""
 
 import json
 import shutil
@@ -8,29 +8,36 @@ import warnings
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import tilewright as tw
+from support.stored_files import FIXTURES, WORKLOAD, write_all
 from tilewright import te
 from tilewright.compiler.records.database import Database
 from tilewright.explore import explore
 from tilewright.modules import compilation, source
 from tilewright.modules import module as module_source
 
-WORKLOAD = "matmul:300x100x200"
-"""What the report, the tuning database and the study are of, on the configuration beside them."""
+RELEASES = sorted(folder.name for folder in FIXTURES.iterdir())
+TODAY = pytest.param("today", marks=pytest.mark.full)
+since_the_second = pytest.mark.parametrize("stored", [*RELEASES[1:], TODAY], indirect=True)
 
 
-VERSIONS = sorted(Path(__file__).with_name("fixtures").iterdir())
+@pytest.fixture(scope="module")
+def written_today(tmp_path_factory):
+    write_all(folder := tmp_path_factory.mktemp("fixtures") / "today")
+    return folder
 
 
-@pytest.fixture(params=range(len(VERSIONS)), ids=[folder.name for folder in VERSIONS])
+@pytest.fixture(params=[*RELEASES, TODAY])
 def stored(request, tmp_path):
-    """A version's files, and the earlier ones of the formats that it left as they were."""
-    for folder in VERSIONS[: request.param + 1]:
+    """A release's files, and the earlier ones that it has none in place of."""
+    folders = [FIXTURES / name for name in RELEASES if name <= request.param]
+    if request.param == "today":
+        folders.append(request.getfixturevalue("written_today"))
+    for folder in folders:
         shutil.copytree(folder, tmp_path / "stored", dirs_exist_ok=True)
     return tmp_path / "stored"
 
@@ -46,10 +53,10 @@ def test_a_module_gives_the_outputs_that_it_gave(stored):
     np.testing.assert_array_equal(module.run(sample["x"]).outputs["y"], sample["y"])
 
 
+@since_the_second
 @pytest.mark.parametrize("name", ["state", "sizes_vary"])
-def test_a_module_with_state_or_ranges_gives_the_outputs_that_it_gave(name):
-    folder = Path(__file__).with_name("fixtures") / "2"
-    module, sample = tw.load(folder / f"{name}.twm"), np.load(folder / f"{name}.npz")
+def test_a_module_with_state_or_ranges_gives_the_outputs_that_it_gave(name, stored):
+    module, sample = tw.load(stored / f"{name}.twm"), np.load(stored / f"{name}.npz")
     np.testing.assert_array_equal(module.run(sample["x"]).outputs["y"], sample["y"])
 
 
@@ -72,11 +79,22 @@ def test_a_report_opens_whole(stored):
     assert report.launches == 1
 
 
-def test_a_report_with_a_plug_in_unit_opens_whole_without_the_unit():
-    path = Path(__file__).with_name("fixtures") / "2" / "report_with_unit.json"
+@since_the_second
+def test_a_report_with_a_plug_in_unit_opens_whole_without_the_unit(stored):
+    path = stored / "report_with_unit.json"
     report = tw.Report.load(path)
     assert holds(json.loads(report.to_json()), json.loads(path.read_text()))
     assert "divider unit" in report.to_html()
+
+
+@since_the_second
+@pytest.mark.parametrize("phase", ["prefill", "decode"])
+def test_the_reports_of_a_generation_open_whole(phase, stored):
+    saved = json.loads((stored / "generation.json").read_text())[phase]
+    (stored / "phase.json").write_text(json.dumps(saved))
+    report = tw.Report.load(stored / "phase.json")
+    assert holds(json.loads(report.to_json()), saved)
+    assert report.macs > 0 and "<html" in report.to_html()
 
 
 def test_a_report_may_lack_later_keys_or_have_unknown_ones(stored):
@@ -144,7 +162,8 @@ def test_a_study_from_an_earlier_release_keeps_its_points(stored, monkeypatch):
         (cost,) = json.loads(outcome)["costs"].values()
         assert holds(point.models[WORKLOAD].model_dump(), cost)
         assert point.total_cycles == cost["total_cycles"] > 0
-        assert point.end_to_end_seconds == pytest.approx(cost["total_cycles"] / 100e6)
+        seconds = cost.get("end_to_end_seconds", cost["total_cycles"] / 100e6)
+        assert point.end_to_end_seconds == pytest.approx(seconds)
         assert point.models[WORKLOAD].macs == tw.compile(WORKLOAD).report().macs
 
 
@@ -166,7 +185,7 @@ def edit(path, old, new):
 
 
 def test_a_file_from_a_newer_release_says_to_upgrade(tmp_path):
-    folder = shutil.copytree(Path(__file__).with_name("fixtures") / "1", tmp_path / "stored")
+    folder = shutil.copytree(FIXTURES / "1", tmp_path / "stored")
     edit(folder / "config.toml", b"format_version = 1", b"format_version = 99")
     edit(folder / "module.twm", b"\x1a\n\x01", b"\x1a\n\x63")
     for name in ("report.json", "trace.json"):

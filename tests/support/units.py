@@ -82,18 +82,77 @@ def row_unit(name, opcode, *, on="compute", depth=0, error=0, retires=True, flaw
         def intrinsics(self, config):
             x = te.placeholder((4096,), "int8", "x")
             y = te.compute(x.shape, lambda i: square(x[i]), "y")
-
-            def emit(call):
-                source, target = (call.operands[name].address for name in "xy")
-                yield Square(source=source, target=target, length=call.extents["i"])
-
-            how = te.Instructions(emit, lambda tile, _: -(-tile["i"] // config.lanes))
-            operands = dict.fromkeys("xy", te.Operand("activation"))
-            return [te.Intrinsic(name, y, how, operands, {"i": te.Flexible(config.lanes)})]
+            return [run_intrinsic(name, y, Square, config)]
 
     unit = RowUnit()
     unit.name = name
     return unit
+
+
+def absolute_unit():
+    """The instruction that the first release's manual added inside the package."""
+
+    @isa.instruction("absolute", 200)
+    class Absolute(isa.Instruction):
+        source: int = isa.operand(isa.ACTIVATION, "first input", default=0)
+        target: int = isa.operand(isa.ACTIVATION, "first result", default=0)
+        length: int = isa.operand(isa.CHANNELS, "bytes", default=1)
+
+    class Rtl(hw.UnitComponent):
+        def elaborate(self, platform):
+            m, lanes = Module(), self.config.lanes
+            op = self.hold(m, Absolute)
+            walk = hw.Walk(m, self.start, op.length, (), lanes)
+            m.d.comb += [
+                self.inputs.address.eq(walk.address(op.source)),
+                self.inputs.mask.eq(walk.mask),
+                self.results.address.eq(hw.delayed(m, walk.address(op.target), hw.READ_LATENCY)),
+                self.results.mask.eq(self.inputs.data_mask),
+                self.retire.eq(hw.delayed(m, walk.last, hw.READ_LATENCY)),
+            ]
+            for lane in range(lanes):
+                size = abs(self.inputs.data.word_select(lane, 8).as_signed())
+                m.d.comb += self.results.data.word_select(lane, 8).eq(Mux(size > 127, 127, size))
+            return m
+
+    class Unit(hw.Unit):
+        name, instructions, component = "absolute", (Absolute,), Rtl
+
+        def accesses(self, op, config):
+            return [hw.reads(op.source, op.length), hw.writes(op.target, op.length)]
+
+        def execute(self, op, state):
+            source, target = map(state.array, self.accesses(op, state.config))
+            target[...] = np.minimum(np.abs(source.astype(int)), 127)
+
+        def cycles(self, op, config):
+            return -(-op.length // config.lanes) + hw.READ_LATENCY + 2
+
+        def intrinsics(self, config):
+            def magnitude(i):
+                value = x[i].astype("int32")
+                return te.minimum(te.maximum(value, -value), 127).astype("int8")
+
+            x = te.placeholder((4096,), "int8", "x")
+            return [
+                run_intrinsic(
+                    "vector_absolute", te.compute(x.shape, magnitude, "y"), Absolute, config
+                )
+            ]
+
+    return Unit()
+
+
+def run_intrinsic(name, result, cls, config):
+    """For an instruction that maps a run of bytes, `x`, to another, `y`."""
+
+    def emit(call):
+        source, target = (call.operands[name].address for name in "xy")
+        yield cls(source=source, target=target, length=call.extents["i"])
+
+    how = te.Instructions(emit, lambda tile, _: -(-tile["i"] // config.lanes))
+    operands = dict.fromkeys("xy", te.Operand("activation"))
+    return te.Intrinsic(name, result, how, operands, {"i": te.Flexible(config.lanes)})
 
 
 def square(x):
