@@ -29,7 +29,13 @@ PAGE_BYTES = 4096
 DISPATCH_LATENCY = 3
 """Cycles from an instruction's last beat until it can be dispatched."""
 
-STORE_DATA_LATENCY = 6
+QUEUE_LATENCY = 2
+"""Cycles from an instruction's dispatch, or the start of the one before it, until it can start."""
+
+FIRST_BURST_LATENCY = 2
+"""Cycles from a transfer's start until it asks for the bus."""
+
+STORE_DATA_LATENCY = 7
 """Cycles from the grant of a write burst until its first beat is on the bus."""
 
 LOAD_RETIRE_LATENCY = 1

@@ -18,7 +18,17 @@ from tilewright.accel.machine import machine_of
 from tilewright.accel.memories import Memory, bank_bytes, bank_row_bytes, row_count, vector_bytes
 from tilewright.accel.units.base import Port
 from tilewright.hw_rtl.design.scratchpad_ram import ScratchpadRam
-from tilewright.hw_rtl.design.signals import bytes_from, first_of, named, registered, stages
+from tilewright.hw_rtl.design.signals import (
+    PICKED_AT_ONCE,
+    bytes_from,
+    bytes_of,
+    first_of,
+    history,
+    named,
+    pick,
+    registered,
+    stages,
+)
 
 READ_LATENCY = 4
 
@@ -55,8 +65,8 @@ class _Half(NamedTuple):
 
     bank: Value
     row: Value
-    mask: Value
-    used: Value
+    selects: Value
+    """A bit for each bank. None is set unless this half holds a byte of the mask."""
 
 
 class Activations(wiring.Component):
@@ -87,22 +97,21 @@ class Activations(wiring.Component):
         for bank in range(self._banks):
             # A bank has one writer at a time, so its two memories can share their data.
             in_bank = [
-                Cat(half.used & (half.bank == bank) for half in halves[name]).any()
-                for name in self._writers
+                Cat(half.selects[bank] for half in halves[name]).any() for name in self._writers
             ]
-            data = named(m, first_of(in_bank, aligned), f"bank_{bank}_data")
+            data = named(m, first_of(in_bank, [word for word, _ in aligned]), f"bank_{bank}_data")
             for parity, half in enumerate(("even", "odd")):
                 ram = ScratchpadRam(Memory.ACTIVATION, bits=8 * self._row_bytes, words=self._rows)
                 m.submodules[f"bank_{bank}_{half}"] = ram
                 read, write = ram.read_port(), ram.write_port(granularity=8)
                 writers = [halves[name][parity] for name in self._writers]
                 readers = [halves[name][parity] for name in self._readers]
-                writing = [writer.used & (writer.bank == bank) for writer in writers]
-                reading = [reader.used & (reader.bank == bank) for reader in readers]
+                writing = [writer.selects[bank] for writer in writers]
+                reading = [reader.selects[bank] for reader in readers]
                 m.d.comb += [
                     write.addr.eq(first_of(writing, [writer.row for writer in writers])),
                     write.data.eq(data),
-                    write.en.eq(first_of(writing, [*(writer.mask for writer in writers), 0])),
+                    write.en.eq(first_of(writing, [*(masks[parity] for _, masks in aligned), 0])),
                     read.addr.eq(first_of(reading, [reader.row for reader in readers])),
                     read.en.eq(Cat(reading).any()),
                 ]
@@ -114,18 +123,21 @@ class Activations(wiring.Component):
     def _split(self, m: Module, name: str) -> list[_Half]:
         port, size = getattr(self, name), self._row_bytes
         offset, row = port.address[: exact_log2(size)], port.address[exact_log2(size) :]
-        spread = Signal(2 * size, name=f"{name}_spread")
-        m.d.comb += spread.eq(port.mask << offset)
+        in_first_row = named(m, (~Const(0, size) >> offset)[: len(port.mask)], f"{name}_first")
+        uses_first, uses_second = (
+            (port.mask & in_first_row).any(),
+            (port.mask & ~in_first_row).any(),
+        )
         halves = []
         for parity, half in enumerate(("even", "odd")):
             prefix = f"{name}_{half}"
             pair = row[1:] if parity else (row + 1)[1 : len(row)]
-            place = self._locate(m, pair, prefix)
-            bank, bank_row = (registered(m, part, f"{prefix}_place") for part in place)
-            mask = Mux(row[0] == parity, spread[:size], spread[size:])
-            used = Signal(name=f"{prefix}_used")
-            m.d.sync += used.eq(port.mask.any() & mask.any())
-            halves.append(_Half(bank, bank_row, registered(m, mask, f"{prefix}_mask"), used))
+            bank, bank_row = self._locate(m, pair, prefix)
+            used = Mux(row[0] == parity, uses_first, uses_second)
+            selects = Signal(self._banks, name=f"{prefix}_selects")
+            m.d.sync += selects.eq(Cat(used & (bank == n) for n in range(self._banks)))
+            bank, bank_row = (registered(m, part, f"{prefix}_place") for part in (bank, bank_row))
+            halves.append(_Half(bank, bank_row, selects))
         return halves
 
     def _locate(self, m: Module, pair: Value, prefix: str) -> tuple[Value, Value]:
@@ -141,24 +153,46 @@ class Activations(wiring.Component):
             named(m, (pair - start)[:row_bits], f"{prefix}_row"),
         )
 
-    def _align(self, m: Module, name: str) -> Value:
-        """Rotate write data so that each byte is in its column; both rows take the same word."""
-        port, bits = getattr(self, name), 8 * self._row_bytes
-        word = Cat(port.data, Const(0, bits - len(port.data)))
-        back = (-port.address)[: exact_log2(self._row_bytes)]
-        return registered(m, bytes_from(m, word, back, self._row_bytes), f"{name}_aligned")
+    def _in_odd_row(self, m: Module, address: Value, name: str) -> Value:
+        """For each column, whether the access has that byte in its odd row. Those to the left of
+        its first byte are in the row after that byte's."""
+        size = self._row_bytes
+        in_first_row = (~Const(0, size) << address[: exact_log2(size)])[:size]
+        is_first_odd = address[exact_log2(size)]
+        return named(m, Mux(is_first_odd, in_first_row, ~in_first_row), f"{name}_in_odd_row")
+
+    def _align(self, m: Module, name: str) -> tuple[Value, list[Value]]:
+        """Write data with each byte in its column, which both rows take; and each row's mask."""
+        port, size = getattr(self, name), self._row_bytes
+        back = (-port.address)[: exact_log2(size)]
+        word, mask = (
+            bytes_from(m, Cat(items, Const(0, bits * size - len(items))), back, size, bits)
+            for items, bits in ((port.data, 8), (port.mask, 1))
+        )
+        is_odd = self._in_odd_row(m, port.address, name)
+        masks = [registered(m, mask & rows, f"{name}_enables") for rows in (~is_odd, is_odd)]
+        return registered(m, word, f"{name}_aligned"), masks
 
     def _gather(self, m: Module, name: str, halves: list[_Half], banks: list[list[Value]]) -> None:
-        port, rows = getattr(self, name), []
+        """Chooses a word of each four banks as they answer. A cycle later, it chooses each column's
+        byte among those, and rotates the columns."""
+        port, size = getattr(self, name), self._row_bytes
+        groups = range(0, self._banks, PICKED_AT_ONCE)
+        words, group_of = [], []
         for parity, half in enumerate(halves):
-            rows.append(Signal(8 * self._row_bytes, name=f"{name}_row_{parity}", reset_less=True))
-            with m.Switch(registered(m, half.bank, f"{name}_bank_{parity}")):
-                for bank, word in enumerate(banks[parity]):
-                    with m.Case(bank):
-                        m.d.sync += rows[-1].eq(word)
-        offset = named(m, port.address[: exact_log2(2 * self._row_bytes)], f"{name}_offset")
-        offset = stages(m, offset, READ_LATENCY - 1, f"{name}_offset")[-1]
-        vector = bytes_from(m, Cat(rows), offset, len(port.mask))
+            bank = registered(m, half.bank, f"{name}_bank_{parity}")
+            for first in groups:
+                word = pick(banks[parity][first : first + PICKED_AT_ONCE], bank)
+                words.append(bytes_of(registered(m, word, f"{name}_word_{parity}_{first}")))
+            group_of.append(bank[exact_log2(PICKED_AT_ONCE) :])
+        offset = named(m, port.address[: exact_log2(2 * size)], f"{name}_offset")
+        *_, offset, late_offset = history(m, offset, READ_LATENCY - 1, f"{name}_offset")
+        columns = []
+        for column, is_odd in enumerate(self._in_odd_row(m, offset, name)):
+            source = Cat(Mux(is_odd, group_of[1], group_of[0]), is_odd)
+            source = registered(m, source, f"{name}_source_{column}")
+            columns.append(pick([word[column] for word in words], source))
+        vector = bytes_from(m, Cat(columns), late_offset[:-1], len(port.mask))
         m.d.comb += [
             port.data.eq(registered(m, vector, f"{name}_vector")),
             port.data_mask.eq(stages(m, port.mask, READ_LATENCY, f"{name}_mask")[-1]),

@@ -67,7 +67,7 @@ class Core(wiring.Component):
             bus.base.eq(self.dram_base),
             bus.stop.eq(self.aborting),
             fetch.entry.eq(self.entry),
-            dispatch.fetch_settled.eq(fetch.settled),
+            fetch.freed.eq(dispatch.freed),
         ]
 
         queues = {name: EngineQueue(config, name) for name in machine.engines}
@@ -77,7 +77,7 @@ class Core(wiring.Component):
             m.submodules[f"{name}_engine"] = engine
             connect(m, getattr(dispatch, f"to_{name}"), queue.entries)
             connect(m, queue.instructions, engine.instructions)
-            m.d.comb += [other.all_retired[number].eq(queue.retired) for other in queues.values()]
+            m.d.comb += [other.all_progress[number].eq(queue.progress) for other in queues.values()]
             m.d.comb += queue.retire.eq(engine.retire)
             m.d.comb += self.activity.engines[number].eq(queue.status)
         self._connect_bus(m, bus, engines)

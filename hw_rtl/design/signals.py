@@ -7,8 +7,11 @@ from typing import Any
 
 from amaranth import Cat, Const, Module, Mux, Shape, Signal, Value
 from amaranth.lib import data, stream, wiring
-from amaranth.lib.fifo import SyncFIFO
+from amaranth.lib.memory import Memory
 from amaranth.lib.wiring import In, Out
+
+PICKED_AT_ONCE = 4
+"""The choices that one 6-input LUT can pick among."""
 
 
 def registered(m: Module, value: Value, name: str, shape: Shape | None = None) -> Signal:
@@ -84,23 +87,35 @@ def bytes_of(vector: Value) -> list[Value]:
     return [vector[bit : bit + 8] for bit in range(0, len(vector), 8)]
 
 
-def bytes_from(m: Module, word: Value, offset: Value, count: int) -> Value:
+def bytes_from(m: Module, word: Value, offset: Value, count: int, byte_bits: int = 8) -> Value:
     """`count` bytes, from byte `offset` of a word that goes round. The longest shifts come first,
-    so that each level is only as wide as the later ones need."""
+    so that each level is only as wide as the later ones need. A mask's bytes have one bit."""
     for level in reversed(range(0, len(offset), 2)):
-        digit, stride = offset[level : level + 2], 8 << level
-        width = min(8 * (count - 1) + stride, len(word))
+        digit, stride = offset[level : level + 2], byte_bits << level
+        width = min(byte_bits * (count - 1) + stride, len(word))
         word = named(m, word, f"level_{level}")
         word = pick([word.rotate_right(n * stride)[:width] for n in range(1 << len(digit))], digit)
-    return word[: 8 * count]
+    return word[: byte_bits * count]
 
 
 def signed_bytes(vector: Value) -> list[Value]:
     return [byte.as_signed() for byte in bytes_of(vector)]
 
 
+def count_up_and_down(m: Module, count: Signal, up: Value, down: Value) -> None:
+    """`up` and `down` only choose among the results, so they may come late in the cycle."""
+    with m.If(up & ~down):
+        m.d.sync += count.eq(count + 1)
+    with m.Elif(down & ~up):
+        m.d.sync += count.eq(count - 1)
+
+
 class Fifo(wiring.Component):
-    """A queue of structures. What is pushed in one cycle can be popped in the next."""
+    """A queue of structures. What is pushed in one cycle can be popped in the next.
+
+    Unlike Amaranth's, its `ready` and `valid` are registers, and it writes the next free place
+    whether or not anything is pushed. No handshake then has to reach every bit of a wide queue.
+    """
 
     def __init__(self, layout: data.Layout, depth: int) -> None:
         self._bits, self._depth = layout.size, depth
@@ -110,7 +125,25 @@ class Fifo(wiring.Component):
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        m.submodules.fifo = fifo = SyncFIFO(width=self._bits, depth=self._depth)
-        wiring.connect(m, wiring.flipped(self.push), fifo.w_stream)
-        wiring.connect(m, fifo.r_stream, wiring.flipped(self.pop))
+        m.submodules.storage = storage = Memory(shape=self._bits, depth=self._depth, init=[])
+        write, read = storage.write_port(), storage.read_port(domain="comb")
+        tail, head = (Signal(range(self._depth), name=name) for name in ("tail", "head"))
+        level, has_room = Signal(range(self._depth + 1)), Signal(init=1)
+        pushes, pops = self.push.valid & has_room, self.pop.valid & self.pop.ready
+        m.d.comb += [
+            self.push.ready.eq(has_room),
+            write.en.eq(has_room),
+            write.addr.eq(tail),
+            write.data.eq(self.push.payload),
+            read.addr.eq(head),
+            self.pop.payload.eq(read.data),
+        ]
+        for place, advances in ((tail, pushes), (head, pops)):
+            with m.If(advances):
+                m.d.sync += place.eq(Mux(place == self._depth - 1, 0, place + 1))
+        count_up_and_down(m, level, pushes, pops)
+        with m.If(pushes & ~pops):
+            m.d.sync += [self.pop.valid.eq(1), has_room.eq(level != self._depth - 1)]
+        with m.Elif(pops & ~pushes):
+            m.d.sync += [self.pop.valid.eq(level != 1), has_room.eq(1)]
         return m

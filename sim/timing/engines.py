@@ -44,6 +44,8 @@ class _Model:
             if isinstance(unit, BusUnit)
         }
         self._dispatched = Timeline(env)
+        self._offered = [0] * len(program)
+        """The cycle from which each instruction could start, if it had no waits."""
         self._started = [Timeline(env) for _ in machine.engines]
         self._retired = [
             self._clients[engine].done if engine in self._clients else Timeline(env)
@@ -121,7 +123,7 @@ class _Model:
                 self._fetch.request(bursts, cycle + 1)
 
     def _execute(self, engine: int, queue: list[int], awaited: list[list[int]]) -> Process:
-        dispatched, occupied = self._dispatched, -1
+        dispatched, occupied, start = self._dispatched, -1, -1
         client = self._clients.get(self._machine.engines[engine])
         for index, position in enumerate(queue):
             if position >= len(dispatched.cycles):
@@ -131,7 +133,9 @@ class _Model:
                 if index > len(client.granted.cycles):
                     yield client.granted.recorded(index - 1)
                 occupied = client.granted.cycles[index - 1]
-            held = max(occupied, dispatched.cycles[position])
+            offered = max(dispatched.cycles[position], start) + timing.QUEUE_LATENCY
+            self._offered[position] = offered
+            held = max(occupied, offered - 1)
             for retired, other in zip(self._retired, awaited[index], strict=True):
                 if other >= 0:
                     if other >= len(retired.cycles):
@@ -143,7 +147,7 @@ class _Model:
             op = self._program[position]
             unit = self._machine.unit_of[type(op)]
             if client and isinstance(unit, BusUnit) and not isinstance(op, End):
-                client.request(unit.bursts(op, self._config), start + 1)
+                client.request(unit.bursts(op, self._config), start + timing.FIRST_BURST_LATENCY)
             else:
                 occupied = start + unit.checked_cycles(op, self._config) - 1
                 self._retired[engine].record(occupied)
@@ -151,7 +155,7 @@ class _Model:
     def _stalls(self, previous: Integers, awaited: Integers) -> Integers:
         """Share out the gap since the `previous` retirement on each instruction's engine: first to
         fetch, then to each wait in turn."""
-        holds = [previous, np.array(self._dispatched.cycles, np.int64)]
+        holds = [previous, np.array(self._offered, np.int64) - 1]
         for retired, indices in zip(self._retired, awaited.T, strict=True):
             holds.append(np.array([*retired.cycles, -1])[np.maximum(indices, -1)])
         fetch_first = np.diff(np.maximum.accumulate(holds), axis=0).T

@@ -13,6 +13,7 @@ from tilewright.accel.isa import Load
 from tilewright.accel.timing import BURST_BEATS, PAGE_BYTES
 from tilewright.hw_rtl.design.bus_layouts import Target, burst_layout, on_chip_bits
 from tilewright.hw_rtl.design.operands import operand_layout
+from tilewright.hw_rtl.design.signals import add_with_carry, named
 
 
 def job_layout(config: Config) -> data.StructLayout:
@@ -31,10 +32,11 @@ def job_layout(config: Config) -> data.StructLayout:
 
 
 class Splitter(wiring.Component):
-    """Cuts a job's runs into bursts of at most 16 beats that stay within a page."""
+    """Cuts a job's runs into bursts of at most 16 beats that stay within a page. The first is
+    offered two cycles after the job is taken."""
 
     def __init__(self, config: Config, beat_bytes: Iterable[int]) -> None:
-        self._beat_bytes = sorted(set(beat_bytes))
+        self._sizes = sorted({exact_log2(size) for size in beat_bytes})
         super().__init__(
             {
                 "jobs": In(stream.Signature(job_layout(config))),
@@ -44,73 +46,93 @@ class Splitter(wiring.Component):
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        offered, burst = self.jobs.payload, self.bursts.payload
-        # The job's own `dram`, `address` and `planes` advance with each plane.
-        job = Signal.like(offered, name="job", reset_less=True)
-        run_dram, dram = (Signal.like(job.dram, name=n) for n in ("run_dram", "dram"))
-        run_address, address = (
-            Signal.like(job.address, name=n) for n in ("run_address", "address")
-        )
-        bytes_left, rows_left = Signal.like(job.length), Signal.like(job.rows)
-        opens = Signal()
-
-        room = Signal(range(BURST_BEATS * self._beat_bytes[-1] + 1))
-        ends_run, last_byte = Signal(), Signal.like(room)
-        m.d.comb += ends_run.eq(bytes_left <= room)
-        with m.Switch(job.size):
-            for beat_bytes in self._beat_bytes:
-                size = exact_log2(beat_bytes)
-                with m.Case(size) if beat_bytes != self._beat_bytes[-1] else m.Default():
-                    taken = Mux(ends_run, bytes_left[: len(room)], room)
-                    m.d.comb += [
-                        room.eq(_room(dram, size)),
-                        last_byte.eq(dram[:size] + taken - 1),
-                        burst.dram.eq(Cat(Const(0, size), dram[size:])),
-                        burst.size.eq(size),
-                        burst.tag.last_beat.eq(last_byte[size:]),
-                    ]
-        ends_plane, ends_job = rows_left == 1, job.planes == 1
+        burst = self.bursts.payload
+        # The job's own `dram` and `address` are those of the next plane.
+        job = Signal.like(self.jobs.payload, name="job", reset_less=True)
+        is_busy, opens, begins_run = Signal(), Signal(), Signal()
+        first_dram, first_address, is_last_run = self._walk_runs(m, job, begins_run)
+        ends_run = self._cut_run(m, job, begins_run, first_dram, first_address)
+        granted = self.bursts.valid & self.bursts.ready
+        is_setting_up = is_busy & ~self.bursts.valid
         m.d.comb += [
-            self.jobs.ready.eq(~self.bursts.valid),
+            self.jobs.ready.eq(~is_busy),
+            begins_run.eq(is_setting_up | granted & ends_run),
             burst.tag.target.eq(job.target),
             burst.tag.packed.eq(job.packed),
             burst.tag.sparse.eq(job.sparse),
-            burst.tag.address.eq(address),
-            burst.tag.offset.eq(dram),
-            burst.tag.last_byte.eq(last_byte),
             burst.tag.opens.eq(opens),
-            burst.tag.closes.eq(ends_run & ends_plane & ends_job),
+            burst.tag.closes.eq(ends_run & is_last_run),
         ]
-
-        def begin_run(first_dram: Value, first_address: Value, length: Value) -> None:
-            m.d.sync += [signal.eq(first_dram) for signal in (run_dram, dram)]
-            m.d.sync += [signal.eq(first_address) for signal in (run_address, address)]
-            m.d.sync += bytes_left.eq(length)
-
         with m.If(self.jobs.ready):
-            m.d.sync += [self.bursts.valid.eq(self.jobs.valid), job.eq(offered)]
-            m.d.sync += [rows_left.eq(offered.rows), opens.eq(1)]
-            begin_run(offered.dram, offered.address, offered.length)
-        with m.Elif(self.bursts.ready):
+            m.d.sync += [is_busy.eq(self.jobs.valid), job.eq(self.jobs.payload)]
+        with m.Elif(is_setting_up):
+            m.d.sync += [self.bursts.valid.eq(1), opens.eq(1)]
+        with m.Elif(granted):
             m.d.sync += opens.eq(0)
-            with m.If(~ends_run):
-                m.d.sync += [dram.eq(dram + room), address.eq(address + room)]
-                m.d.sync += bytes_left.eq(bytes_left - room)
-            with m.Elif(~ends_plane):
-                m.d.sync += rows_left.eq(rows_left - 1)
-                begin_run(run_dram + job.dram_row_stride, run_address + job.row_stride, job.length)
-            with m.Else():
-                next_dram = job.dram + job.dram_plane_stride
-                next_address = job.address + job.plane_stride
-                m.d.sync += [job.dram.eq(next_dram), job.address.eq(next_address)]
-                m.d.sync += [job.planes.eq(job.planes - 1), rows_left.eq(job.rows)]
-                m.d.sync += self.bursts.valid.eq(~ends_job)
-                begin_run(next_dram, next_address, job.length)
+            m.d.sync += [busy.eq(~burst.tag.closes) for busy in (is_busy, self.bursts.valid)]
         return m
+
+    def _walk_runs(self, m: Module, job: Any, begins_run: Value) -> tuple[Value, Value, Value]:
+        """Where the next run starts in DRAM and on chip, and whether this one is the last."""
+        row, plane = (Signal.like(job[n], name=n, reset_less=True) for n in ("rows", "planes"))
+        ends_plane, ends_job = Signal(), Signal()
+        begins_plane = begins_run & ends_plane
+        firsts = []
+        for name, prefix in (("dram", "dram_"), ("address", "")):
+            next_row = Signal.like(job[name], name=f"next_row_{name}", reset_less=True)
+            firsts.append(named(m, Mux(ends_plane, job[name], next_row), f"first_{name}"))
+            with m.If(begins_run):
+                m.d.sync += next_row.eq(firsts[-1] + job[f"{prefix}row_stride"])
+            with m.If(begins_plane):
+                m.d.sync += job[name].eq(job[name] + job[f"{prefix}plane_stride"])
+
+        # `row` and `plane` number the next of each, from 1.
+        with m.If(self.jobs.ready):
+            m.d.sync += [ends_plane.eq(1), plane.eq(1)]
+        with m.Elif(begins_plane):
+            m.d.sync += [ends_plane.eq(job.rows == 1), row.eq(2)]
+            m.d.sync += [ends_job.eq(plane == job.planes), plane.eq(plane + 1)]
+        with m.Elif(begins_run):
+            m.d.sync += [ends_plane.eq(row == job.rows), row.eq(row + 1)]
+        return firsts[0], firsts[1], ends_plane & ends_job
+
+    def _cut_run(
+        self, m: Module, job: Any, begins_run: Value, first_dram: Value, first_address: Value
+    ) -> Value:
+        """Describes the next burst of a run, and returns whether it is the last."""
+        burst, ends_run = self.bursts.payload, Signal()
+        dram, address = (Signal.like(job[n], name=n, reset_less=True) for n in ("dram", "address"))
+        # From byte lane 0 of the burst's first beat to the run's last byte.
+        span = Signal(len(job.length) + 1, reset_less=True)
+        m.d.comb += [burst.tag.address.eq(address), burst.tag.offset.eq(dram)]
+        with m.Switch(job.size):
+            for size in self._sizes:
+                with m.Case(size) if size != self._sizes[-1] else m.Default():
+                    # Counts of beats are less one, as AXI has them.
+                    room, beats = named(m, _room(dram, size), "room"), span[size:]
+                    fits = ~beats[len(room) :].any() & (beats[: len(room)] <= room)
+                    m.d.comb += [
+                        ends_run.eq(fits),
+                        burst.dram.eq(Cat(Const(0, size), dram[size:])),
+                        burst.size.eq(size),
+                        burst.tag.last_beat.eq(Mux(ends_run, beats, room)),
+                        burst.tag.last_byte.eq(Mux(ends_run, span, -1)),
+                    ]
+                    with m.If(begins_run):
+                        m.d.sync += [dram.eq(first_dram), address.eq(first_address)]
+                        m.d.sync += span.eq(job.length + (first_dram[:size] - 1))
+                    with m.Elif(self.bursts.valid & self.bursts.ready):
+                        to_last_byte = Cat(~dram[:size], room, Const(0, 1)).as_signed()
+                        m.d.sync += [
+                            dram.eq(add_with_carry(dram, to_last_byte, Const(1))),
+                            address.eq(add_with_carry(address, to_last_byte, Const(1))),
+                            beats.eq(beats + Cat(~room, Const(1, 1)).as_signed()),
+                        ]
+        return ends_run
 
 
 def _room(dram: Value, size: int) -> Value:
-    """Bytes from `dram` to the end of the longest burst that can start there."""
+    """The last beat of the longest burst that can start at `dram`."""
     burst_bits = size + exact_log2(BURST_BEATS)
     near_page_end = dram[burst_bits : exact_log2(PAGE_BYTES)].all()
-    return (1 << burst_bits) - Mux(near_page_end, dram[:burst_bits], dram[:size])
+    return ~Mux(near_page_end, dram[size:burst_bits], 0)

@@ -10,7 +10,13 @@ from tilewright.accel.config import Config
 from tilewright.hw_rtl.design.activations import READ_LATENCY, read_port
 from tilewright.hw_rtl.design.bus_layouts import tag_layout
 from tilewright.hw_rtl.design.dma.beats import BeatWalker
-from tilewright.hw_rtl.design.signals import Fifo, signed_bytes, stages
+from tilewright.hw_rtl.design.signals import (
+    Fifo,
+    count_up_and_down,
+    delayed,
+    registered,
+    signed_bytes,
+)
 
 _BUFFER_BEATS = 8
 """Covers the round trip from a scratchpad read to its freed slot, so that a burst has no gap."""
@@ -40,18 +46,17 @@ class Writer(wiring.Component):
 
         port, beat = self.scratchpad, walker.beats.payload
         reserved = Signal(range(_BUFFER_BEATS + 1))
-        reads, last = Signal(), Signal()
-        m.d.sync += reserved.eq(reserved + reads - (self.beats.valid & self.beats.ready))
+        reads = Signal()
+        count_up_and_down(m, reserved, reads, self.beats.valid & self.beats.ready)
+        m.d.sync += port.mask.eq(Mux(reads, beat.mask, 0))
         wanted = zip(port.data_mask, signed_bytes(port.data), strict=True)
         m.d.comb += [
             walker.beats.ready.eq(reserved != _BUFFER_BEATS),
             reads.eq(walker.beats.valid & walker.beats.ready),
-            last.eq(beat.ends_burst),
-            port.address.eq(beat.address),
-            port.mask.eq(Mux(reads, beat.mask, 0)),
+            port.address.eq(registered(m, beat.address, "address")),
             buffer.push.valid.eq(port.data_mask.any()),
             buffer.push.payload.data.eq(Cat(Mux(on, byte, 0)[:8] for on, byte in wanted)),
             buffer.push.payload.strobe.eq(port.data_mask),
-            buffer.push.payload.last.eq(stages(m, last, READ_LATENCY, "last")[-1]),
+            buffer.push.payload.last.eq(delayed(m, beat.ends_burst, 1 + READ_LATENCY)),
         ]
         return m

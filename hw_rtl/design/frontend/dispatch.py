@@ -1,4 +1,4 @@
-"""Hands instructions to the engines' queues, in program order."""
+"""Buffers fetched words, and hands instructions to the engines' queues in program order."""
 
 from typing import Any
 
@@ -6,15 +6,19 @@ from amaranth import Cat, Module, Mux, Signal, Value
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from tilewright.accel.codec import WORD_BITS, bit_fields
+from tilewright.accel.codec import header_bits
 from tilewright.accel.config import Config
-from tilewright.accel.isa import EXTENSION_OPCODE, OPCODE_BITS, End, Instruction
+from tilewright.accel.isa import End
 from tilewright.accel.machine import machine_of
-from tilewright.hw_rtl.design.frontend.fetch import FETCHED
-from tilewright.hw_rtl.design.frontend.queue import COUNT, entry_layout
-from tilewright.hw_rtl.design.operands import word_layout
-from tilewright.hw_rtl.design.signals import named
-from tilewright.hw_rtl.registers import FAULT_BITS, Fault
+from tilewright.hw_rtl.design.frontend.decode import (
+    FETCHED,
+    Decode,
+    decoded_layout,
+    with_extensions,
+)
+from tilewright.hw_rtl.design.frontend.queue import COUNT_BITS, entry_layout
+from tilewright.hw_rtl.design.signals import Fifo, named
+from tilewright.hw_rtl.registers import FAULT_BITS
 
 
 class Dispatch(wiring.Component):
@@ -27,8 +31,8 @@ class Dispatch(wiring.Component):
         super().__init__(
             {f"to_{engine}": Out(stream.Signature(entry)) for engine, entry in entries.items()}
             | {
-                "fetched": In(stream.Signature(FETCHED)),
-                "fetch_settled": In(1),
+                "fetched": In(stream.Signature(FETCHED, always_ready=True)),
+                "freed": Out(1),  # a word has left the buffer
                 "dispatched": Out(1),
                 "fault": Out(FAULT_BITS),
             }
@@ -36,65 +40,54 @@ class Dispatch(wiring.Component):
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        machine, bus_error = self._machine, self.fetched.payload.bus_error
-        word, extends = self._extend(m)
-        legal, owner = Signal(), Signal(range(len(machine.engines)))
-        with m.Switch(word.opcode):
-            for opcode, cls in machine.opcodes.items():
-                with m.Case(opcode):
-                    m.d.comb += legal.eq(self._in_range(cls, word))
-                    m.d.comb += owner.eq(machine.engine_of[cls])
-        ends, ended = Signal(), Signal()
-        m.d.comb += ends.eq(bus_error | ~legal & ~extends | (word.opcode == End.opcode))
+        config, engines = self._config, self._machine.engines
+        buffer = self._add_buffer(m)
+        head, ended = buffer.pop.payload, Signal()
+        word = with_extensions(m, config, head.word, head.extends, self.freed)
+        # The last instruction stays in the buffer, which fills up behind it. Then no read is in
+        # flight.
+        is_due = buffer.pop.valid & (~head.ends | ~buffer.push.ready & ~ended)
 
-        queues = [getattr(self, f"to_{engine}") for engine in machine.engines]
-        for engine, queue in enumerate(queues):
+        queues = [getattr(self, f"to_{engine}") for engine in engines]
+        for number, queue in enumerate(queues):
             m.d.comb += [
-                queue.payload.word.eq(word),
-                queue.valid.eq(self.fetched.valid & ~ends & ~extends & (owner == engine)),
+                queue.valid.eq(is_due & head.engine[number]),
+                queue.payload.opcode.eq(word.opcode),
+                queue.payload.operands.eq(word.as_value()[header_bits(config) :]),
             ]
-            count = Signal(COUNT, name=f"{machine.engines[engine]}_count")
+            count = Signal(COUNT_BITS, name=f"{engines[number]}_count")
             with m.If(queue.valid & queue.ready):
                 m.d.sync += count.eq(count + 1)
-                m.d.comb += self.dispatched.eq(~ends)
-            distance = word.waits[engine]
-            target = Mux(ends, count, Mux(distance == 0, 0, count + 1 - distance))
-            m.d.comb += [other.payload.targets[engine].eq(target) for other in queues]
+            awaited = _awaited(m, count, Mux(head.ends, 1, word.waits[number]))
+            m.d.comb += [other.payload.awaited[number].eq(awaited) for other in queues]
 
-        # The last instruction stays in the fetch buffer, which fills up behind it and falls quiet.
-        last_queue = queues[machine.engine_of[End]]
-        with m.If(self.fetch_settled & ends & ~ended):
-            m.d.comb += [last_queue.valid.eq(1), last_queue.payload.word.opcode.eq(End.opcode)]
-            decoded = Mux(legal, Fault.NONE, Fault.ILLEGAL_INSTRUCTION)
-            m.d.sync += ended.eq(last_queue.ready)
-            m.d.sync += self.fault.eq(Mux(bus_error, Fault.BUS_ERROR, decoded))
+        taken = Cat(queue.ready & head.engine[n] for n, queue in enumerate(queues)).any()
+        m.d.comb += [
+            self.dispatched.eq(buffer.pop.valid & taken & ~head.ends),
+            self.freed.eq(self.dispatched | buffer.pop.valid & head.extends),
+            buffer.pop.ready.eq(self.freed),
+        ]
+        last_queue = queues[self._machine.engine_of[End]]
+        with m.If(head.ends):
+            m.d.comb += last_queue.payload.opcode.eq(End.opcode)
+            with m.If(is_due):
+                m.d.sync += [ended.eq(last_queue.ready), self.fault.eq(head.fault)]
         return m
 
-    def _extend(self, m: Module) -> tuple[Any, Value]:
-        """The fetched word with the extensions before it, and whether it is one itself."""
-        fetched = self.fetched
-        word = Signal(word_layout(self._config, self._machine.units))
-        beyond = Signal(max(word.shape().size - WORD_BITS, 0))
-        extends = named(
-            m, (word.opcode == EXTENSION_OPCODE) & ~fetched.payload.bus_error, "extends"
-        )
+    def _add_buffer(self, m: Module) -> Fifo:
+        m.submodules.decode = decode = Decode(self._config)
+        buffer = Fifo(decoded_layout(self._config), self._config.queues.fetch)
+        m.submodules.buffer = buffer
+        wiring.connect(m, wiring.flipped(self.fetched), decode.fetched)
         m.d.comb += [
-            word.eq(Cat(fetched.payload.word, beyond)),
-            fetched.ready.eq(self.dispatched | fetched.valid & extends),
+            buffer.push.valid.eq(self.fetched.valid),
+            buffer.push.payload.eq(decode.decoded),
         ]
-        with m.If(self.dispatched):
-            m.d.sync += beyond.eq(0)
-        with m.Elif(fetched.valid & extends):
-            m.d.sync += beyond.eq(Cat(fetched.payload.word[OPCODE_BITS:], beyond))
-        return word, extends
+        return buffer
 
-    def _in_range(self, cls: type[Instruction], word: Any) -> Value:
-        tests = []
-        for field in bit_fields(cls, self._config):
-            value = word[cls.mnemonic][field.name]
-            if field.kind.minimum is not None:
-                is_count = field.low == 1 and not field.kind.signed
-                tests.append(value.any() if is_count else value >= field.low)
-            if field.kind.enum is not None:
-                tests.append(value <= field.high)
-        return Cat(tests).all()
+
+def _awaited(m: Module, count: Value, distance: Value) -> Value:
+    """The number of the instruction that lies `distance` before an engine's next. It is negative
+    if there is none, or if the distance is 0."""
+    number = named(m, count - distance, "number")
+    return Cat(number[:-1], number[-1] | (distance == 0))

@@ -3,7 +3,7 @@
 from typing import Any
 
 from amaranth import Cat, Const, Module, Signal
-from amaranth.lib import data, stream, wiring
+from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
@@ -12,9 +12,8 @@ from tilewright.accel.config import Config
 from tilewright.accel.timing import WORD_BYTES, fetch_beat_bytes, fetch_bursts
 from tilewright.hw_rtl.design.axi import DRAM_ADDRESS_BITS
 from tilewright.hw_rtl.design.bus_layouts import Target, burst_layout, read_beats
-from tilewright.hw_rtl.design.signals import Fifo
-
-FETCHED = data.StructLayout({"word": WORD_BITS, "bus_error": 1})
+from tilewright.hw_rtl.design.frontend.decode import FETCHED
+from tilewright.hw_rtl.design.signals import count_up_and_down
 
 
 class Fetch(wiring.Component):
@@ -27,24 +26,21 @@ class Fetch(wiring.Component):
                 "entry": In(DRAM_ADDRESS_BITS),
                 "bursts": Out(stream.Signature(burst_layout(config))),
                 "beats": In(read_beats(config)),
-                "words": Out(stream.Signature(FETCHED)),
-                "settled": Out(1),  # the buffer is full, so no read is in flight
+                "words": Out(stream.Signature(FETCHED, always_ready=True)),
+                "freed": In(1),  # a word has left dispatch's buffer
             }
         )
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        m.submodules.buffer = buffer = Fifo(FETCHED, self._config.queues.fetch)
-        wiring.connect(m, buffer.pop, wiring.flipped(self.words))
-        m.d.comb += self.settled.eq(~buffer.push.ready)
         self._request(m)
 
-        beat, fetched = self.beats.payload, buffer.push.payload
+        beat, fetched = self.beats.payload, self.words.payload
         word, bus_error = Signal(WORD_BITS, reset_less=True), Signal()
         # A narrow beat travels on its natural lanes.
         beat_bytes = fetch_beat_bytes(self._config)
         own = beat.data.word_select(beat.offset[exact_log2(beat_bytes) :], 8 * beat_bytes)
-        m.d.sync += buffer.push.valid.eq(self.beats.valid & beat.closes)
+        m.d.sync += self.words.valid.eq(self.beats.valid & beat.closes)
         with m.If(self.beats.valid):
             m.d.sync += word.eq(Cat(word[len(own) :], own))
             m.d.sync += bus_error.eq(beat.error | bus_error & ~beat.opens)
@@ -58,7 +54,6 @@ class Fetch(wiring.Component):
         part = Signal(range(len(beats)))  # which of the word's bursts is next
         ahead = Signal(range(config.queues.fetch + 1))
         granted, closes = self.bursts.valid & self.bursts.ready, part == len(beats) - 1
-        taken = self.words.valid & self.words.ready
         address = Cat(Const(0, word_bits - len(part)), part, self.entry[word_bits:] + requested)
         m.d.comb += [
             self.bursts.valid.eq(ahead != config.queues.fetch),
@@ -70,6 +65,6 @@ class Fetch(wiring.Component):
             burst.tag.opens.eq(part == 0),
             burst.tag.closes.eq(closes),
         ]
-        m.d.sync += ahead.eq(ahead + (granted & closes) - taken)
+        count_up_and_down(m, ahead, granted & closes, self.freed)
         with m.If(granted):
             m.d.sync += [part.eq(part + 1), requested.eq(requested + closes)]

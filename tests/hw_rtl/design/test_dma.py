@@ -4,6 +4,7 @@ import pytest
 
 from support.circuits import SMALL, simulate, word_of
 from tilewright.accel.isa import Load, LoadParameters
+from tilewright.accel.timing import FIRST_BURST_LATENCY
 from tilewright.hw_rtl.design.bus_layouts import Target
 from tilewright.hw_rtl.design.dma.beats import BeatWalker
 from tilewright.hw_rtl.design.dma.bus import Bus
@@ -17,7 +18,7 @@ def bursts_of(op, config=SMALL):
         ctx.set(unit.instructions.payload.as_value(), word_of(op, config))
         ctx.set(unit.instructions.valid, 1)
         ctx.set(unit.bus.bursts.ready, 1)
-        await ctx.tick()
+        await ctx.tick().repeat(FIRST_BURST_LATENCY)
         while ctx.get(unit.bus.bursts.valid):
             found.append(ctx.get(unit.bus.bursts.payload))
             await ctx.tick()
@@ -92,7 +93,7 @@ def test_write_data_does_not_wait_for_its_address_to_be_taken():
     async def testbench(ctx):
         ctx.set(unit.store.payload, {"tag": tag})
         ctx.set(unit.store.valid, 1)
-        await ctx.tick()
+        await ctx.tick().repeat(2)
         # Standing in for the scratchpad, which answers with the mask that it was given.
         ctx.set(unit.scratchpad.data_mask, ctx.get(unit.scratchpad.mask))
         await ctx.tick()

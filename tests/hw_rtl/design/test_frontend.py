@@ -1,4 +1,5 @@
 import pytest
+from amaranth import ResetInserter, Signal
 
 from support.circuits import SMALL, simulate, word_of
 from tilewright.accel.codec import WORD_BITS, bit_fields
@@ -46,40 +47,45 @@ def test_fetch_runs_a_bounded_way_ahead():
     simulate(unit, testbench)
 
 
+async def fetch(ctx, unit, *words):
+    ctx.set(unit.fetched.valid, 1)
+    for word in words:
+        if beyond := word >> WORD_BITS:
+            ctx.set(unit.fetched.payload.word, beyond << OPCODE_BITS | EXTENSION_OPCODE)
+            await ctx.tick()
+        ctx.set(unit.fetched.payload.word, word)
+        await ctx.tick()
+    ctx.set(unit.fetched.valid, 0)
+
+
 def test_every_illegal_opcode_enum_and_count_becomes_an_end_with_a_fault():
-    unit = Dispatch(SMALL)
+    unit, reset = Dispatch(SMALL), Signal()
+    cases = {word_of(End()): Fault.NONE} | dict.fromkeys(illegal_words(), Fault.ILLEGAL_INSTRUCTION)
 
     async def testbench(ctx):
-        ctx.set(unit.fetched.valid, 1)
-        ctx.set(unit.fetch_settled, 1)
-        for word in illegal_words():
-            if beyond := word >> WORD_BITS:
-                ctx.set(unit.fetched.payload.word, beyond << OPCODE_BITS | EXTENSION_OPCODE)
-                await ctx.tick()
-            ctx.set(unit.fetched.payload.word, word)
+        for word, fault in cases.items():
+            await fetch(ctx, unit, word, *[word_of(Load())] * (SMALL.queues.fetch - 1))
             await ctx.tick()
-            assert ctx.get(unit.fault) == Fault.ILLEGAL_INSTRUCTION, hex(word)
+            assert ctx.get(unit.fault) == fault, hex(word)
             assert ctx.get(unit.to_store.valid) and not ctx.get(unit.to_compute.valid)
-            assert ctx.get(unit.to_store.payload.word.opcode) == End.opcode
-            ctx.set(unit.fetched.payload.word, word_of(End()))
+            assert ctx.get(unit.to_store.payload.opcode) == End.opcode
+            ctx.set(reset, 1)
             await ctx.tick()
-            assert ctx.get(unit.fault) == Fault.NONE
+            ctx.set(reset, 0)
 
-    simulate(unit, testbench)
+    simulate(ResetInserter(reset)(unit), testbench)
 
 
-@pytest.mark.parametrize(("distance", "target"), [(0, 0), (1, 3), (3, 1), (4, 0), (255, -251)])
-def test_a_wait_distance_becomes_a_count_of_retirements(distance, target):
+@pytest.mark.parametrize(("distance", "awaited"), [(1, 2), (3, 0), (4, -1), (255, -252), (0, None)])
+def test_a_wait_distance_becomes_the_number_of_an_instruction(distance, awaited):
     unit = Dispatch(SMALL)
 
     async def testbench(ctx):
-        ctx.set(unit.fetched.valid, 1)
         ctx.set(unit.to_load.ready, 1)
-        ctx.set(unit.fetched.payload.word, word_of(Load()))
-        await ctx.tick().repeat(3)
-        ctx.set(unit.fetched.payload.word, word_of(Gemm(waits=(distance, 0, 0, 0))))
+        await fetch(ctx, unit, *[word_of(Load())] * 3, word_of(Gemm(waits=(distance, 0, 0, 0))))
         assert ctx.get(unit.to_compute.valid)
-        assert ctx.get(unit.to_compute.payload.targets[Engine.LOAD]) == target
+        number = ctx.get(unit.to_compute.payload.awaited[Engine.LOAD])
+        assert number == awaited if distance else number < 0
 
     simulate(unit, testbench)
 
@@ -90,11 +96,13 @@ def test_an_instruction_stays_queued_until_its_wait_is_met(awaited):
 
     async def testbench(ctx):
         assert ctx.get(unit.status.stall) and ctx.get(unit.status.cause) == len(Engine)
-        ctx.set(unit.entries.payload.targets[awaited], 5)
+        ctx.set(unit.entries.payload.awaited, [4 if e == awaited else -1 for e in Engine])
         ctx.set(unit.entries.valid, 1)
         await ctx.tick()
-        for retired, met in ((0, False), (4, False), (5, True), (1 << 26, True)):
-            ctx.set(unit.all_retired[awaited], retired)
+        cases = (0, 1, False), (3, 1, False), (4, 0, False), (4, 1, True), (5, 0, True)
+        for retired, retires, met in (*cases, ((1 << 26) - 1, 0, True)):
+            ctx.set(unit.all_progress[awaited], {"retired": retired, "retires": retires})
+            await ctx.tick()
             assert ctx.get(unit.instructions.valid) == met
             assert met or ctx.get(unit.status.cause) == awaited
 
