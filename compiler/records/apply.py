@@ -27,10 +27,9 @@ def apply_tuning(graph: Graph, target: Target) -> Graph:
 
 
 def with_records(graph: Graph, target: Target, records: Records) -> Graph:
-    from tilewright.compiler.records.keys import host_key, program_key
+    from tilewright.compiler.records.keys import graph_keys
 
-    keys = [host_key(node.kernel(), target.threads) for node in graph.nodes]
-    keys += [program_key(graph, target, plan_memory) for plan_memory in (True, False)]
+    keys = graph_keys(graph, target)
     found = {name: records[name] for key in keys if (name := key.name_in(records))}
     return replace(graph, tuned={**graph.tuned, **found})
 
@@ -40,9 +39,9 @@ def recorded_plan(plan: Plan, graph: Graph, target: Target, plan_memory: bool) -
     if not graph.tuned:
         return plan
     from tilewright.compiler.records.alternatives import with_labels
-    from tilewright.compiler.records.keys import program_key
+    from tilewright.compiler.records.keys import program_keys
 
-    text = program_key(graph, target, plan_memory).find(graph.tuned)
+    text = program_keys(graph, target)[plan_memory].find(graph.tuned)
     try:
         labels = TypeAdapter(dict[str, str]).validate_json(text) if text else {}
     except ValidationError:

@@ -5,12 +5,13 @@ found under those names.
 """
 
 import hashlib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 from tilewright.accel.config import Config
 from tilewright.compiler.accelerator.codegen.calls import Instructions
-from tilewright.compiler.graph.ir import Graph
+from tilewright.compiler.graph.ir import Graph, Node
 from tilewright.compiler.host.cpu import Cpu
 from tilewright.compiler.loops.intrinsic import Intrinsic
 from tilewright.compiler.loops.kernel import Kernel
@@ -61,59 +62,88 @@ def accelerator_name(target: Target) -> str:
     return f"accelerator {_digest(hardware, bool(target.compute_intrinsics), users)}"
 
 
+class _Digests(NamedTuple):
+    """Of one kernel."""
+
+    with_names: str
+    """For a record that is a trace, which refers to loops, blocks and buffers by name."""
+    form: str
+    released: str
+
+    @classmethod
+    def of(cls, kernel: Kernel) -> "_Digests":
+        form, names = structure_of(kernel)
+        are_variable = [buffer.data is None for buffer in kernel.inputs]
+        released = _digest(released_text.kernel_text(kernel), are_variable)
+        return cls(_digest(form, names), _digest(form), released)
+
+    def key(self, target: str, kind: str) -> Key:
+        return Key(target, f"{kind} {self.with_names}", f"{kind} {self.released}")
+
+
+_NODE_DIGESTS: WeakKeyDictionary[Node, _Digests] = WeakKeyDictionary()
+
+
+def _digests_of(node: Node) -> _Digests:
+    """Several keys take in each node, whose kernel is slow to build and to print."""
+    if node not in _NODE_DIGESTS:
+        _NODE_DIGESTS[node] = _Digests.of(node.kernel())
+    return _NODE_DIGESTS[node]
+
+
 def kernel_key(target: str, kind: str, kernel: Kernel) -> Key:
-    """The record is a trace, which refers to loops, blocks and buffers by name, so names count."""
-    form, names = structure_of(kernel)
-    return Key(target, f"{kind} {_digest(form, names)}", f"{kind} {_released_digest(kernel)}")
+    return _Digests.of(kernel).key(target, kind)
 
 
 def accelerator_kernel_key(kernel: Kernel, target: Target) -> Key:
     key = kernel_key(accelerator_name(target), "kernel", kernel)
-    return _with_patterns(key, [kernel], target.config)
+    return key._replace(workload=key.workload + _patterns([kernel], target.config))
 
 
 def host_key(kernel: Kernel, threads: int) -> Key:
     return kernel_key(host_name(threads), "layer", kernel)
 
 
-def program_key(graph: Graph, target: Target, plan_memory: bool) -> Key:
-    """Layers overlap on the accelerator, so a tiling that wins in one model may lose in another.
-    Its records are therefore of whole programs."""
+def graph_keys(graph: Graph, target: Target) -> list[Key]:
+    """All that its records could be under: each node's on the host, and its program's."""
+    host = host_name(target.threads)
+    layers = [_digests_of(node).key(host, "layer") for node in graph.nodes]
+    return [*layers, *program_keys(graph, target).values()]
+
+
+def program_keys(graph: Graph, target: Target) -> dict[bool, Key]:
+    """By whether memory is planned. Layers overlap on the accelerator, so a tiling that wins in one
+    model may lose in another. Its records are therefore of whole programs."""
     as_released = released_graph(graph, target) if target.compute_intrinsics else graph
-    key = Key(
-        accelerator_name(target),
-        _program_workload(graph, _form_digest, plan_memory),
-        _program_workload(as_released, _released_digest, plan_memory),
-    )
-    return _with_patterns(key, (node.kernel() for node in graph.nodes), target.config)
+    wiring = _wiring(graph, [_digests_of(node).form for node in graph.nodes])
+    released = _wiring(as_released, [_digests_of(node).released for node in as_released.nodes])
+    patterns = _patterns((node.kernel() for node in graph.nodes), target.config)
+    return {
+        plan_memory: Key(
+            accelerator_name(target),
+            f"program {_digest(*wiring, plan_memory)}{patterns}",
+            f"program {_digest(*released, plan_memory)}",
+        )
+        for plan_memory in (True, False)
+    }
 
 
 def tiling_name(*facts: object) -> str:
     return f"tiling {_digest(*facts)}"
 
 
-def _with_patterns(key: Key, kernels: Iterable[Kernel], config: Config) -> Key:
+def _patterns(kernels: Iterable[Kernel], config: Config) -> str:
     """To an array that skips zeros, a pruned model is other work than the dense one."""
-    if not config.gemm.is_sparse:
-        return key
-    return key._replace(workload=f"{key.workload} {_digest(*map(patterns_of, kernels))}")
+    return f" {_digest(*map(patterns_of, kernels))}" if config.gemm.is_sparse else ""
 
 
-def _program_workload(graph: Graph, digest_of: Callable[[Kernel], str], plan_memory: bool) -> str:
+def _wiring(graph: Graph, digests: list[str]) -> tuple[object, object]:
+    """Each node's digest with the numbers of the values that it reads, and those of the outputs."""
     values = [*(port.value for port in graph.inputs), *(node.output for node in graph.nodes)]
     numbers = {value: number for number, value in enumerate(values)}
-    nodes = [(digest_of(n.kernel()), [numbers.get(v) for v in n.inputs]) for n in graph.nodes]
+    reads = ([numbers.get(value) for value in node.inputs] for node in graph.nodes)
     outputs = [numbers.get(port.value) for port in graph.outputs]
-    return f"program {_digest(nodes, outputs, plan_memory)}"
-
-
-def _form_digest(kernel: Kernel) -> str:
-    return _digest(structure_of(kernel).form)
-
-
-def _released_digest(kernel: Kernel) -> str:
-    are_variable = [buffer.data is None for buffer in kernel.inputs]
-    return _digest(released_text.kernel_text(kernel), are_variable)
+    return list(zip(digests, reads, strict=True)), outputs
 
 
 def _is_built_in(intrinsic: Intrinsic) -> bool:

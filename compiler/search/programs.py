@@ -13,7 +13,7 @@ from tilewright.compiler.lower import lower_plan, plan_graph
 from tilewright.compiler.program import Program
 from tilewright.compiler.records.alternatives import Labels, alternatives, task_of, with_labels
 from tilewright.compiler.records.database import Database, Trial
-from tilewright.compiler.records.keys import program_key
+from tilewright.compiler.records.keys import program_keys
 from tilewright.compiler.target import Progress, Target
 
 _FINALISTS_PER_TASK = 2
@@ -38,7 +38,7 @@ class ProgramSearch:
         self._target, self._plan = target, plan_graph(graph, target, plan_memory=plan_memory)
         self._search = target.partitioner.templates.search
         self._database, self._simulate, self._agree = database, simulate, agree
-        self._key = program_key(graph, target, plan_memory)
+        self._key = program_keys(graph, target)[plan_memory]
         self._trials = {trial.candidate: trial for trial in database.trials(self._key)}
         self.tasks: dict[str, TilingTask] = {}
         for group in self._plan.groups:

@@ -73,8 +73,17 @@ def test_a_programs_keys_do_not_depend_on_the_printer(db, monkeypatch):
     assert list(tw.compile("resnet8", "tiny", db=db).source.tuned) == [
         "accelerator c3498ab7c7dcf490c3f7 / program 8810e3d5049b1b71199f"
     ]
-    key = keys.program_key(dense_layer(), tw.compile(dense_layer())._target, plan_memory=True)
+    key = keys.program_keys(dense_layer(), tw.compile(dense_layer())._target)[True]
     assert key.workload == "program adaa68d6e4e3800855c5"
+
+
+def test_applying_a_database_prints_each_kernel_once(db, monkeypatch):
+    printed, text_of = [], keys.released_text.kernel_text
+    monkeypatch.setattr(
+        keys.released_text, "kernel_text", lambda k: printed.append(k) or text_of(k)
+    )
+    tw.compile(dense_layer(), "tiny", db=db)
+    assert len(printed) == len(dense_layer().nodes)
 
 
 def test_names_are_no_part_of_a_structure_but_count_where_a_trace_uses_them():
@@ -119,7 +128,8 @@ def test_a_released_tiling_of_layers_that_now_run_as_one_gives_way_to_fewer_cycl
 def test_a_program_keeps_its_released_key_when_its_host_layers_move_to_the_accelerator():
     target = make_target(tw.Config(), "sim")
     graph = get_pipeline().run(load_graph(model_file("fastestdet")), target)
-    assert keys.program_key(graph, target, True).released.workload == "program 52c52c5abea943b4cf1b"
+    key = keys.program_keys(graph, target)[True]
+    assert key.released.workload == "program 52c52c5abea943b4cf1b"
 
 
 def test_a_released_database_gives_its_host_schedules(db):

@@ -17,7 +17,7 @@ from support.damage import damaged
 from support.networks import Network, same
 from tilewright.compiler.lower import plan_graph
 from tilewright.compiler.records.apply import recorded_plan
-from tilewright.compiler.records.keys import program_key
+from tilewright.compiler.records.keys import program_keys
 
 _PREFIX = struct.Struct("<8sII32s")
 _GRAPH_PREFIX = struct.Struct("<8sQ")
@@ -88,7 +88,7 @@ def test_damage_behind_a_good_checksum_gives_a_result_or_a_message(saved, tmp_pa
 def test_a_damaged_tuning_record_is_ignored(text):
     module = tw.compile("matmul:4x4x4")
     graph, target = module.source.graph, module._target
-    graph.tuned[str(program_key(graph, target, True))] = text
+    graph.tuned[str(program_keys(graph, target)[True])] = text
     plan = plan_graph(graph, target)
     assert recorded_plan(plan, graph, target, True) is plan
 
