@@ -111,7 +111,7 @@ class Hardware:
 
         changes = self.overrides
         if self.config is None and model is not None and module_file.is_module(model):
-            return module_file.read(model).config.override(changes)
+            return module_file.read_settings(model).config.override(changes)
         return Config.load("default" if self.config is None else self.config).override(changes)
 
 

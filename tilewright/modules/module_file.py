@@ -9,7 +9,7 @@ import json
 import os
 import struct
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
@@ -25,6 +25,12 @@ FORMAT_VERSION = 2
 
 _MARK = b"\x89TWM\r\n\x1a\n"
 _PREFIX = struct.Struct("<8sII32s")  # the mark, the version, header bytes, SHA-256 of the rest
+_DAMAGED = "the module is truncated or damaged; compile it again"
+
+
+class Settings(NamedTuple):
+    config: Config
+    pipeline: str
 
 
 class _Record(BaseModel):
@@ -93,33 +99,53 @@ def read(path: PathLike) -> Source:
         raise TilewrightError(f"{os.fspath(path)}: {error}") from None
 
 
-def _parse(data: bytes) -> Source:
-    from tilewright.compiler.serialize import graph_from_bytes
+def read_settings(path: PathLike) -> Settings:
+    """From the header alone, for a caller that goes on to compile the module."""
+    try:
+        header_bytes, _ = _parse_prefix(read_bytes(path, _PREFIX.size))
+        end = min(_PREFIX.size + header_bytes, os.path.getsize(path))
+        header = _parse_header(read_bytes(path, end)[_PREFIX.size :])
+        return Settings(Config.from_dict(header.config), header.pipeline)
+    except TilewrightError:
+        read(path)  # It has the checksum, so it can tell damage from other causes.
+        raise
 
+
+def _parse_prefix(data: bytes) -> tuple[int, bytes]:
+    """The length of the header, and the digest."""
     if not data.startswith(_MARK):
         raise TilewrightError("this is not a compiled module; `tilewright compile` makes one")
-    damaged = TilewrightError("the module is truncated or damaged; compile it again")
     if len(data) < _PREFIX.size:
-        raise damaged
+        raise TilewrightError(_DAMAGED)
     _, version, header_bytes, digest = _PREFIX.unpack_from(data)
     if version > FORMAT_VERSION:
         raise TilewrightError(
             f"the module has format version {version} and this release reads up to "
             f"{FORMAT_VERSION}. Upgrade Tilewright."
         )
-    rest = data[_PREFIX.size :]
-    if hashlib.sha256(rest).digest() != digest:
-        raise damaged
+    return header_bytes, digest
+
+
+def _parse_header(text: bytes) -> _Header:
     try:
-        header = _Header.model_validate_json(rest[:header_bytes])
+        return _Header.model_validate_json(text)
     except ValidationError:
-        raise damaged from None
+        raise TilewrightError(_DAMAGED) from None
+
+
+def _parse(data: bytes) -> Source:
+    from tilewright.compiler.serialize import graph_from_bytes
+
+    (header_bytes, digest), rest = _parse_prefix(data), data[_PREFIX.size :]
+    if hashlib.sha256(rest).digest() != digest:
+        raise TilewrightError(_DAMAGED)
+    header = _parse_header(rest[:header_bytes])
     graph_end = len(rest) - (header.resizable.size_bytes if header.resizable else 0)
     config, graph = Config.from_dict(header.config), graph_from_bytes(rest[header_bytes:graph_end])
     try:
         resizable = _restored(header, rest[graph_end:])
     except ValueError:
-        raise damaged from None
+        raise TilewrightError(_DAMAGED) from None
     device = check_device(header.device)
     return Source(
         replace(graph.with_aliases(header.aliases), origins=header.origins, fixed=header.fixed),

@@ -39,7 +39,7 @@ def tune(
         raise TilewrightError(f"tuning is for sim, rtl or host, not '{options['device']}'")
     check_writable(db)
     if pipeline is None and not isinstance(model, Graph) and module_file.is_module(model):
-        pipeline = module_file.read(model).pipeline
+        pipeline = module_file.read_settings(model).pipeline
     base = pipeline if isinstance(pipeline, Pipeline) else get_pipeline(pipeline or "default")
     gains: list[Gain] = []
 

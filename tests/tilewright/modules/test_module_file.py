@@ -15,6 +15,7 @@ import pytest
 import tilewright as tw
 from support.damage import damaged
 from support.networks import Network, same
+from tilewright.compiler import serialize
 from tilewright.compiler.lower import plan_graph
 from tilewright.compiler.records.apply import recorded_plan
 from tilewright.compiler.records.keys import program_keys
@@ -82,6 +83,23 @@ def test_damage_behind_a_good_checksum_gives_a_result_or_a_message(saved, tmp_pa
         except tw.TilewrightError:
             refused += 1
     assert 0 < refused < count
+
+
+@pytest.mark.parametrize("command", ["run", "tune --db tuning.db --trials 0"])
+def test_a_command_reads_a_modules_graph_once(command, cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    tw.compile("matmul:4x4x4", "tiny").save("m.twm")
+    graphs, parse = [], serialize.graph_from_bytes
+    monkeypatch.setattr(serialize, "graph_from_bytes", lambda b: graphs.append(b) or parse(b))
+    assert cli(*command.split(), "m.twm", "--set", "dram.latency=9")[0] == 0
+    assert len(graphs) == 1
+
+
+def test_a_command_calls_a_header_with_a_changed_key_damaged(cli, tmp_path):
+    tw.compile("matmul:4x4x4").save(path := tmp_path / "m.twm")
+    path.write_bytes(path.read_bytes().replace(b"gemm.block_in", b"gemm.block_im"))
+    status, _, error = cli("run", path)
+    assert status == 2 and "truncated or damaged" in " ".join(error.split())
 
 
 @pytest.mark.parametrize("text", ["{", "[1]", '{"a": []}'])
