@@ -49,6 +49,8 @@ class Template:
     """Fastest first. Each has a tiling that fits."""
     reason: str = ""
     """Why it has no options, if some intrinsic came close."""
+    key_to_raise: str = ""
+    """The key that the reason names, if a design with more of it would give options."""
     unlike: tuple[Intrinsic, ...] = ()
     """The intrinsics that looked like its block, but compute something else."""
     beats_fixed: bool = False
@@ -138,7 +140,7 @@ class Templates:
             derived = family.derive(schedule.block(block.name), loops, ranges)
             fit = find_fits(schedule, block.name, derived.intrinsic)[0]
         except Mismatch as mismatch:
-            return Template(kernel, (), f"{family.name} does not fit: {str(mismatch).rstrip('.')}")
+            return Template(kernel, (), _misfit(family.name, mismatch), mismatch.key_to_raise)
         option = Option(fit, self.accelerator.config)
         fits = self._has_copies(option) and self.search.has_tiles([option])
         template = Template(kernel, (option,)) if fits else Template(kernel, (), _TOO_LARGE)
@@ -161,7 +163,7 @@ class Templates:
                     unlike.append(intrinsic)
                 elif mismatch.progress > furthest:
                     furthest = mismatch.progress
-                    reason = f"{intrinsic.name} does not fit: {str(mismatch).rstrip('.')}"
+                    reason = _misfit(intrinsic.name, mismatch)
                 continue
             for option in (Option(fit, self.accelerator.config) for fit in fits):
                 if self._has_copies(option):
@@ -171,7 +173,7 @@ class Templates:
         kept = self._promising(options)
         if options:
             reason = "" if kept else _TOO_LARGE
-        return Template(kernel, kept, reason, tuple(unlike))
+        return Template(kernel, kept, reason, unlike=tuple(unlike))
 
     def _promising(self, options: Sequence[Option]) -> tuple[Option, ...]:
         """Those that have a tiling, and that might be the fastest."""
@@ -200,6 +202,10 @@ def is_movement(value: Expr) -> bool:
     if isinstance(value, Guarded):
         return all(map(is_movement, value.children))
     return isinstance(value, Load | Const)
+
+
+def _misfit(name: str, mismatch: Mismatch) -> str:
+    return f"{name} does not fit: {str(mismatch).rstrip('.')}"
 
 
 def _is_integer_arithmetic(block: Block) -> bool:

@@ -287,6 +287,9 @@ class IntrinsicCall:
 class Mismatch(TilewrightError):
     """Why a nest is not an intrinsic. Of several attempts, the one that got furthest is shown."""
 
-    def __init__(self, reason: str, progress: int, loop: Var | None = None) -> None:
-        super().__init__(reason)
-        self.progress, self.loop = progress, loop
+    def __init__(
+        self, reason: str, progress: int, loop: Var | None = None, key_to_raise: str = ""
+    ) -> None:
+        """`key_to_raise` is the key of the configuration whose value is too small, if one is."""
+        super().__init__(f"{reason}; raise {key_to_raise}" if key_to_raise else reason)
+        self.progress, self.loop, self.key_to_raise = progress, loop, key_to_raise

@@ -34,9 +34,9 @@ class Pieces:
     def name_of(self, part: Kernel) -> str:
         return f"{self.whole.name} ({', '.join(block.name for block in blocks(part.body))})"
 
-    def on_host(self, part: Kernel, reason: str) -> Region:
+    def on_host(self, part: Kernel) -> Region:
         name, arguments = self.name_of(part), self.values_of((*part.inputs, *part.outputs))
-        return Region(name, self.whole.ops, "host", part.macs, part, arguments, reason=reason)
+        return Region(name, self.whole.ops, "host", part.macs, part, arguments)
 
     def on_accelerator(self, part: Kernel) -> Region:
         arguments = self.values_of((*part.inputs, *part.outputs))

@@ -28,6 +28,8 @@ class Region:
     """In place of stages, if it only moves data, until it is known which copies are needed."""
     reason: str = ""
     """Why it is on the host."""
+    key_to_raise: str = ""
+    """The key that the reason names, if a design with more of it would take the work."""
     origins: tuple[tuple[str, int], ...] = ()
     """The model's operators that the host runs in it, each with a weight for its share of time."""
     updates_axis: int | None = None

@@ -1,6 +1,7 @@
 """The regions of a kernel that its user has scheduled for the accelerator."""
 
 import itertools
+from dataclasses import replace
 
 from tilewright.compiler.accelerator.codegen.calls import accelerator_calls
 from tilewright.compiler.loops.expr import GLOBAL
@@ -24,7 +25,8 @@ def scheduled_regions(whole: Region) -> list[Region]:
             _check_on_chip(part)
             regions.append(pieces.on_accelerator(part))
         else:
-            regions.append(pieces.on_host(part, "no accelerator intrinsic is tensorized into it"))
+            reason = "no accelerator intrinsic is tensorized into it"
+            regions.append(replace(pieces.on_host(part), reason=reason))
     return regions
 
 

@@ -43,9 +43,6 @@ from tilewright.compiler.tensorize.values import computes_the_same
 NO_INTRINSIC = "no intrinsic computes"
 """How the reason begins when none came close."""
 
-_NAMES_A_KEY = "; raise "
-"""What a reason has if a larger design would take the work."""
-
 
 class Splitter:
     def __init__(self, accelerator: Accelerator) -> None:
@@ -89,14 +86,15 @@ class Splitter:
     def _in_best_form(self, node: Node, whole: Region) -> list[Region]:
         """The operator's form for the accelerator, if all of it runs there, or else its own."""
         other = self._in_other_steps(node, whole)
-        reasons = [region.reason for region in other if region.device != "accel"]
-        if other and not reasons:
+        if other and all(region.device == "accel" for region in other):
             is_cheaper = is_a_move(whole.kernel) and self._copies_are_cheaper(whole, other)
             return self.split(whole) if is_cheaper else _with_macs(other, whole.macs)
         regions = self.split(whole)
         # Its own form was never meant to fit, so only the other's reason says what to change.
-        wanting = next((reason for reason in reasons if _NAMES_A_KEY in reason), None)
-        return [replace(whole, reason=wanting)] if wanting and is_all_on_host(regions) else regions
+        wanting = next((region for region in other if region.key_to_raise), None)
+        if wanting and is_all_on_host(regions):
+            return [replace(whole, reason=wanting.reason, key_to_raise=wanting.key_to_raise)]
+        return regions
 
     def _in_other_steps(self, node: Node, whole: Region) -> list[Region]:
         """The regions of the operator's form for the accelerator, if it has one."""
@@ -137,7 +135,7 @@ class Splitter:
         # Light work is not worth a launch of its own in the middle of the host's.
         is_in_part = not regions or any(region.device == "host" for region in regions)
         if is_in_part and all(region.device == "host" or is_light(region) for region in regions):
-            return [replace(whole, reason=_reason(whole.ops, kernel, matched))]
+            return [_with_reason(whole, whole.ops, matched)]
         return regions
 
     def _regions_of(self, whole: Region, matched: Sequence[MatchedBlock]) -> list[Region]:
@@ -165,7 +163,7 @@ class Splitter:
                 if place:
                     regions.append(_in_stages(part, members, pieces, offloaded > 1))
                 else:
-                    regions.append(pieces.on_host(part, _reason((), part, members)))
+                    regions.append(_with_reason(pieces.on_host(part), (), members))
         return regions
 
     def _cut(self, kernel: Kernel, pieces: Pieces) -> Region | None:
@@ -234,12 +232,15 @@ def _in_stages(
     return replace(pieces.on_accelerator(part), stages=tuple(stages), macs=macs)
 
 
-def _reason(ops: Sequence[str], kernel: Kernel, matched: Sequence[MatchedBlock]) -> str:
-    """Why a kernel, or a part of one, is left to the host."""
+def _with_reason(region: Region, ops: Sequence[str], matched: Sequence[MatchedBlock]) -> Region:
+    """With why its kernel, which may be a part of a node's, is left to the host."""
+    kernel = region.kernel
     if floats := [b.dtype for b in (*kernel.inputs, *kernel.outputs) if "float" in b.dtype]:
-        return f"it works on {floats[0]} and the accelerator on integers"
+        return replace(region, reason=f"it works on {floats[0]} and the accelerator on integers")
     if is_a_move(kernel) and needs_too_many_boxes(nests_of(kernel)[0]):
-        return f"it would take more than {MOST_BOXES} separate copies, which is the limit"
-    near_misses = (block.template.reason for block in matched if block.template.reason)
+        reason = f"it would take more than {MOST_BOXES} separate copies, which is the limit"
+        return replace(region, reason=reason)
+    if near_miss := next((block.template for block in matched if block.template.reason), None):
+        return replace(region, reason=near_miss.reason, key_to_raise=near_miss.key_to_raise)
     what = " + ".join(ops) or ", ".join(block.name for block in blocks(kernel.body))
-    return next(near_misses, f"{NO_INTRINSIC} {what}")
+    return replace(region, reason=f"{NO_INTRINSIC} {what}")

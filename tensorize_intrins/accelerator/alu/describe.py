@@ -54,6 +54,9 @@ _MANY_INSTRUCTIONS = 50_000
 """A block that needs more, and spends most of its time in their latency, is left to the host. It
 would be slow both to compile and to run."""
 
+_ROWS_KEY = "sram.accumulator_kib"
+"""Temporaries lie in that scratchpad."""
+
 _Numbers = Mapping[str, Any]
 
 
@@ -64,10 +67,7 @@ def derived(block: Block, loops: Sequence[Var], ranges: Ranges, config: Config) 
     ways = [_Way(block, moving, spread, ranges, config) for spread in _lane_loops(block, moving)]
     best, cost = min(((way, way.whole_cost()) for way in ways), key=lambda pair: pair[1].cycles)
     if cost.instructions > _MANY_INSTRUCTIONS and cost.cycles > 2 * cost.steps:
-        raise refusal(
-            f"it would take about {cost.instructions:,} short instructions; raise "
-            "sram.accumulator_kib"
-        )
+        raise refusal(f"it would take about {cost.instructions:,} short instructions", _ROWS_KEY)
     return Derived(best.intrinsic, best.suits)
 
 
@@ -264,8 +264,8 @@ class _Way:
         routine, rows = Routine(steps, self._axes, self._config), addressable_rows(self._config)
         if routine.least_rows > rows:
             raise refusal(
-                f"it needs {routine.least_rows} accumulator rows and the design has {rows}; raise "
-                "sram.accumulator_kib"
+                f"it needs {routine.least_rows} accumulator rows and the design has {rows}",
+                _ROWS_KEY,
             )
         return routine
 

@@ -88,5 +88,5 @@ def constant(number: int) -> Step:
     return Step(None, AluOp.AND, zero=number)
 
 
-def refusal(reason: str) -> Mismatch:
-    return Mismatch(reason, progress=1)
+def refusal(reason: str, key_to_raise: str = "") -> Mismatch:
+    return Mismatch(reason, progress=1, key_to_raise=key_to_raise)
