@@ -7,9 +7,11 @@ from functools import partial
 from tilewright.compiler.accelerator.codegen.calls import accelerator_calls
 from tilewright.compiler.accelerator.lowering import GroupScheduler
 from tilewright.compiler.accelerator.plan.groups import BANKS_TO_PACK, Group, tilings_for
-from tilewright.compiler.caches import Layout, plain_layout, tiled_layout
 from tilewright.compiler.graph.ir import Graph, Value
-from tilewright.compiler.link import BoundLayer, Update, link
+from tilewright.compiler.linking.cache_layouts import Layout, plain_layout, tiled_layout
+from tilewright.compiler.linking.layers import BoundLayer, Update
+from tilewright.compiler.linking.linker import link
+from tilewright.compiler.linking.state import with_state_in_place
 from tilewright.compiler.partition.boxes import Box, box_kernel, whole_copy
 from tilewright.compiler.partition.copies import box_stage
 from tilewright.compiler.partition.cutting import copies_between
@@ -18,12 +20,7 @@ from tilewright.compiler.partition.placement import SOONER_ON_HOST
 from tilewright.compiler.partition.regions import Region
 from tilewright.compiler.plan import Plan, make_plan
 from tilewright.compiler.program import Layer, Program
-from tilewright.compiler.state import with_state_in_place
 from tilewright.compiler.target import Progress, Target
-
-
-def lower(graph: Graph, target: Target, *, plan_memory: bool = True) -> Program:
-    return lower_plan(plan_graph(graph, target, plan_memory=plan_memory), target)
 
 
 def plan_graph(graph: Graph, target: Target, *, plan_memory: bool = True) -> Plan:

@@ -7,7 +7,8 @@ from tilewright.accel.errors import TilewrightError
 from tilewright.compiler.accelerator.recipes import schedule_tiles
 from tilewright.compiler.accelerator.tiling.options import Option
 from tilewright.compiler.graph.ir import Value
-from tilewright.compiler.link import BoundLayer, link
+from tilewright.compiler.linking.layers import BoundLayer
+from tilewright.compiler.linking.linker import link
 from tilewright.compiler.loops.expr import Buffer
 from tilewright.compiler.loops.intrinsic import Intrinsic
 from tilewright.compiler.loops.kernel import Kernel

@@ -9,8 +9,8 @@ import tilewright as tw
 from support.networks import Network
 from support.plans import assert_right_bits, plan_of
 from tilewright import te
-from tilewright.compiler import link
 from tilewright.compiler.accelerator import lowering
+from tilewright.compiler.linking import constants
 from tilewright.compiler.loops.expr import Scalar, rewrite
 from tilewright.compiler.ops.arithmetic import Requantization
 from tilewright.compiler.ops.quantized import QuantizedMultiply
@@ -66,8 +66,8 @@ def test_an_intrinsic_for_one_zero_point_takes_just_the_layers_that_have_it(zero
 
 
 def test_timing_alone_packs_no_weights_that_arithmetic_hides(monkeypatch):
-    packed, pack = [], link.run_statements
-    monkeypatch.setattr(link, "run_statements", lambda *a: packed.append(a) or pack(*a))
+    packed, pack = [], constants.run_statements
+    monkeypatch.setattr(constants, "run_statements", lambda *a: packed.append(a) or pack(*a))
     module = tw.compile("matmul:80x32x32")
     module.report()
     assert not packed

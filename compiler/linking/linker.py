@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tilewright.accel import hazards, sparse_weights
+from tilewright.accel import hazards
 from tilewright.accel.codec import decode, encode, header_bits, word_count
 from tilewright.accel.config import Config
 from tilewright.accel.errors import TilewrightError
@@ -21,18 +19,17 @@ from tilewright.accel.memories import Memory, capacity_bytes
 from tilewright.accel.timing import PAGE_BYTES, WORD_BYTES, fetch_margin_bytes
 from tilewright.compiler.accelerator.codegen.allocation import aligned
 from tilewright.compiler.accelerator.codegen.compression import compressed
-from tilewright.compiler.accelerator.codegen.dram_heap import Heap, dram_alignment
+from tilewright.compiler.accelerator.codegen.dram_heap import dram_alignment
 from tilewright.compiler.accelerator.codegen.emit import InstructionEmitter
-from tilewright.compiler.accelerator.codegen.packing import separate_packing
 from tilewright.compiler.accelerator.codegen.patches import cache_of, narrowed, widened
 from tilewright.compiler.accelerator.codegen.synchronize import synchronize
 from tilewright.compiler.accelerator.codegen.urgency import with_loads_yielding
-from tilewright.compiler.caches import Layout
 from tilewright.compiler.graph import limits
 from tilewright.compiler.graph.ir import Port, Value
-from tilewright.compiler.loops.evaluate import Arrays, run_statements
-from tilewright.compiler.loops.expr import Buffer
-from tilewright.compiler.loops.kernel import Kernel
+from tilewright.compiler.linking.addresses import lay_out_tensors
+from tilewright.compiler.linking.cache_layouts import Layout
+from tilewright.compiler.linking.constants import with_packing_apart
+from tilewright.compiler.linking.layers import BoundLayer, Packed
 from tilewright.compiler.loops.stmt import For, statements
 from tilewright.compiler.program import (
     Binding,
@@ -46,39 +43,6 @@ from tilewright.compiler.program import (
 )
 
 
-class Update(NamedTuple):
-    cache: Value
-    """As the graph has it. The layer may write its tiles."""
-    position: Value
-    layout: Layout
-
-
-class BoundLayer(NamedTuple):
-    """A layer, with the stored value of each of its kernel's inputs and outputs."""
-
-    layer: Layer
-    arguments: tuple[Value, ...]
-    resident: Mapping[Value, int] = {}
-    """Activation addresses of the values that are on chip."""
-    banks: range = range(0)
-    """Activation banks that are free for its tiles."""
-    offsets: tuple[int, ...] = ()
-    """The byte of each argument at which the kernel's buffer starts, if not all are 0."""
-    updates: Update | None = None
-    """If it is compiled for the first slot of a cache, and writes the one at a position."""
-
-    @property
-    def reads(self) -> tuple[Value, ...]:
-        return self.arguments[: len(self.layer.kernel.inputs)]
-
-    @property
-    def writes(self) -> tuple[Value, ...]:
-        return self.arguments[len(self.layer.kernel.inputs) :]
-
-    def changes_in_dram(self, value: Value) -> bool:
-        return not _is_constant(value) and value not in self.resident
-
-
 def link(
     layers: Sequence[BoundLayer],
     inputs: Sequence[Port],
@@ -88,12 +52,12 @@ def link(
     """Each output comes with the stored value that holds its bytes. State has one place, for the
     value that a run finds and the one that it leaves, so those two may not be live together."""
     _check_length([bound.layer for bound in layers if bound.layer.device == "accel"])
-    layers = [part for bound in layers for part in _with_packing_apart(bound, config)]
+    layers = [part for bound in layers for part in with_packing_apart(bound, config)]
     state = {port.name: port for port in inputs if port.is_state}
     left = {port.name: value for port, value in outputs if port.is_state}
     in_place = {state[name].value: value for name, value in left.items()}
     kept = [*(in_place.get(port.value, port.value) for port in inputs), *(v for _, v in outputs)]
-    linker = _Linker(config, *_lay_out_tensors(layers, kept, in_place, config))
+    linker = _Linker(config, *lay_out_tensors(layers, kept, in_place, config))
     for bound in layers:
         linker.add(bound)
     linker.end_segment()
@@ -136,122 +100,6 @@ def _check_dram(size_bytes: int, config: Config) -> None:
         )
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class _Packed(Value):
-    """A constant whose data is not computed until somebody wants it."""
-
-    compute: Callable[[], NDArray[Any]]
-    sources: tuple[NDArray[Any], ...]
-    """The arrays that it is made from."""
-
-
-def _is_constant(value: Value) -> bool:
-    return value.data is not None or isinstance(value, _Packed)
-
-
-def _with_packing_apart(bound: BoundLayer, config: Config) -> list[BoundLayer]:
-    """Packed constants become values. Any other packing becomes a host layer ahead of this one."""
-    layer = bound.layer
-    if layer.device == "host":
-        return [bound]
-    values = dict(zip((*layer.kernel.inputs, *layer.kernel.outputs), bound.arguments, strict=True))
-    starts = dict(zip(values, bound.offsets, strict=False))
-    constants, on_host, main = separate_packing(layer.kernel)
-    values |= _packed_later(constants)
-    for buffer, zero in main.sparse.items():
-        values[buffer] = _as_sparse_tiles(values[buffer], zero, config)
-
-    def arguments_of(kernel: Kernel) -> tuple[Value, ...]:
-        buffers = (*kernel.inputs, *kernel.outputs)
-        return tuple(values.setdefault(b, Value(b.name, b.shape, b.dtype, b.data)) for b in buffers)
-
-    def offsets_of(kernel: Kernel) -> tuple[int, ...]:
-        return tuple(starts.get(buffer, 0) for buffer in (*kernel.inputs, *kernel.outputs))
-
-    on_chip = replace(layer, kernel=main)
-    parts = [bound._replace(layer=on_chip, arguments=arguments_of(main), offsets=offsets_of(main))]
-    if on_host.body:
-        reason = "the array takes its second operand as weight tiles; set units.move=true"
-        packing = Layer(f"{layer.name} (packing)", ("pack",), "host", 0, on_host, reason)
-        parts.insert(0, BoundLayer(packing, arguments_of(on_host), offsets=offsets_of(on_host)))
-    return parts
-
-
-def _as_sparse_tiles(dense: Value, zero: int, config: Config) -> _Packed:
-    def compute() -> NDArray[Any]:
-        tiles = dense.compute() if isinstance(dense, _Packed) else np.asarray(dense.data)
-        return sparse_weights.encode(tiles, zero, config)
-
-    size_bytes = sparse_weights.bytes_in_dram(dense.size_bytes, config)
-    return _Packed(dense.name, (size_bytes,), "uint8", compute=compute, sources=())
-
-
-def _packed_later(kernel: Kernel) -> dict[Buffer, Value]:
-    """The outputs of a kernel that packs constants. It runs whenever one is wanted that it has not
-    made yet, and keeps none that it has handed over, since weights are most of a program's size."""
-    # A user's array may be filled with something else by then.
-    inputs = {
-        buffer: buffer.data.copy() if buffer.data.flags.writeable else buffer.data
-        for buffer in kernel.inputs
-        if buffer.data is not None
-    }
-    made: Arrays = {}
-
-    def packed(buffer: Buffer) -> NDArray[Any]:
-        if (array := made.pop(buffer, None)) is not None:
-            return array
-        arrays = {each: np.asarray(data, order="C") for each, data in inputs.items()}
-        run_statements(kernel.body, arrays)
-        made.update({each: arrays[each] for each in kernel.outputs if each is not buffer})
-        return arrays[buffer]
-
-    sources = tuple(buffer.data for buffer in kernel.inputs if buffer.data is not None)
-    return {
-        b: _Packed(b.name, b.shape, b.dtype, compute=partial(packed, b), sources=sources)
-        for b in kernel.outputs
-    }
-
-
-def _lay_out_tensors(
-    layers: Sequence[BoundLayer],
-    kept: Sequence[Value],
-    in_place: Mapping[Value, Value],
-    config: Config,
-) -> tuple[dict[Value, int], int]:
-    """DRAM addresses for the values that change. Once dead, a value's space is used again."""
-    heap, partners = Heap(config), _partners(layers)
-    addresses: dict[Value, int] = {}
-
-    def place(values: Iterable[Value]) -> None:
-        for value in values:
-            if value not in addresses:
-                beside = [addresses[other] for other in partners[value] if other in addresses]
-                addresses[value] = heap.allocate(value.size_bytes, beside)
-
-    place(value for value in kept if not _is_constant(value))
-    addresses |= {old: addresses[new] for old, new in in_place.items()}
-    permanent = set(addresses)
-    last_use = {value: bound for bound in layers for value in bound.arguments}
-    for bound in layers:
-        stored = [value for value in dict.fromkeys(bound.arguments) if bound.changes_in_dram(value)]
-        place(stored)
-        for value in stored:
-            if last_use[value] is bound and value not in permanent:
-                heap.free(addresses[value], value.size_bytes)
-    return addresses, heap.size_bytes
-
-
-def _partners(layers: Sequence[BoundLayer]) -> defaultdict[Value, set[Value]]:
-    """For each value in DRAM, those that some layer of the accelerator moves together with it."""
-    partners = defaultdict[Value, set[Value]](set)
-    for bound in layers:
-        if bound.layer.device == "accel":
-            moved = {value for value in bound.arguments if bound.changes_in_dram(value)}
-            for value in moved:
-                partners[value] |= moved - {value}
-    return partners
-
-
 class _Linker:
     def __init__(self, config: Config, addresses: dict[Value, int], top: int) -> None:
         self._config, self._addresses = config, addresses
@@ -268,7 +116,7 @@ class _Linker:
 
     def address(self, value: Value) -> int:
         if value not in self._addresses:
-            make = value.compute if isinstance(value, _Packed) else partial(np.asarray, value.data)
+            make = value.compute if isinstance(value, Packed) else partial(np.asarray, value.data)
             self._addresses[value] = self._append(value.size_bytes, make)
         return self._addresses[value]
 
@@ -300,7 +148,7 @@ class _Linker:
         _check_dram(self.top, self._config)  # before an address fails to fit its instruction
         start = len(self._instructions)
         emitted = self._emitter.emit(layer.kernel, addresses, bound.banks)
-        packed = [value for value in bound.arguments if isinstance(value, _Packed)]
+        packed = [value for value in bound.arguments if isinstance(value, Packed)]
         own = {self.address(value): value.compute for value in packed}
         sources = [array for value in packed for array in value.sources]
         emitted, streams = compressed(emitted, own, self._config, sources)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from tilewright.compiler.graph.ir import Port, Value
-from tilewright.compiler.link import BoundLayer
+from tilewright.compiler.linking.layers import BoundLayer
 
 Copy = Callable[[str, Value, Value], BoundLayer]
 """From a name, a source and a target, a layer that copies the one to the other."""

@@ -1,0 +1,1 @@
+"""From scheduled layers to a program in DRAM."""
