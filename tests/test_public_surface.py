@@ -63,6 +63,10 @@ MEMBERS = {
         (te.LlvmCode, graph.Pipeline, graph.CallKernel, graph.CallExternal), "__init__"
     ),
 }
+ISA_NAMES = (
+    "instruction operand Instruction Compute "
+    "integer choice ACTIVATION TILE RECORDS TAPS SIDE CHANNELS INT8 FLAG"
+)
 MODULES = (tw, te, graph, explore, hw)
 
 
@@ -87,7 +91,7 @@ def surface():
     for module in MODULES:
         for name in module.__all__:
             yield from promises(f"{module.__name__}.{name}", getattr(module, name))
-    for name in ("instruction", "operand", "integer", "choice"):
+    for name in ISA_NAMES.split():
         yield from promises(f"{isa.__name__}.{name}", getattr(isa, name))
     for owner, names in MEMBERS.items():
         fields = getattr(owner, "__dataclass_fields__", {})

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 from types import MappingProxyType
 from typing import NamedTuple
@@ -55,6 +55,7 @@ class Operand:
     strides: tuple[int | None, ...] | None = None
     alignment_bytes: int = 1
     packed: bool = False
+    _: KW_ONLY
     may_repeat: bool = False
     read_beside: bool = False
 

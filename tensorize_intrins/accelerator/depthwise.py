@@ -89,7 +89,7 @@ class _Whole:
         return Intrinsic(
             f"depthwise{self.suffix}{direction}{width}{self.epilogue.suffix}",
             te.compute((side, side, channels), element),
-            Instructions(self.emit, self.cycles, self.fits, self.latency_cycles),
+            Instructions(self.emit, self.cycles, self.fits, latency_cycles=self.latency_cycles),
             operands | self.epilogue.operands,
             dict.fromkeys(("y", "x", "ky", "kx"), Flexible())
             | {"c": Flexible(self.lanes), self.adjacent_taps: Flexible(tails=False)},

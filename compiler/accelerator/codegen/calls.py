@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
@@ -95,6 +95,7 @@ class Instructions(Implementation):
     emit: Callable[[PlacedCall], Iterable[Instruction]]
     cycles: Callable[[Extents, Mapping[str, BoundOperand]], Count] | None = None
     fits: Callable[[Extents], Any] | None = None
+    _: KW_ONLY
     latency_cycles: int = COMPUTE_LATENCY
     only_saves_launches: bool = False
 
