@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-import jinja2
 from amaranth import Shape
 from amaranth.lib.wiring import In, Signature
 
 from tilewright.accel.config import Config
 from tilewright.accel.machine import machine_of
+from tilewright.accel.source_templates import source_templates
 from tilewright.accel.timing import BURST_BEATS
 from tilewright.hw_rtl.design import axi
 from tilewright.hw_rtl.design.scratchpad_ram import RamModule
@@ -40,13 +40,7 @@ def axi_ports(config: Config) -> dict[str, list[AxiPort]]:
 
 def wrapped(logic: str, rams: Mapping[str, RamModule], config: Config) -> str:
     """The whole of the design's file. `logic` is the Verilog that Yosys wrote."""
-    template = jinja2.Template(
-        Path(__file__).with_name("wrapper.v.j2").read_text(encoding="utf-8"),
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
-    )
+    template = source_templates(Path(__file__).parent).get_template("wrapper.v.j2")
     text: str = template.render(
         top=TOP_MODULE,
         logic_module=LOGIC_MODULE,

@@ -16,6 +16,7 @@ from tilewright.accel.driver import MAX_CACHE_LINE_BYTES, DriverResult
 from tilewright.accel.errors import TilewrightError
 from tilewright.accel.isa import ISA_VERSION
 from tilewright.accel.machine import machine_of
+from tilewright.accel.source_templates import source_templates
 from tilewright.accel.timing import BURST_BEATS
 from tilewright.hw_rtl import registers
 from tilewright.hw_rtl.bench.watchdog import patience_cycles
@@ -75,15 +76,7 @@ def _is_exported(folder: Path, names: tuple[str, ...]) -> bool:
 
 
 def _contents(config: Config, image: Image | None) -> dict[str, bytes]:
-    import jinja2
-
-    templates = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
-    )
+    templates = source_templates(Path(__file__).with_name("templates"))
     # Names come from model files, and go into comments, strings and tables.
     templates.filters["plain"] = lambda name: re.sub(r"[^A-Za-z0-9_./:;-]", "_", name)
     contents = {

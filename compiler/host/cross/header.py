@@ -5,6 +5,7 @@ from pathlib import Path
 
 from tilewright.accel.isa import ISA_VERSION
 from tilewright.accel.machine import machine_of
+from tilewright.accel.source_templates import source_templates
 from tilewright.compiler.host.cpu import Cpu
 from tilewright.compiler.program import Program
 
@@ -18,8 +19,6 @@ _C_TYPES = {"bool": "uint8_t", "float32": "float", "float64": "double"}
 def header_text(
     program: Program, prefix: str, cpu: Cpu, memory_bytes: int, alignment_bytes: int, in_place: bool
 ) -> str:
-    import jinja2
-
     identifiers = {port.name: f"output{n}" for n, (port, _) in enumerate(program.outputs)}
     ports = [
         {
@@ -38,12 +37,7 @@ def header_text(
         for role, bindings in (("input", program.inputs), ("output", program.outputs))
         for number, (port, _) in enumerate(bindings)
     ]
-    template = jinja2.Template(
-        Path(__file__).with_name("model.h.j2").read_text(),
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        keep_trailing_newline=True,
-    )
+    template = source_templates(Path(__file__).parent).get_template("model.h.j2")
     text: str = template.render(
         prefix=prefix,
         cpu=cpu,
