@@ -12,6 +12,7 @@ from tilewright.accel.isa import ISA_VERSION
 from tilewright.accel.machine import machine_of
 from tilewright.hw_rtl.design import axi
 from tilewright.hw_rtl.design.counters import readings_signature
+from tilewright.hw_rtl.design.signals import registered
 from tilewright.hw_rtl.registers import (
     DRAM_BASE_ALIGNMENT,
     ENTRY_ALIGNMENT,
@@ -111,12 +112,16 @@ class ControlPort(wiring.Component):
 
     def _serve_reads(self, m: Module, values: dict[str, Value]) -> None:
         port = self.axil
-        m.d.comb += port.arready.eq(~port.rvalid)
-        with m.If(port.rvalid):
-            m.d.sync += port.rvalid.eq(~port.rready)
-        with m.Elif(port.arvalid):
-            m.d.sync += [port.rvalid.eq(1), port.rdata.eq(0)]
-            with m.Switch(port.araddr[_WORD_BITS:]):
+        is_asked = Signal()
+        m.d.comb += port.arready.eq(~is_asked & ~port.rvalid)
+        m.d.sync += [
+            is_asked.eq(port.arvalid & port.arready),
+            port.rvalid.eq(is_asked | port.rvalid & ~port.rready),
+        ]
+        index = registered(m, port.araddr[_WORD_BITS:], "read_index")
+        with m.If(is_asked):
+            m.d.sync += port.rdata.eq(0)
+            with m.Switch(index):
                 for name, value in values.items():
                     with m.Case(self._index(name)):
                         m.d.sync += port.rdata.eq(value)

@@ -10,6 +10,7 @@ from tilewright.accel.config import Config
 from tilewright.accel.machine import machine_of
 from tilewright.accel.trace import FETCH_NAME
 from tilewright.hw_rtl.design.core import activity_signature
+from tilewright.hw_rtl.design.signals import delayed
 from tilewright.hw_rtl.registers import (
     CONSTANTS,
     REGISTER_BITS,
@@ -26,6 +27,8 @@ def readings_signature(config: Config) -> wiring.Signature:
 
 
 class Counters(wiring.Component):
+    """They count a cycle late, since events come from all over the design. A read takes as long."""
+
     def __init__(self, config: Config) -> None:
         self._engines = machine_of(config).engines
         super().__init__(
@@ -55,10 +58,13 @@ class Counters(wiring.Component):
                 events[stall_register(engine, cause)] = status.stall & (status.cause == number)
 
         amounts = {"read_bytes": activity.read_bytes, "write_bytes": activity.write_bytes}
+        clears = delayed(m, self.clear, 1)
         for name in events | amounts:
             counter = getattr(self.readings, name)
-            with m.If(self.clear):
+            counts = delayed(m, self.busy & events.get(name, 1), 1)
+            amount = delayed(m, amounts[name], 1) if name in amounts else 1
+            with m.If(clears):
                 m.d.sync += counter.eq(0)
-            with m.Elif(self.busy & events.get(name, 1)):
-                m.d.sync += counter.eq(counter + amounts.get(name, 1))
+            with m.Elif(counts):
+                m.d.sync += counter.eq(counter + amount)
         return m

@@ -12,7 +12,7 @@ from tilewright.accel.isa import OPCODE_BITS
 from tilewright.accel.machine import machine_of
 from tilewright.accel.timing import tag_depth
 from tilewright.hw_rtl.design.operands import engine_word_layout
-from tilewright.hw_rtl.design.signals import Fifo, count_up_and_down
+from tilewright.hw_rtl.design.signals import Fifo, count_up_and_down, registered
 
 COUNT_BITS = 26
 """Counts instructions without wrapping: DRAM holds no more."""
@@ -74,9 +74,10 @@ class EngineQueue(wiring.Component):
         wiring.connect(m, wiring.flipped(self.entries), fifo.push)
         head, issue = fifo.pop, self.instructions
         unmet, start = Signal(self._engines), Signal()
+        opcode = registered(m, head.payload.opcode, "opcode")
         no_waits = Const(0, len(issue.payload.waits.as_value()))
         m.d.comb += [
-            issue.payload.eq(Cat(head.payload.opcode, no_waits, head.payload.operands)),
+            issue.payload.eq(Cat(opcode, no_waits, head.payload.operands)),
             start.eq(issue.valid & issue.ready),
             head.ready.eq(start),
         ]
