@@ -29,9 +29,9 @@ The trace
     engine does both in program order. `end` starts and retires in one cycle, which is
     `total_cycles` and the last with `trace_busy` high. Bit `e` of `trace_stall` is high while the
     engine has nothing in flight and starts nothing, and bits `4e` to `4e + 3` of `trace_cause`
-    then hold the engine that it waits for, or the number of engines if its queue is empty. Such a
-    cycle belongs to the next instruction that the engine starts; those after its last one are in
-    the stall registers, but in no `Trace`. A beat counts as `2**size` bytes.
+    then hold the engine that it waits for, or the number of engines if its queue offers nothing
+    yet. Such a cycle belongs to the next instruction that the engine starts; those after its last
+    one are in the stall registers, but in no `Trace`. A beat counts as `2**size` bytes.
 """
 
 from typing import Any

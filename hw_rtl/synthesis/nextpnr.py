@@ -2,6 +2,7 @@
 
 import importlib.util
 import json
+import re
 import shutil
 import sys
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from tilewright.accel.errors import TilewrightError
 from tilewright.hw_rtl.cache import cached_file, fingerprint
 from tilewright.hw_rtl.names import TOP_MODULE
 from tilewright.hw_rtl.netlist import rtlil_file
+from tilewright.hw_rtl.synthesis.delays import critical_path
 from tilewright.hw_rtl.synthesis.parts import Part
 from tilewright.hw_rtl.synthesis.units import modules, port_declarations
 from tilewright.hw_rtl.synthesis.yosys import (
@@ -32,6 +34,8 @@ _YOWASP = (
 _PINS = 'LOCATE COMP "clk" SITE "G2";\n'
 """A dedicated clock pin. From others, the router may not reach the clock network."""
 _DEVICE_FLAGS = {"ecp5-25f": "--25k", "ecp5-45f": "--45k", "ecp5-85f": "--85k"}
+_PLACE_ONLY = ("--no-route", "--log", "placed.log", "--sdf", "placed.sdf", "--write", "placed.json")
+_LOGGED_FMAX = re.compile(r"Max frequency for clock .*: ([\d.]+) MHz")
 
 
 @dataclass(frozen=True)
@@ -60,8 +64,11 @@ def check_routable(part: Part) -> None:
     _command()
 
 
-def place_and_route(config: Config, part: Part, progress: Progress | None = None) -> Timing:
-    """Route the flattened design, with a register on every port, aiming at `config.clock_mhz`."""
+def place_and_route(
+    config: Config, part: Part, progress: Progress | None = None, *, routes: bool = True
+) -> Timing:
+    """Of the flattened design, with a register on every port, aiming at `config.clock_mhz`. Unless
+    it `routes`, the wires' delays are nextpnr's estimates from the placement."""
     check_routable(part)
     report = progress or (lambda *_: None)
     report("Synthesising the whole design", 0, 2)
@@ -72,17 +79,32 @@ def place_and_route(config: Config, part: Part, progress: Progress | None = None
         *("--freq", str(config.clock_mhz), "--timing-allow-fail", "--router", "router2"),
         *("--placer", "static", "--lpf", "pins.lpf", "--lpf-allow-unconstrained"),
         *("--seed", "1", "--json", "design.json", "--report", "report.json", "--quiet"),
+        *(() if routes else _PLACE_ONLY),
     )
 
     def build(folder: Path) -> Path:
         shutil.copy(netlist, folder / "design.json")
         (folder / "pins.lpf").write_text(_PINS, encoding="utf-8")
         run_tool("nextpnr", [*_command(), *options], folder)
+        if not routes:
+            (folder / "report.json").write_text(_report_of_placement(folder), encoding="utf-8")
         return folder / "report.json"
 
-    report("Placing and routing", 1, 2)
+    report("Placing and routing" if routes else "Placing", 1, 2)
     path = cached_file(fingerprint([netlist], options, _PINS, _command()), ".timing.json", build)
     return read_timing(path.read_text(encoding="utf-8"))
+
+
+def _report_of_placement(folder: Path) -> str:
+    """nextpnr's own report has timing only after routing."""
+    *_, fmax_mhz = _LOGGED_FMAX.findall((folder / "placed.log").read_text(encoding="utf-8"))
+    path = critical_path(folder / "placed.sdf", folder / "placed.json")
+    return json.dumps(
+        {
+            "fmax": {"clk": {"achieved": float(fmax_mhz)}},
+            "critical_paths": [{"from": "clk", "to": "clk", "path": path}],
+        }
+    )
 
 
 def read_timing(report: str) -> Timing:

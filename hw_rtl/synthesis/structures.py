@@ -4,8 +4,9 @@ resources and the silicon's gates are both linear in them."""
 import math
 from typing import NamedTuple
 
-from tilewright.accel.codec import WORD_BITS, bit_fields, header_bits
+from tilewright.accel.codec import WORD_BITS, bit_fields
 from tilewright.accel.config import Config
+from tilewright.accel.isa import OPCODE_BITS
 from tilewright.accel.machine import FIRST_ENGINES, machine_of
 from tilewright.accel.memories import (
     Memory,
@@ -33,8 +34,10 @@ _COLUMN_WITHOUT_MAXIMUM = 0.42
 """The share of an accumulator's logic that is left without pooling, as `synth` finds for `tiny`."""
 
 _OPERAND_BITS = 9
-_COUNT_BITS = 28
-"""Of the count that a queued instruction waits for an engine to reach."""
+_COUNT_BITS = 27
+"""Of the number of the instruction that a queued one waits for, on each engine."""
+_DECODED_BITS = 4
+"""Beside a buffered word and its engine."""
 _TAG_FLAG_BITS = 9
 _STEP_BITS = 64
 """Roughly, of a step as it waits for the systolic array, less its address and mask."""
@@ -138,14 +141,14 @@ def queues(config: Config) -> dict[str, list[Ram]]:
     """Those whose depths are keys: of instructions, and of the bursts that are being read and
     written. They are read at once, with no clock."""
     machine = machine_of(config)
-    waiting = [Ram(WORD_BITS + 1, config.queues.fetch)]
+    waiting = [Ram(WORD_BITS + _DECODED_BITS + len(machine.engines), config.queues.fetch)]
     for engine in machine.engines:
         operand_bits = max(
             sum(field.width for field in bit_fields(cls, config))
             for unit in machine.units_on(engine)
             for cls in unit.instructions
         )
-        bits = header_bits(config) + operand_bits + _COUNT_BITS * len(machine.engines)
+        bits = OPCODE_BITS + operand_bits + _COUNT_BITS * len(machine.engines)
         waiting.append(Ram(bits, config.queues.depth(engine)))
     places = row_count(Memory.ACTIVATION, config), *[config.dram.bytes_per_cycle] * 2
     place_bits = sum((count - 1).bit_length() for count in places)

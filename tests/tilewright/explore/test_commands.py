@@ -245,6 +245,7 @@ def test_verify_runs_the_best_design_on_the_rtl(explore):
     [
         (["--part", "xc7z20"], "Did you mean 'xc7z020'"),
         (["--part", "xc7z020", "--fmax"], "cannot route xc7z020"),
+        (["--no-route"], "--no-route shortens --fmax"),
         (["--json", "missing/s.json"], "its folder does not exist"),
     ],
 )

@@ -34,6 +34,9 @@ def synth(
     fmax: Annotated[
         bool, Option("--fmax", help="Also place and route with nextpnr-ecp5. This is slow.")
     ] = False,
+    no_route: Annotated[
+        bool, Option("--no-route", help="With --fmax, stop after placement and estimate the wires.")
+    ] = False,
     json_file: Annotated[Path | None, output_file("--json", "Write the figures as JSON.")] = None,
     liberty: Annotated[
         Path | None,
@@ -45,6 +48,8 @@ def synth(
     if liberty and (fmax or part_name is not None):
         flag = "--fmax" if fmax else "--part"
         raise TilewrightError(f"{flag} is for an FPGA, and --liberty for a chip. Give one of them.")
+    if no_route and not fmax:
+        raise TilewrightError("--no-route shortens --fmax. Give both, or neither.")
     part = find_part(DEFAULT_PART if part_name is None else part_name)
     check_outputs([json_file], [hardware.config, liberty, *(plugins.plugin or ())])
     if liberty:
@@ -52,10 +57,12 @@ def synth(
 
         synthesize_cells(config, liberty, json_file)
     else:
-        _synthesize_fpga(config, part, fmax, json_file)
+        _synthesize_fpga(config, part, fmax, json_file, routes=not no_route)
 
 
-def _synthesize_fpga(config: "Config", part: Part, fmax: bool, json_file: Path | None) -> None:
+def _synthesize_fpga(
+    config: "Config", part: Part, fmax: bool, json_file: Path | None, *, routes: bool
+) -> None:
     from tilewright.hw_rtl.synthesis.nextpnr import check_routable, place_and_route
     from tilewright.hw_rtl.synthesis.yosys import synthesize
 
@@ -83,9 +90,9 @@ def _synthesize_fpga(config: "Config", part: Part, fmax: bool, json_file: Path |
             )
         if fmax:
             with progress_bar() as progress:
-                timing = place_and_route(config, part, progress)
-            _print_timing(timing)
-            figures |= dataclasses.asdict(timing)
+                timing = place_and_route(config, part, progress, routes=routes)
+            _print_timing(timing, "routing" if routes else "placement")
+            figures |= dataclasses.asdict(timing) | {"routed": routes}
     finally:
         if json_file:
             write_text(json_file, json.dumps(figures, indent=2) + "\n")
@@ -111,10 +118,11 @@ def _print_resources(result: "Synthesis", part: Part) -> None:
     print(f"The design {verdict}.\n{result.tool} inferred {result.latches or 'no'} latches.")
 
 
-def _print_timing(timing: "Timing") -> None:
+def _print_timing(timing: "Timing", last_step: str) -> None:
     print(
-        f"Fmax is {timing.fmax_mhz:.1f} MHz at speed grade {timing.speed_grade}. The critical path "
-        f"has {timing.logic_ns:.1f} ns of logic and {timing.routing_ns:.1f} ns of routing:"
+        f"Fmax is {timing.fmax_mhz:.1f} MHz after {last_step}, at speed grade {timing.speed_grade}. "
+        f"The critical path has {timing.logic_ns:.1f} ns of logic "
+        f"and {timing.routing_ns:.1f} ns of routing:"
     )
     for step in timing.critical_path:
         print(f"{step.arrival_ns:7.2f} ns  {step.net}")
