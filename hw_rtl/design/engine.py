@@ -99,10 +99,13 @@ class Engine(wiring.Component):
             for component in components
         ]
         for index, component in enumerate(components):
+            # Only a plug-in unit may retire as it starts. That path is too long for the others.
+            is_built_in = component.units[0].name in _BUILT_IN
+            may_retire = running if is_built_in else starts | running
             m.d.comb += [
                 starts[index].eq(offered.valid & is_for[index] & ~running.any()),
                 component.start.eq(starts[index]),
-                retires[index].eq(component.retire & (starts | running)[index]),
+                retires[index].eq(component.retire & may_retire[index]),
             ]
         m.d.comb += [
             offered.ready.eq(starts.any()),
