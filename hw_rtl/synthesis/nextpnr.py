@@ -17,6 +17,7 @@ from tilewright.hw_rtl.synthesis.delays import critical_path
 from tilewright.hw_rtl.synthesis.parts import Part
 from tilewright.hw_rtl.synthesis.units import modules, port_declarations
 from tilewright.hw_rtl.synthesis.yosys import (
+    MAP_FOR_SPEED,
     SYNTHESIS_COMMANDS,
     Progress,
     run_yosys,
@@ -139,6 +140,7 @@ def _flat_netlist(config: Config) -> Path:
     script = (
         "read_rtlil design.il",
         "read_verilog harness.v",
+        MAP_FOR_SPEED,
         f"{SYNTHESIS_COMMANDS['ecp5']} -top harness",
         "blackbox =A:whitebox",
         "write_json design.json",

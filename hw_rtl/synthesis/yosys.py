@@ -28,6 +28,12 @@ SYNTHESIS_COMMANDS = {
     "xc7": "synth_xilinx -family xc7 -flatten -noiopad -noclkbuf -run :check",
 }
 
+MAP_FOR_SPEED = (
+    'scratchpad -set abc9.script "+&scorr; &sweep; &dc2; &dch -f -r; &if -W 1000 -t; &mfs"'
+)
+"""Goes before the synthesis of a design that will be placed. Left alone, ABC saves LUTs by letting
+every path grow as deep as the longest, and takes a wire for a third of its real delay."""
+
 _MOST_PROCESSES = 4
 """A large unit takes a gigabyte or more."""
 
