@@ -120,9 +120,9 @@ def _print_resources(result: "Synthesis", part: Part) -> None:
 
 def _print_timing(timing: "Timing", last_step: str) -> None:
     print(
-        f"Fmax is {timing.fmax_mhz:.1f} MHz after {last_step}, at speed grade {timing.speed_grade}. "
-        f"The critical path has {timing.logic_ns:.1f} ns of logic "
-        f"and {timing.routing_ns:.1f} ns of routing:"
+        f"Fmax is {timing.fmax_mhz:.1f} MHz after {last_step}, "
+        f"at speed grade {timing.speed_grade}. The critical path has "
+        f"{timing.logic_ns:.1f} ns of logic and {timing.routing_ns:.1f} ns of routing:"
     )
     for step in timing.critical_path:
         print(f"{step.arrival_ns:7.2f} ns  {step.net}")
