@@ -6,7 +6,7 @@ from contextlib import closing
 
 import pytest
 
-from support.manual import BLOCK, PAGES, blocks
+from support.manual import BLOCK, PAGES, blocks, leads_somewhere
 from support.sessions import Session
 from support.shared import ROOT
 
@@ -24,6 +24,7 @@ RUN_ELSEWHERE = {
     ("reports.md", "console"): "tilewright/report/test_manual.py",
     ("tuning.md", "python"): "tilewright/tuners/test_manual.py",
 }
+PRODUCT = ("accel", "compiler", "hw_rtl", "sim", "tensorize_intrins", "tilewright")
 QUICK = ("configuration.md",)
 
 
@@ -64,12 +65,19 @@ def test_no_block_escapes_the_tests(page):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     text = BLOCK.sub("", page.read_text(encoding="utf-8"))
-    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
-        linked = page.parent / target if target else page
-        assert linked.exists(), target
-        if anchor:
-            headings = re.findall(r"^#+ (.*)", linked.read_text(encoding="utf-8"), re.MULTILINE)
-            assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
+    links = re.findall(r"\]\((?!http)([^)]*)\)", text)
+    whole = [page.name + link if link.startswith("#") else link for link in links]
+    assert [link for link in whole if not leads_somewhere(page.parent / link)] == []
+
+
+def test_every_page_that_the_product_names_exists():
+    """A message names one as `docs/NAME.md`, with any anchor, so that this finds it."""
+    files = (path for folder in PRODUCT for path in (ROOT / folder).rglob("*"))
+    sources = (path for path in files if path.is_file() and "__pycache__" not in path.parts)
+    text = "\n".join(path.read_text(encoding="utf-8") for path in sources)
+    named = set(re.findall(r"\bdocs/[\w/-]+(?:\.\w+)?(?:#[\w-]+)?", text))
+    assert named and [link for link in named if not leads_somewhere(ROOT / link)] == []
+    assert re.findall(r".*\b(?:manual's page|see the manual).*", text, re.IGNORECASE) == []
 
 
 def test_the_readme_lists_every_page():

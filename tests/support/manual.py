@@ -16,3 +16,13 @@ def blocks(page):
 def code_of(name, language):
     """The blocks of one language on a page under docs/, as one text."""
     return "".join(code for found, code in blocks(ROOT / "docs" / name) if found == language)
+
+
+def leads_somewhere(link):
+    """Whether the file of a path exists, and has any heading that the path names after a `#`."""
+    name, _, anchor = link.name.partition("#")
+    path = link.with_name(name)
+    if not anchor or not path.exists():
+        return path.exists()
+    headings = re.findall(r"^#+ (.*)", BLOCK.sub("", path.read_text(encoding="utf-8")), re.M)
+    return anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]

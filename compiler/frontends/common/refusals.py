@@ -9,7 +9,7 @@ import numpy as np
 from tilewright.accel.errors import TilewrightError
 
 _NAMES_SHOWN = 8
-_GENERAL_ADVICE = "Export the model without them; the manual's page on models lists what is read."
+_GENERAL_ADVICE = "Export the model without them; docs/operators.md lists what is read."
 _BROKEN_PROMISES = (
     ArithmeticError,
     AttributeError,
