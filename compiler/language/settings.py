@@ -1,6 +1,6 @@
 """The sizes and choices of a model, as the config.json of a Hugging Face folder gives them."""
 
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AliasChoices,
@@ -8,7 +8,6 @@ from pydantic import (
     ConfigDict,
     Field,
     PositiveFloat,
-    PositiveInt,
     ValidationError,
     model_validator,
 )
@@ -18,6 +17,8 @@ from tilewright.accel.errors import TilewrightError
 _MOST_LAYERS = 256
 _MOST_CONTEXT = 16384
 """The sums over a longer cache might not fit 32 bits."""
+
+_Size = Annotated[int, Field(gt=0, lt=1 << 31)]
 
 
 def _called(*names: str, **constraints: Any) -> Any:
@@ -33,7 +34,7 @@ class Rotary(BaseModel):
     factor: PositiveFloat = 1.0
     low_freq_factor: PositiveFloat = 1.0
     high_freq_factor: PositiveFloat = 4.0
-    original_max_position_embeddings: PositiveInt = 8192
+    original_max_position_embeddings: _Size = 8192
     partial_rotary_factor: Literal[1] = 1
 
 
@@ -43,14 +44,14 @@ class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, protected_namespaces=())
 
     model_type: str
-    vocabulary: PositiveInt = _called("vocab_size")
-    width: PositiveInt = _called("hidden_size", "n_embd")
-    layers: PositiveInt = _called("num_hidden_layers", "n_layer", le=_MOST_LAYERS)
-    heads: PositiveInt = _called("num_attention_heads", "n_head")
-    longest: PositiveInt = _called("max_position_embeddings", "n_positions")
-    num_key_value_heads: PositiveInt | None = None
-    head_dim: PositiveInt | None = None
-    intermediate_size: PositiveInt | None = _called("intermediate_size", "n_inner", default=None)
+    vocabulary: _Size = _called("vocab_size")
+    width: _Size = _called("hidden_size", "n_embd")
+    layers: _Size = _called("num_hidden_layers", "n_layer", le=_MOST_LAYERS)
+    heads: _Size = _called("num_attention_heads", "n_head")
+    longest: _Size = _called("max_position_embeddings", "n_positions")
+    num_key_value_heads: _Size | None = None
+    head_dim: _Size | None = None
+    intermediate_size: _Size | None = _called("intermediate_size", "n_inner", default=None)
     epsilon: PositiveFloat = _called("rms_norm_eps", "layer_norm_epsilon", default=1e-5, le=1)
     activation: Literal["silu", "swish", "gelu", "gelu_new", "gelu_pytorch_tanh"] = _called(
         "hidden_act", "activation_function", default="silu"

@@ -11,9 +11,10 @@ import re
 import zlib
 from collections import defaultdict
 from collections.abc import Mapping
-from typing import NamedTuple, TypeAlias
+from typing import Annotated, NamedTuple, TypeAlias
 
 import numpy as np
+from pydantic import Field
 
 from tilewright.accel.errors import TilewrightError
 from tilewright.compiler.graph.ir import Graph, Node, Value
@@ -35,7 +36,7 @@ class StoredSpread(NamedTuple):
 class Finding(NamedTuple):
     """About one node. It is plain data, which a module's file holds."""
 
-    terms: int
+    terms: Annotated[int, Field(ge=0, lt=1 << 63)]
     spreads: list[StoredSpread | None]
     """Of its result, then of its inputs."""
     sources: tuple[str, ...] = ()
@@ -97,7 +98,7 @@ def spreads_from(findings: Findings, graph: Graph) -> dict[Value, Spread]:
             )
         if result not in spreads:
             spreads[result] = covering(filter(None, moved))._replace(channels=None)
-        elif node in terms and _terms(node) != terms[node]:
+        elif terms.get(node) and _terms(node) not in (0, terms[node]):
             spreads[result] = _for_other_terms(node, terms[node], spreads)
             widened.add(result)
         if not widened.isdisjoint(carried_inputs(node)):

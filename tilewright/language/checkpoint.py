@@ -135,7 +135,7 @@ class Checkpoint:
 
     def _find(self, name: str) -> Path | None:
         if self._is_folder:
-            return path if (path := Path(self.name, name)).is_file() else None
+            return path if os.path.isfile(path := Path(self.name, name)) else None
         try:
             return Path(huggingface_hub.hf_hub_download(self.name, name))
         except hub_errors.LocalEntryNotFoundError:

@@ -13,8 +13,9 @@ import numpy as np
 import pytest
 
 import tilewright as tw
-from support.damage import damaged
+from support.damage import altered, assert_read_or_refused, damaged
 from support.networks import Network, same
+from support.shared import ROOT
 from tilewright.compiler import serialize
 from tilewright.compiler.lower import plan_graph
 from tilewright.compiler.records.apply import recorded_plan
@@ -83,6 +84,33 @@ def test_damage_behind_a_good_checksum_gives_a_result_or_a_message(saved, tmp_pa
         except tw.TilewrightError:
             refused += 1
     assert 0 < refused < count
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("count", [4, pytest.param(100, marks=pytest.mark.full)])
+@pytest.mark.parametrize("name", ["state", "sizes_vary"])
+def test_such_damage_to_state_or_to_ranges_and_their_scales_does_too(name, count, tmp_path):
+    stem = ROOT / "tests" / "fixtures" / "2" / name
+    saved, x = stem.with_suffix(".twm").read_bytes(), np.load(stem.with_suffix(".npz"))["x"]
+    random = np.random.default_rng(0)
+
+    def copy(number):
+        header, graph, rest = split(saved)
+        keys = json.loads(header)
+        if not (resizable := keys["resizable"]):
+            graph = with_a_value_changed(graph, random)
+        elif number % 4 == 0:
+            keys["resizable"] = json.loads(next(altered(resizable, 1, seed=number)))
+        elif number % 4 == 1:  # The model's own file.
+            size = resizable["size_bytes"]
+            rest = rest[:-size] + next(damaged(rest[-size:], 1, seed=number)).ljust(size)[:size]
+        else:
+            scales = json.loads(resizable["scales"])
+            resizable["scales"] = next(altered(scales, 1, seed=number)).decode()
+        return joined(saved, json.dumps(keys).encode(), graph, rest)
+
+    copies = map(copy, range(count))
+    assert_read_or_refused(copies, tmp_path / "m.twm", lambda p: tw.load(p).run(x).report.to_json())
 
 
 @pytest.mark.parametrize("command", ["run", "tune --db tuning.db --trials 0"])

@@ -1,16 +1,12 @@
 import contextlib
-import copy
 import json
-import random
 
 import pytest
 
 import tilewright as tw
-from support.damage import damaged
+from support.damage import altered, damaged
 from support.reports import awkward_report
 from tilewright.report.views import page, roofline
-
-STRANGE = [None, True, -1, 0, 1, 10**400, 1e-320, 1e308, float("nan"), "", "\ud800", [], {}, [[]]]
 
 
 def test_a_saved_report_gives_the_same_output_again(tmp_path, cli):
@@ -55,22 +51,6 @@ def test_a_file_that_is_no_report_gets_one_message(tmp_path, cli, contents, mess
     assert status == 2
     assert message in error
     assert str(path) in error
-
-
-def altered(data, count):
-    generator = random.Random(0)
-    for _ in range(count):
-        node = root = copy.deepcopy(data)
-        while True:
-            key = generator.choice(list(node) if isinstance(node, dict) else range(len(node)))
-            if not (isinstance(node[key], dict | list) and node[key]) or generator.random() < 0.1:
-                break
-            node = node[key]
-        if generator.random() < 0.2:
-            del node[key]
-        else:
-            node[key] = generator.choice(STRANGE)
-        yield json.dumps(root).encode()
 
 
 @pytest.mark.parametrize("count", [120, pytest.param(2000, marks=pytest.mark.full)])
