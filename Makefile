@@ -5,7 +5,7 @@ INSTALL := $(BIN)/pip install -q -c constraints.txt
 HOST_TESTS := $(addprefix tests/compiler/,host schedule tensorize records search quantize) \
 	tests/tensorize_intrins/test_cpu.py tests/tilewright/tuners tests/examples
 
-.PHONY: demo test test-host test-full lint bench lock view clean
+.PHONY: demo test test-host test-full campaign lint bench lock view clean
 
 demo: .venv/.runtime
 	$(BIN)/tilewright run resnet8
@@ -18,6 +18,9 @@ test-host: .venv/.test
 
 test-full: .venv/.test
 	$(BIN)/pytest -q -n auto
+
+campaign: .venv/.test
+	OPENBLAS_NUM_THREADS=1 PYTHONPATH=tests $(BIN)/python -m campaign $(ARGS)
 
 lint: .venv/.lint view
 	$(BIN)/ruff check .

@@ -214,9 +214,10 @@ OTHERS = (
 )
 
 
-def random_graph(seed):
+def random_graph(seed, sparse_share=0):
     """The file and its inputs. Every operator lies between two convolutions, or ends the graph."""
     model = Model(seed, "uint8" if seed % 6 == 5 else "int8")
+    model.sparse_share = sparse_share
     sides = [pick(model, 1, 2, 4, 5, 7, 8, 13) for _ in "yx"]
     images = [conv(model, model.input((pick(model, 1, 1, 2), *sides, pick(model, 3, 8, 17))))]
     unread = {}

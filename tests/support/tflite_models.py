@@ -52,7 +52,11 @@ def first_run(graph, *samples):
 
 def assert_agrees(results, data, samples, steps=0):
     """Integers may be `steps` from LiteRT's."""
-    for result, expected in zip(results, run_litert(data, samples), strict=True):
+    assert_near(results, run_litert(data, samples), steps)
+
+
+def assert_near(results, expected_results, steps=0):
+    for result, expected in zip(results, expected_results, strict=True):
         assert (result.shape, result.dtype) == (expected.shape, expected.dtype)
         bound = 1e-5 * np.abs(expected).max() if expected.dtype == np.float32 else steps
         np.testing.assert_allclose(result.astype(float), expected.astype(float), 0, bound)
