@@ -7,7 +7,7 @@ import pytest
 import tilewright as tw
 from campaign.__main__ import main
 from campaign.cases import Case, rtl_case, rtl_machine, simulator_case
-from campaign.worker import NO_ORACLE, Worker
+from campaign.worker import HUNG, NO_ORACLE, Worker
 from support import tflite_layers as layers
 from support.eda import require_compiler
 from support.tflite_models import Model
@@ -126,7 +126,7 @@ def test_a_hang_is_a_failure_and_a_model_that_litert_refuses_is_not(tmp_path):
         "import threading, tilewright\ntilewright.compile = lambda *_: threading.Event().wait()"
     )
     with closing(Worker(10, [tmp_path / "fault.py"])) as worker:
-        assert worker.outcome(simulator_case(0, 0)).failure == "no result in 10 s"
+        assert worker.outcome(simulator_case(0, 0)).failure == HUNG
         assert worker.outcome(Case(b"no model", [], {})).failure == NO_ORACLE
 
 

@@ -77,7 +77,7 @@ def test_every_page_that_the_product_names_exists():
     text = "\n".join(path.read_text(encoding="utf-8") for path in sources)
     named = set(re.findall(r"\bdocs/[\w/-]+(?:\.\w+)?(?:#[\w-]+)?", text))
     assert named and [link for link in named if not leads_somewhere(ROOT / link)] == []
-    assert re.findall(r".*\b(?:manual's page|see the manual).*", text, re.IGNORECASE) == []
+    assert re.findall(r"manual's page|see the manual", text, re.IGNORECASE) == []
 
 
 def test_the_readme_lists_every_page():

@@ -69,7 +69,8 @@ def simulator_case(seed, number):
     config = cramped_config(random).override(_units_left_out(random))
     if number % 3:
         return Case(*_network(random, config, _LONGEST_SIDE), config.to_dict())
-    build, dtype, _, steps = CASES[number // 3 % len(CASES)].values
+    order = np.random.default_rng(seed).permutation(len(CASES))
+    build, dtype, _, steps = CASES[order[number // 3 % len(CASES)]].values
     model = Model(random.integers(1 << 32), dtype)
     return Case(model.to_bytes(build(model)), model.samples, config.to_dict(), steps=steps)
 

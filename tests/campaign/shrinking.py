@@ -9,13 +9,15 @@ from dataclasses import replace
 
 import tilewright as tw
 from campaign import checks
-from campaign.worker import Lost
+from campaign.worker import HUNG, NO_ORACLE, Lost
 from support.tflite_models import packed, unpacked
 from tilewright.hw_rtl.netlist import design_key
 
 
 def shrunk(case, outcome, worker):
-    """The smaller case, and its outcome."""
+    """The smaller case, and its outcome. A hang stays as it is, since each try would wait it out."""
+    if outcome.failure in (HUNG, NO_ORACLE):
+        return case, outcome
     for simpler_cases in (_ending_earlier, _starting_later, _on_plainer_machines):
         while True:
             tried = ((other, worker.outcome(other)) for other in simpler_cases(case, worker))

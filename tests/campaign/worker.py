@@ -8,6 +8,7 @@ import traceback
 from campaign import checks
 
 NO_ORACLE = "LiteRT does not run it"
+HUNG = "it gave no result in time"
 
 
 class Lost(Exception):
@@ -37,7 +38,7 @@ class Worker:
             self._pipe.send((function, arguments))
             if not self._pipe.poll(self._patience_seconds):
                 self.close()
-                raise Lost(f"no result in {self._patience_seconds} s")
+                raise Lost(HUNG)
             result, error = self._pipe.recv()
         except (EOFError, ConnectionError):
             raise Lost(f"the process ended with status {self.close()}") from None
