@@ -15,7 +15,7 @@ from tilewright.hw_rtl.netlist import design_key
 
 
 def shrunk(case, outcome, worker):
-    """The smaller case, and its outcome. A hang stays as it is, since each try would wait it out."""
+    """The smaller case, and its outcome. A hang stays, since each try would wait it out."""
     if outcome.failure in (HUNG, NO_ORACLE):
         return case, outcome
     for simpler_cases in (_ending_earlier, _starting_later, _on_plainer_machines):
