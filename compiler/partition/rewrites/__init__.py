@@ -8,7 +8,6 @@ import math
 from collections.abc import Iterator, Sequence
 
 from tilewright.compiler.accelerator.forms import MatchedBlock
-from tilewright.compiler.accelerator.merge_columns import merge_columns
 from tilewright.compiler.accelerator.plan.groups import Stage
 from tilewright.compiler.accelerator.templates import Templates
 from tilewright.compiler.loops.kernel import Kernel
@@ -17,6 +16,7 @@ from tilewright.compiler.partition.cutting import is_a_move
 from tilewright.compiler.partition.pieces import Pieces
 from tilewright.compiler.partition.prices import price, price_in_bands
 from tilewright.compiler.partition.rewrites.fold_signal import fold_signal
+from tilewright.compiler.partition.rewrites.merge_columns import merge_columns
 from tilewright.compiler.partition.rewrites.merge_groups import merge_groups
 from tilewright.compiler.partition.rewrites.repeat_channels import repeat_channels
 from tilewright.compiler.partition.rewrites.separate_pool import separate_pool

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tilewright.compiler.accelerator.merge_columns import values_of, zero_of
 from tilewright.compiler.loops.expr import (
     Buffer,
     Call,
@@ -26,6 +25,7 @@ from tilewright.compiler.loops.expr import (
 from tilewright.compiler.loops.index import Guard, Index, Var, as_index
 from tilewright.compiler.loops.kernel import Kernel
 from tilewright.compiler.loops.stmt import Block, is_dot_product, nest, perfect_nest
+from tilewright.compiler.partition.rewrites.merge_columns import values_of, zero_of
 from tilewright.compiler.schedule.tree import has_own_axes
 
 
