@@ -21,7 +21,8 @@ PARAMETER_BYTES = 12
 """One output channel's record: bias, multiplier and shift, each a little-endian int32."""
 SUM_BYTES = 4
 
-_Side: TypeAlias = Annotated[int, multiple_of(4, 128)]
+_LONGEST_SIDE = 128
+_Side: TypeAlias = Annotated[int, multiple_of(4, _LONGEST_SIDE)]
 _LEAST_ROWS = 4
 _LEAST_PARAMETER_ROWS = 2
 
@@ -119,6 +120,16 @@ class Sram(Section):
     )
 
 
+class Fpga(Section):
+    """How the design is fitted to a part. Neither programs nor cycles depend on it."""
+
+    array_dsps: int = Field(
+        default=_LONGEST_SIDE**2,
+        ge=0,
+        description="multipliers of the array in DSP blocks, at most; the others are made of LUTs",
+    )
+
+
 class Host(Section):
     """The core that starts the accelerator and runs what it cannot.
     Only `offload` changes the program; the others affect estimates."""
@@ -171,6 +182,7 @@ class Config(Section):
     sram: Sram = Field(default_factory=Sram)
     dram: Dram = Field(default_factory=Dram)
     queues: Queues = Field(default_factory=Queues)
+    fpga: Fpga = Field(default_factory=Fpga)
     host: Host = Field(default_factory=Host)
     energy: Energy = Field(default_factory=Energy)
     plug_ins: tuple[Any, ...] = Field(default_factory=_registered_units, exclude=True, repr=False)
@@ -286,6 +298,11 @@ class Config(Section):
     @property
     def multipliers(self) -> int:
         return self.gemm.block_in * self.gemm.block_out
+
+    @property
+    def lut_multipliers(self) -> int:
+        """Those of the array that get no DSP block."""
+        return max(self.multipliers - self.fpga.array_dsps, 0)
 
     @property
     def lanes(self) -> int:

@@ -38,6 +38,9 @@ _ACCELERATORS = {
 
 # A Zynq's 64-bit port to one x16 DDR3-1066 of 4 Gbit, and one of its Cortex-A9s.
 _PYNQ_Z1 = {
+    # The lanes take 48 of its 220 DSPs.
+    "vector.lanes": 8,
+    "fpga.array_dsps": 168,
     "dram.standard": "ddr3-800",
     "dram.clock_mhz": 525,
     "dram.controller_latency": 20,

@@ -42,10 +42,10 @@ LOAD_RETIRE_LATENCY = 1
 STORE_RETIRE_LATENCY = 2
 """Cycles from a transfer's last beat until it retires; a store waits for the response."""
 
-COMPUTE_LATENCY = 16
+COMPUTE_LATENCY = 19
 """Cycles that a compute instruction takes beyond its steps: the pipeline drains after each."""
 
-MOVE_LATENCY = 7
+MOVE_LATENCY = 9
 """Cycles that a move or a transpose takes beyond its steps. Its unit is outside the pipeline."""
 
 TABLE_ENTRIES = 256
@@ -55,7 +55,7 @@ TABLE_FILL_BYTES = 4
 TABLE_FILL_STEPS = TABLE_ENTRIES // TABLE_FILL_BYTES
 
 TABLE_LATENCY = 1
-COMBINE_LATENCY = 11
+COMBINE_LATENCY = 12
 """What a table adds to the pipeline's length, and what a second pass through the lanes does."""
 
 COMBINE_TURN_CYCLES = 2

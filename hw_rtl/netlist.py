@@ -47,7 +47,7 @@ def design_key(config: Config) -> str:
     """Equal for two configurations, and two releases, only if they give the same hardware."""
     machine = machine_of(config)
     plug_ins = [(unit.name, unit.engine, plug_in_rtlil(unit, config)) for unit in machine.plug_ins]
-    return fingerprint([], _SOURCES_KEY, machine.fingerprint, plug_ins)
+    return fingerprint([], _SOURCES_KEY, machine.fingerprint, config.lut_multipliers, plug_ins)
 
 
 def plug_in_rtlil(unit: Unit, config: Config) -> str:

@@ -20,10 +20,10 @@ from tilewright.accel.units.array import ArrayUnit, sums_of, tiles_per_block
 from tilewright.accel.units.base import Work
 from tilewright.accel.units.windowed import channel_blocks, finish, row_access
 
-_HIDDEN_PRELOAD_CYCLES = 2
+_HIDDEN_PRELOAD_CYCLES = 3
 """Reading the first inputs takes this much longer than reading their tile."""
 
-_BROADCAST_STAGES = 4
+_BROADCAST_STAGES = 3
 """From the broadcast array's inputs to its sums, which every instruction's latency counts."""
 
 

@@ -11,12 +11,14 @@ from amaranth.utils import exact_log2
 from tilewright.accel.isa import MAX_BYTE_STEP, Move, Transpose
 from tilewright.accel.timing import move_channels
 from tilewright.hw_rtl.design.activations import READ_LATENCY
-from tilewright.hw_rtl.design.nest import Nest
+from tilewright.hw_rtl.design.nest import Loops, Nest
 from tilewright.hw_rtl.design.signals import (
-    at_most,
+    bytes_from,
     bytes_of,
+    delayed,
     low_ones,
     named,
+    registered,
     stages,
 )
 from tilewright.hw_rtl.design.unit import UnitComponent
@@ -40,63 +42,100 @@ class Mover(UnitComponent):
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        op = self.hold(m, Move)  # The fields of a transpose are the first of these.
-        transposes = Signal()
-        with m.If(self.start):
-            m.d.sync += transposes.eq(self.word.opcode == Transpose.opcode)
-            with m.If(self.word.opcode == Transpose.opcode):
-                m.d.sync += [op.input_step.eq(1), op.output_step.eq(1)]
-        step = stages(m, self._walk(m, op, transposes), READ_LATENCY, "step")[-1]
-
+        op, transposes, block = self._hold_instruction(m)
+        counted, advances = self._count(m, op, transposes, block)
+        *_, arriving, step = stages(
+            m, self._address(m, op, transposes, counted, advances), READ_LATENCY + 1, "step"
+        )
         lanes = self.config.lanes
         vector = _restrided(m, op, bytes_of(self.inputs.data)[:lanes])
+        vector = bytes_of(registered(m, Cat(vector), "vector"))
         m.d.sync += [
             self.results.address.eq(step.target),
             self.results.mask.eq(_mask(m, step.writes, op.output_step, lanes, "written")),
-            self.results.data.eq(self._transposed(m, transposes, step, vector)),
+            self.results.data.eq(self._transposed(m, transposes, arriving, vector)),
         ]
         m.d.comb += self.retire.eq(step.final)
         return m
 
-    def _walk(self, m: Module, op: Any, transposes: Value) -> Any:
+    def _hold_instruction(self, m: Module) -> tuple[Any, Signal, Signal]:
+        """Its fields, whether it is a transpose, and the channels of a whole step. Until one starts
+        they take every word, so that `start` has few loads."""
+        given, lanes = self.word[Move.mnemonic], self.config.lanes
+        op = Signal.like(given, name="op", reset_less=True)
+        busy, transposes, block = Signal(), Signal(), Signal(range(lanes + 1))
+        m.d.sync += busy.eq(self.start | busy & ~self.retire)
+        with m.If(~busy):
+            m.d.sync += [op.eq(given), transposes.eq(0), block.eq(lanes)]
+            for size in _LONG_STEPS:
+                with m.If((given.input_step == size) | (given.output_step == size)):
+                    m.d.sync += block.eq(move_channels(self.config, size))
+            with m.If(self.word.opcode == Transpose.opcode):  # It has the first of a move's fields.
+                m.d.sync += [transposes.eq(1), block.eq(lanes)]
+                m.d.sync += [op.input_step.eq(1), op.output_step.eq(1)]
+        return op, transposes, block
+
+    def _count(self, m: Module, op: Any, transposes: Value, block: Value) -> tuple[Any, Value]:
+        """The step that the loops were at a cycle ago, and how they then advanced."""
+        lanes, setup = self.config.lanes, delayed(m, self.start, 1)
+        loops = Loops(m, _Loop.SETUP, setup)
+        at_end, columns = loops.at_end, named(m, Mux(transposes, lanes, 1), "columns")
+        channels_left = loops.count(_Loop.C, "channels", op.channels, block)
+        width_left = loops.count(_Loop.X, "width", op.width, columns)
+        loops.count(_Loop.Y, "y", op.height)
+
+        draining, line = Signal(), Signal(range(lanes))
+        lines = Signal(range(lanes), init=1)  # those so far, with this one; it wraps
+
+        def is_last_of(loop: _Loop, left: Value) -> Value:
+            return line.all() | at_end[loop] & (lines == left[: len(lines)])
+
+        is_drained = named(m, is_last_of(_Loop.X, width_left), "is_drained")
+        is_last_line = Mux(draining, is_drained, is_last_of(_Loop.C, channels_left))
+        reads = named(m, self.stepping & ~draining, "reads")
+        m.d.comb += [
+            loops.iterates.eq(self.stepping & (draining | ~transposes)),
+            at_end[_Loop.LINE].eq(~transposes | is_drained),
+        ]
+        final = named(m, loops.iterates & at_end.all(), "final")
+        m.d.sync += self.stepping.eq(setup | self.stepping & ~final)
+        with m.If(self.stepping & transposes):
+            m.d.sync += [line.eq(lines), lines.eq(lines + 1)]
+            with m.If(is_last_line):
+                m.d.sync += [line.eq(0), lines.eq(1), draining.eq(~draining)]
+
+        channels = named(m, loops.taken(_Loop.C, channels_left, block), "channels")
+        width = loops.taken(_Loop.X, width_left, lanes)
+        step = Signal(self._step_layout(), name="counted")
+        m.d.sync += [
+            step.reads.eq(Mux(reads, Mux(transposes, width, channels), 0)),
+            step.writes.eq(Mux(loops.iterates, channels, 0)),
+            step.line.eq(line),
+            step.final.eq(final),
+        ]
+        return step, delayed(m, loops.advances, 1)
+
+    def _step_layout(self) -> data.StructLayout:
+        count = range(self.config.lanes + 1)
+        return data.StructLayout(
+            {
+                "reads": count,
+                "writes": count,
+                "line": range(self.config.lanes),
+                "target": len(self.results.address),
+                "final": 1,
+            }
+        )
+
+    def _address(self, m: Module, op: Any, transposes: Value, counted: Any, advances: Value) -> Any:
         """Drives the read port, and returns the step that it is at."""
         lanes, nest = self.config.lanes, Nest(m, len(_Loop))
-        block, source_bytes, target_bytes = self._block(m, op)
-        columns = named(m, Mux(transposes, lanes, 1), "columns")
-        channels_left = nest.walk(
-            "channels_left", op.channels.shape(), op.channels, {_Loop.C: -block}
-        )
-        width_left = nest.walk("width_left", op.width.shape(), op.width, {_Loop.X: -columns})
-        y = nest.walk("y", op.height.shape(), 1, {_Loop.Y: 1})
-        at_end = Signal(_Loop.SETUP)
-        channels = named(m, Mux(at_end[_Loop.C], channels_left[: len(block)], block), "channels")
-        width = named(m, at_most(width_left, lanes), "width")
-
-        setup, draining, line = Signal(), Signal(), Signal(range(lanes))
-        is_filled = named(m, line.all() | (line + 1 == channels_left), "is_filled")
-        is_drained = named(m, line.all() | (line + 1 == width_left), "is_drained")
-        is_last_line = named(m, Mux(draining, is_drained, is_filled), "is_last_line")
-        reads = named(m, self.stepping & ~draining, "reads")
-        writes = named(m, self.stepping & (draining | ~transposes), "writes")
-        m.d.comb += [
-            at_end[_Loop.LINE].eq(~transposes | draining & is_drained),
-            at_end[_Loop.C].eq(channels_left <= block),
-            at_end[_Loop.X].eq(width_left <= columns),
-            at_end[_Loop.Y].eq(y == op.height),
-            nest.advances[_Loop.SETUP].eq(setup),
-        ]
-        for loop in range(_Loop.SETUP):
-            m.d.comb += nest.advances[loop].eq(writes & at_end[:loop].all() & ~at_end[loop])
-        final = named(m, self.stepping & at_end.all(), "final")
-        m.d.sync += [setup.eq(self.start), self.stepping.eq(setup | self.stepping & ~final)]
-        with m.If(self.stepping & transposes):
-            m.d.sync += [
-                line.eq(Mux(is_last_line, 0, line + 1)),
-                draining.eq(draining ^ is_last_line),
-            ]
-
+        m.d.comb += nest.advances.eq(advances)
+        source_bytes, target_bytes = self._spans(m, op)
         # The lines of one block of channels follow those of the last, so each read moves on.
-        source_advances = named(m, Cat(0, reads, nest.advances[_Loop.X :]), "source_advances")
+        outer = nest.advances[_Loop.X :]
+        reads = counted.reads.any() & ~outer.any()
+        source_advances = named(m, Cat(0, reads, outer), "source_advances")
         source_strides = {
             _Loop.C: Mux(transposes, op.x_stride, source_bytes),
             _Loop.X: Mux(transposes, lanes, op.x_stride),
@@ -110,55 +149,48 @@ class Mover(UnitComponent):
             ),
             _Loop.Y: op.output_y_stride,
         }
-        address = op.input.shape()
+        address, step = op.input.shape(), Signal.like(counted, name="step")
         source = nest.walk("source", address, op.input, source_strides, source_advances)
-        layout = {"writes": len(block), "line": len(line), "target": address, "final": 1}
-        step, read = Signal(data.StructLayout(layout)), Signal.like(block)
         m.d.sync += [
             self.inputs.address.eq(source),
-            read.eq(Mux(reads, Mux(transposes, width, channels), 0)),
-            step.writes.eq(Mux(writes, channels, 0)),
-            step.line.eq(line),
+            self.inputs.mask.eq(_mask(m, counted.reads, op.input_step, lanes, "read")),
+            step.eq(counted),
             step.target.eq(nest.walk("target", address, op.output, target_strides)),
-            step.final.eq(final),
         ]
-        m.d.comb += self.inputs.mask.eq(_mask(m, read, op.input_step, lanes, "read"))
         return step
 
-    def _block(self, m: Module, op: Any) -> list[Signal]:
-        """The channels of a whole step, and how far it moves the source and the target."""
+    def _spans(self, m: Module, op: Any) -> tuple[Signal, Signal]:
+        """How far a whole step moves the source and the target."""
         lanes = self.config.lanes
-        block = Signal(range(lanes + 1))
         source, target = (Signal(range(lanes + MAX_BYTE_STEP), name=n) for n in ("read", "written"))
-        m.d.sync += [block.eq(lanes), target.eq(lanes), source.eq(Mux(op.input_step, lanes, 0))]
+        m.d.sync += [target.eq(lanes), source.eq(Mux(op.input_step, lanes, 0))]
         for size in _LONG_STEPS:
             channels = move_channels(self.config, size)
             with m.If(op.input_step == size):
-                m.d.sync += [block.eq(channels), source.eq(channels * size), target.eq(channels)]
+                m.d.sync += [source.eq(channels * size), target.eq(channels)]
             with m.If(op.output_step == size):
-                m.d.sync += [block.eq(channels), source.eq(channels), target.eq(channels * size)]
-        return [block, source, target]
+                m.d.sync += [source.eq(channels), target.eq(channels * size)]
+        return source, target
 
-    def _transposed(self, m: Module, transposes: Value, step: Any, vector: list[Value]) -> Value:
+    def _transposed(self, m: Module, transposes: Value, coming: Any, vector: list[Value]) -> Value:
         """Byte x of line c is kept in memory `(x + c) % lanes`, so that a column, too, has one byte
         in each memory. One rotator serves both ways, and passes a move's vector as it is."""
-        lanes = self.config.lanes
-        drains = named(m, transposes & step.writes.any(), "drains")
+        lanes, line = self.config.lanes, registered(m, coming.line, "line")
+        will_drain = named(m, transposes & coming.writes.any(), "will_drain")
+        drains, fills = registered(m, will_drain, "drains"), delayed(m, coming.reads.any(), 1)
+        turn = registered(m, Mux(will_drain, coming.line, -coming.line)[: len(line)], "turn")
         rotated = Signal(8 * lanes)
         for lane in range(lanes):
             m.submodules[f"lines_{lane}"] = ram = Ram(shape=8, depth=lanes, init=[])
             read, write = ram.read_port(domain="comb"), ram.write_port()
             m.d.comb += [
-                write.en.eq(self.inputs.data_mask[0]),
-                write.addr.eq(step.line),
+                write.en.eq(fills),
+                write.addr.eq(line),
                 write.data.eq(rotated.word_select(lane, 8)),
-                read.addr.eq(lane - step.line),
             ]
+            m.d.sync += read.addr.eq(lane - coming.line)
             vector[lane] = Mux(drains, read.data, vector[lane])
-        word = named(m, Cat(vector), "unrotated")
-        for level, bit in enumerate(named(m, Mux(drains, step.line, (-step.line)[:-1]), "turn")):
-            word = named(m, Mux(bit, word.rotate_right(8 << level), word), f"rotated_{level}")
-        m.d.comb += rotated.eq(word)
+        m.d.comb += rotated.eq(bytes_from(m, Cat(vector), turn, lanes))
         return rotated
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import reduce
+from itertools import zip_longest
 from operator import or_
 from typing import Any
 
@@ -12,6 +13,8 @@ from amaranth.lib.wiring import In, Out
 
 PICKED_AT_ONCE = 4
 """The choices that one 6-input LUT can pick among."""
+_FEW_BITS = 6
+"""Up to this width, plain logic compares two numbers sooner than a carry chain does."""
 
 
 def registered(m: Module, value: Value, name: str, shape: Shape | None = None) -> Signal:
@@ -21,8 +24,8 @@ def registered(m: Module, value: Value, name: str, shape: Shape | None = None) -
     return register
 
 
-def named(m: Module, value: Value, name: str) -> Signal:
-    wire = Signal(value.shape(), name=name)
+def named(m: Module, value: Value, name: str, shape: Shape | None = None) -> Signal:
+    wire = Signal(shape or value.shape(), name=name)
     m.d.comb += wire.eq(value)
     return wire
 
@@ -58,14 +61,33 @@ def first_of(conditions: Sequence[Value], values: Sequence[Any]) -> Any:
     return chosen
 
 
+def one_hot(index: Value, count: int) -> Value:
+    return Cat(index == place for place in range(count))
+
+
+def one_of(conditions: Sequence[Value], values: Sequence[Any]) -> Value:
+    """The value whose condition holds, or 0. No two may hold, so none waits for another."""
+    return reduce(or_, (Mux(*pair, 0) for pair in zip(conditions, values, strict=True)))
+
+
 def at_most(value: Value, limit: int) -> Value:
     """An unsigned value, saturated and narrowed."""
     return Mux(value > limit, limit, value[: limit.bit_length()])
 
 
+def is_less(left: Value, right: Value) -> Value:
+    """`left < right`, for which Yosys may build a test for equality as well as a carry chain."""
+    if max(len(left), len(right)) > _FEW_BITS or left.shape().signed or right.shape().signed:
+        return (left - right)[-1]
+    less: Value = Const(0)
+    for own, other in zip_longest(left, right, fillvalue=Const(0)):
+        less = Mux(own ^ other, other, less)
+    return less
+
+
 def low_ones(count: Value, width: int) -> Value:
     """A mask of the first `count <= width` bits."""
-    return Const((1 << width) - 1, width) >> (width - count)[: width.bit_length()]
+    return ~(Const((1 << width) - 1, width) << count[: width.bit_length()])[:width]
 
 
 def pick(choices: Sequence[Value], index: Value) -> Value:

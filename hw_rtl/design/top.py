@@ -52,7 +52,8 @@ CAUSE_BITS = 4
 
 class Accelerator(wiring.Component):
     """Ports: `m_axi_*` to DRAM, `s_axil_*` for the registers, `irq`, and `trace_*`, which may be
-    left open. Of a configuration, it depends only on what `Machine.fingerprint` covers."""
+    left open. Of a configuration, it depends only on what `Machine.fingerprint` covers, and on
+    `lut_multipliers`."""
 
     def __init__(self, config: Config) -> None:
         self._config = config

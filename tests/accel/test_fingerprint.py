@@ -46,6 +46,10 @@ def test_the_system_around_the_hardware_does_not():
     assert fingerprint(DEFAULT.override(system | estimates)) == fingerprint(DEFAULT)
 
 
+def test_what_the_multipliers_are_made_of_does_not():
+    assert fingerprint(DEFAULT.override({"fpga.array_dsps": 0})) == fingerprint(DEFAULT)
+
+
 def test_a_plug_in_unit_changes_it_only_if_it_is_built():
     without = fingerprint(DEFAULT)
     hw.register_unit(row_unit("extra", 200))

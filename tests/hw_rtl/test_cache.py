@@ -89,6 +89,11 @@ def test_only_keys_that_shape_the_hardware_need_a_rebuild(key, value):
     assert (design_key(changed) != design_key(Config())) == shapes
 
 
+def test_multipliers_from_luts_are_other_hardware():
+    keys = [design_key(Config().override({"fpga.array_dsps": n})) for n in (0, 255, 256)]
+    assert len(set(keys)) == 3 and keys[-1] == design_key(Config())
+
+
 def test_a_build_that_fills_the_disk_says_where(root):
     def build(folder):
         raise OSError(errno.ENOSPC, "No space left on device")

@@ -12,7 +12,7 @@ from amaranth.lib import data
 from amaranth.utils import exact_log2
 
 from tilewright.accel.config import Config
-from tilewright.accel.isa import PLACE, AluOp, Fold, Storage
+from tilewright.accel.isa import AluOp, Fold, Storage
 from tilewright.accel.timing import ITEM_BYTES
 from tilewright.hw_rtl.design.signals import named
 
@@ -39,9 +39,10 @@ def alu_layout(config: Config) -> data.StructLayout:
             "folds": 1,
             "folds_lanes": 1,
             "gathers": 1,
-            "k_stride": PLACE.bits(config),
             "a_in": _STORAGE,
             "b_in": _STORAGE,
+            "a_last_piece": range(config.lanes),
+            "b_last_piece": range(config.lanes),
             "swapped": 1,  # b is the term, and a comes before it
             "b_is_term": 1,  # in steps of its own, or because it is swapped
             "writes_rows": 1,
@@ -78,6 +79,9 @@ def decode(m: Module, alu: Any, own: Any, config: Config) -> dict[str, Value | i
         size = Mux(storage == Storage.ROWS, 1, config.lanes << item_shift(storage))
         return Mux(repeats, 0, size)
 
+    def last_piece(storage: Value, repeats: Value | int = 0) -> Value:
+        return Mux(repeats, 0, Mux(storage == Storage.INT32, 3, storage == Storage.INT16))
+
     folds, folds_lanes = alu.fold != Fold.NONE, alu.fold == Fold.LANES
     a_in_rows, b_in_rows = alu.a_in == Storage.ROWS, alu.b_in == Storage.ROWS
     swapped, gathers = named(m, a_in_rows & is_bytes(alu.b_in), "swapped"), alu.op == AluOp.GATHER
@@ -89,15 +93,18 @@ def decode(m: Module, alu: Any, own: Any, config: Config) -> dict[str, Value | i
         own.folds.eq(folds),
         own.folds_lanes.eq(folds_lanes),
         own.gathers.eq(gathers),
-        own.k_stride.eq(Mux(folds_lanes, block_stride(alu.a_in), alu.k_stride)),
         own.a_in.eq(alu.a_in),
         own.b_in.eq(alu.b_in),
+        own.a_last_piece.eq(last_piece(alu.a_in, alu.a_repeats)),
+        own.b_last_piece.eq(Mux(gathers, config.lanes - 1, last_piece(alu.b_in, alu.b_repeats))),
         own.swapped.eq(swapped),
         own.b_is_term.eq(is_bytes(alu.b_in) | a_in_rows & b_in_rows),
         own.writes_rows.eq(alu.output_in == Storage.ROWS),
     ]
     return {name: alu[own_name] for own_name, name in RENAMED.items()} | {
         "input_block_stride": block_stride(alu.a_in, alu.a_repeats),
+        "k_step": Mux(folds_lanes, config.lanes, 1),
+        "k_stride": Mux(folds_lanes, block_stride(alu.a_in), alu.k_stride),
         "other": alu.b,
         "other_block_stride": block_stride(alu.b_in, alu.b_repeats),
         "other_repeats": alu.b_repeats | gathers,
@@ -105,5 +112,5 @@ def decode(m: Module, alu: Any, own: Any, config: Config) -> dict[str, Value | i
         "output_item_shift": item_shift(alu.output_in),
         "clamps": alu.clamps,
         "resume": swapped | b_in_rows & ~a_in_rows,
-        "last_turn": Mux(folds_lanes, 0, (1 << item_shift(alu.output_in)) - 1),
+        "last_turn": Mux(folds_lanes, 0, last_piece(alu.output_in)),
     }

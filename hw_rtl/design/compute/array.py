@@ -1,5 +1,8 @@
 """The multiplier array, which gemm and depthwise share."""
 
+from collections.abc import Sequence
+from functools import reduce
+from operator import add
 from typing import Any
 
 from amaranth import Cat, Const, Module, Mux, Signal, Value, signed
@@ -10,10 +13,14 @@ from amaranth.utils import ceil_log2
 from tilewright.accel.config import Config
 from tilewright.accel.sparse_weights import GROUP, INDEX_BITS, KEPT, WEIGHTS_PER_VALUE
 from tilewright.accel.timing import scanned_lines
+from tilewright.hw_rtl.design.compute.multipliers import array_product
 from tilewright.hw_rtl.design.signals import first_of, named, pick, registered, signed_bytes
 
 OPERAND = signed(9)
 """An int8 less its zero point."""
+_CHAIN = 4
+"""This many products are added one after another, which DSP48s do with their own adders."""
+_GROUP_SUM = signed(2 * OPERAND.width + ceil_log2(_CHAIN))
 
 
 def window_lines(config: Config) -> int:
@@ -23,13 +30,15 @@ def window_lines(config: Config) -> int:
 class MultiplierArray(wiring.Component):
     """Each multiplier has an input register. A gemm gives input i to all of row i. A sliding window
     is some `lines` of `line_taps` rows each. Vector n of `newest` enters at the last row of line n,
-    and what the line held moves one row nearer to row 0. Four cycles after its inputs and its tile,
-    `sums` holds each column's dot product.
+    and what the line held moves one row nearer to row 0. `lines` and `line_taps` must come a cycle
+    before the first inputs. Three cycles after its inputs and its tile, `sums` is each column's dot
+    product, ready for a register.
 
     A sparse array has twice the inputs. While it `skips`, rows 2g and 2g + 1 are given the four
     inputs from 4g on, of which each multiplier takes the one that its index names."""
 
     def __init__(self, config: Config) -> None:
+        self._config = config
         self._rows, self._columns = config.gemm.block_in, config.gemm.block_out
         lines, self._is_sparse = window_lines(config), config.gemm.is_sparse
         inputs = self._rows * (WEIGHTS_PER_VALUE if self._is_sparse else 1)
@@ -61,27 +70,26 @@ class MultiplierArray(wiring.Component):
             self._fill_row(m, i, window)
 
         tile = signed_bytes(self.tile)
-        early_levels = (ceil_log2(self._rows) + 1) // 2
         for j, total in enumerate(self.sums):
             products = []
             for i, row in enumerate(window):
                 weight = tile[i * self._columns + j] - self.weight_zero
                 weight = registered(m, weight, f"weight_{i}_{j}")
-                products.append(registered(m, row[j] * weight, f"product_{i}_{j}"))
-            groups = _add_pairs(products, early_levels)
-            groups = [registered(m, group, f"group_{g}_{j}") for g, group in enumerate(groups)]
-            (column,) = _add_pairs(groups, ceil_log2(len(groups)))
-            m.d.comb += total.eq(registered(m, column, f"column_{j}"))
+                product = array_product(m, self._config, i, j, weight, row[j])
+                products.append(registered(m, product, f"product_{i}_{j}"))
+            groups = [
+                registered(m, reduce(add, products[i : i + _CHAIN]), f"group_{i}_{j}", _GROUP_SUM)
+                for i in range(0, self._rows, _CHAIN)
+            ]
+            m.d.comb += total.eq(_add_in_pairs(groups))
         return m
 
     def _fill_row(self, m: Module, i: int, window: list[list[Signal]]) -> None:
         """Rows past the last tap stay zero, whatever weights they meet."""
         lines = [line for line in range(len(self.newest)) if (i + 1) % (line + 1) == 0]
         ends = [(self.line_taps == (i + 1) // (line + 1)) & (self.lines > line) for line in lines]
-        ends[0] |= self.broadcast
-        ends_line = [
-            named(m, end, f"ends_{i}_{line}") for line, end in zip(lines, ends, strict=True)
-        ]
+        ends_line: list[Value] = [registered(m, end, f"ends_{i}_{n}") for n, end in enumerate(ends)]
+        ends_line[0] = named(m, ends_line[0] | self.broadcast, f"takes_{i}")
         following = Cat(window[i + 1]) if i + 1 < self._rows else Const(0)
         moved = first_of(ends_line, [*(Cat(self.newest[line]) for line in lines), following])
         # Joining the two with an OR takes half the LUTs that choosing between them does.
@@ -110,8 +118,6 @@ class MultiplierArray(wiring.Component):
         return Cat(pick(choices, indices.word_select(j, INDEX_BITS)) for j in range(self._columns))
 
 
-def _add_pairs(terms: list[Value], levels: int) -> list[Value]:
-    for _ in range(levels):
-        sums = [left + right for left, right in zip(terms[::2], terms[1::2], strict=False)]
-        terms = sums + terms[2 * len(sums) :]
-    return terms
+def _add_in_pairs(terms: Sequence[Value]) -> Value:
+    half = len(terms) // 2
+    return _add_in_pairs(terms[:half]) + _add_in_pairs(terms[half:]) if half else terms[0]

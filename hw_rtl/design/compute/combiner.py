@@ -19,7 +19,7 @@ from tilewright.hw_rtl.design.signals import low_ones, named, registered, signed
 
 # In cycles after a turn first enters the requantiser.
 _TERM_STAGE = COMBINE_LATENCY - 1
-_RESULT_STAGE = _TERM_STAGE - TERM_LATENCY
+_RESULT_STAGE = _TERM_STAGE - TERM_LATENCY - 1
 _OTHER_STAGE = _RESULT_STAGE - 1
 _REQUEST_STAGE = _OTHER_STAGE - READ_LATENCY
 
@@ -36,13 +36,13 @@ class Combiner(wiring.Component):
                 "turn": In(turn_layout(config)),
                 "other": In(PLACE.bits(config)),  # the address of that turn's second input
                 "others": Out(read_port(config, lanes)),
-                "results": In(8 * lanes),  # of the first pass, a cycle after the requantiser's
-                "of_other": Out(1),
+                "results": In(8 * lanes),  # of the first pass, two cycles after the requantiser's
+                "other_is_next": Out(1),
                 "inputs": Out(OPERAND).array(lanes),
                 "terms": In(TERM).array(lanes),
                 "again": Out(stream.Signature(turn_layout(config))),
                 "totals": Out(SUM).array(lanes),
-                "has_terms": Out(1),  # those of the results, in this cycle
+                "has_terms": Out(1),  # those of the results, from the last cycle
             }
         )
 
@@ -51,19 +51,21 @@ class Combiner(wiring.Component):
         op, first = self.op, Signal.like(self.turn)
         m.d.comb += [first.eq(self.turn), first.valid.eq(self.turn.valid & op.combines)]
         turns = stages(m, first, _TERM_STAGE, "turn")
-        request, arrived = turns[_REQUEST_STAGE], turns[_TERM_STAGE]
+        coming, arrived = turns[_REQUEST_STAGE - 1], turns[_TERM_STAGE]
+        mask = Mux(coming.valid, low_ones(coming.bytes, len(self.inputs)), 0)
+        m.d.sync += self.others.mask.eq(mask)
         m.d.comb += [
             self.others.address.eq(stages(m, self.other, _REQUEST_STAGE, "other")[-1]),
-            self.others.mask.eq(Mux(request.valid, low_ones(request.bytes, len(self.inputs)), 0)),
-            self.of_other.eq(turns[_OTHER_STAGE].valid),
+            self.other_is_next.eq(turns[_OTHER_STAGE - 1].valid),
             self.has_terms.eq(arrived.valid),
         ]
-        values = named(m, Mux(self.of_other, self.others.data, self.results), "values")
-        zero = named(m, Mux(self.of_other, op.other_zero, op.final_input_zero), "zero")
+        values = named(m, Mux(turns[_OTHER_STAGE].valid, self.others.data, self.results), "values")
+        zero = registered(m, Mux(self.other_is_next, op.other_zero, op.final_input_zero), "zero")
+        multiplies = registered(m, op.multiply, "multiplies")
         for lane, value in enumerate(signed_bytes(values)):
             m.d.comb += self.inputs[lane].eq(value - zero)
-            term = self.terms[lane]
-            of_other = registered(m, Mux(op.multiply, 0, term), f"term_of_other_{lane}")
+            term = registered(m, self.terms[lane], f"term_{lane}")
+            of_other = registered(m, Mux(multiplies, 0, term), f"term_of_other_{lane}")
             with m.If(arrived.valid):
                 m.d.sync += self.totals[lane].eq(of_other + term)
 

@@ -10,6 +10,7 @@ from amaranth.lib.wiring import In, Out
 from tilewright.accel.codec import field_limit
 from tilewright.accel.config import Config
 from tilewright.accel.isa import (
+    PLACE,
     Alu,
     Depthwise,
     Elementwise,
@@ -27,7 +28,9 @@ from tilewright.accel.isa import (
     Windowed,
 )
 from tilewright.accel.machine import machine_of
+from tilewright.accel.memories import vector_bytes
 from tilewright.accel.timing import result_cycles
+from tilewright.accel.units.array import tile_inputs
 from tilewright.accel.units.pipeline import PipelineUnit
 from tilewright.hw_rtl.design.compute import alu_fields
 from tilewright.hw_rtl.design.operands import operand_layout, word_layout
@@ -65,6 +68,8 @@ def operation_layout(config: Config) -> data.StructLayout:
         **{f"{name}_block_stride": block_stride for name in ("input", "other", "output")},
         "arithmetic": alu_fields.alu_layout(config),
         "block": range(config.gemm.block_out + 1),  # channels in a whole block
+        "k_step": range(vector_bytes(config) + 1),  # of `depth`, what one iteration takes
+        "k_stride": PLACE.bits(config),
         "last_turn": range(result_cycles(Result.INT32, config)),
     }
     classes: list[type[Instruction]] = [*_CLASSES, Alu]
@@ -95,7 +100,7 @@ def _neutral_values(config: Config) -> dict[str, int]:
 
 
 class Decoder(wiring.Component):
-    """Combinational."""
+    """Combinational. The word of another unit's instruction gives any fields."""
 
     def __init__(self, config: Config) -> None:
         self._config = config
@@ -107,9 +112,10 @@ class Decoder(wiring.Component):
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         neutral = _neutral_values(self._config)
-        with m.Switch(self.word.opcode):
-            for cls in (cls for unit in self._units for cls in unit.instructions):
-                with m.Case(cls.opcode):
+        *classes, last = (cls for unit in self._units for cls in unit.instructions)
+        with m.Switch(self.word.opcode[: max(cls.opcode for cls in (*classes, last)).bit_length()]):
+            for cls in (*classes, last):
+                with m.Default() if cls is last else m.Case(cls.opcode):
                     for name, value in (neutral | self._fields(m, cls, neutral)).items():
                         m.d.comb += self.op[name].eq(value)
         return m
@@ -121,6 +127,7 @@ class Decoder(wiring.Component):
         fields = {name: operands[name] for name in neutral if name in operands.shape().members}
         block = config.gemm.block_out if issubclass(cls, Windowed) else config.lanes
         fields |= {cls.mnemonic: 1, "clamps": 1, "block": block, "output_block_stride": block}
+        fields["k_step"] = fields["k_stride"] = tile_inputs(config, sparse=cls is SparseGemm)
         if is_gemm := issubclass(cls, Gemm):
             fields["gemm"] = 1
         fields["input_block_stride"] = 0 if is_gemm else block

@@ -14,8 +14,10 @@ from tilewright.hw_rtl.design.signals import delayed, history
 
 # A step is at stage 0 while it addresses the activation scratchpad.
 INPUT_STAGE = READ_LATENCY
-OPERAND_STAGE = INPUT_STAGE + 1
-ACCUMULATE_STAGE = OPERAND_STAGE + 3
+CENTRED_STAGE = INPUT_STAGE + 1
+TERM_STAGE = CENTRED_STAGE + 3
+"""The array, the vector lanes and the ALU have their terms ready for a register."""
+ACCUMULATE_STAGE = TERM_STAGE + 1
 
 _STROBES = ("valid", "fills_table", "closes")
 """The fields that make something happen. The others need no reset."""

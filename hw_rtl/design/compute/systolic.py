@@ -9,6 +9,7 @@ from amaranth.utils import ceil_log2
 
 from tilewright.accel.config import Config
 from tilewright.hw_rtl.design.compute.array import OPERAND
+from tilewright.hw_rtl.design.compute.multipliers import array_product
 from tilewright.hw_rtl.design.signals import history, named, pick, registered, signed_bytes
 
 _Grid = list[list[Signal]]
@@ -28,6 +29,7 @@ class SystolicArray(wiring.Component):
     """
 
     def __init__(self, config: Config) -> None:
+        self._config = config
         self._rows, self._columns = config.gemm.block_in, config.gemm.block_out
         super().__init__(
             {
@@ -48,7 +50,7 @@ class SystolicArray(wiring.Component):
         for j, port in enumerate(self.sums):
             total: Value = Const(0)
             for i in range(self._rows):
-                total = total + inputs[i][j] * weights[i][j]
+                total = total + array_product(m, self._config, i, j, weights[i][j], inputs[i][j])
                 total = registered(m, total, f"sum_{i}_{j}", _sum_shape(i + 1))
             m.d.comb += port.eq(history(m, total, self._columns - 1 - j, f"column_{j}")[-1])
         return m

@@ -10,7 +10,7 @@ from amaranth.utils import exact_log2
 
 from tilewright.accel.config import Config
 from tilewright.accel.timing import TABLE_ENTRIES, TABLE_FILL_BYTES, TABLE_FILL_STEPS
-from tilewright.hw_rtl.design.signals import bytes_of, pick, registered
+from tilewright.hw_rtl.design.signals import bytes_of, one_hot, one_of, registered
 
 
 class Tables(wiring.Component):
@@ -42,7 +42,7 @@ class Tables(wiring.Component):
                 read.en.eq(~self.fills),
                 read.addr.eq(index[within_bits:]),
             ]
-            within = registered(m, index[:within_bits], f"within_{lane}")
-            entries.append(pick(bytes_of(read.data), within))
+            within = registered(m, one_hot(index[:within_bits], TABLE_FILL_BYTES), f"within_{lane}")
+            entries.append(one_of(list(within), bytes_of(read.data)))
         m.d.comb += self.entries.eq(Cat(entries))
         return m

@@ -8,7 +8,7 @@ from amaranth.lib.wiring import In, Out
 
 from tilewright.accel.config import Config
 from tilewright.accel.isa import Storage
-from tilewright.hw_rtl.design.compute.alu_fields import alu_step_layout, item_shift
+from tilewright.hw_rtl.design.compute.alu_fields import alu_step_layout
 from tilewright.hw_rtl.design.compute.operation import operation_layout
 from tilewright.hw_rtl.design.signals import named
 
@@ -39,11 +39,8 @@ class Pieces(wiring.Component):
         m = Module()
         op, own, step = self.op, self.op.arithmetic, self.step
         piece, halves = Signal.like(step.piece), Signal.like(step.halves)
-        halving = named(m, halves.any(), "halving")
+        halving, whole = Signal(), Signal()  # `halves` is not empty; the piece is a term's last
         storage = named(m, Mux(self.of_b, own.b_in, own.a_in), "storage")
-        repeats = Mux(self.of_b, op.other_repeats, op.input_repeats)
-        last_piece = Mux(repeats, 0, (1 << item_shift(storage)) - 1)
-        whole = named(m, piece == Mux(own.gathers, self._lanes - 1, last_piece), "whole")
         a_follows = named(m, self.of_b & ~own.swapped, "a_follows")
         halves_follow = named(m, own.folds_lanes & self.last_term, "halves_follow")
         m.d.comb += [
@@ -52,22 +49,24 @@ class Pieces(wiring.Component):
             step.piece.eq(piece),
             step.halves.eq(halves),
             step.elements.eq(Mux(halving, self._lanes, self.elements)),
-            step.passes.eq(a_follows | own.gathers),
+            step.passes.eq(a_follows),
             self.row_of_b.eq((own.b_in == Storage.ROWS) & (self.of_b | op.resume)),
             self.combines.eq(halving | whole),
             self.continues.eq(halving | own.b_is_term & ~own.swapped),
             self.last.eq(Mux(halving, halves[0], whole & ~a_follows & ~halves_follow)),
         ]
-        with m.If(self.setup):
-            m.d.sync += self.of_b.eq(own.b_is_term)
-        with m.Elif(self.advance & halving):
-            m.d.sync += halves.eq(halves[1:])
-        with m.Elif(self.advance & whole):
+        b_is_next = named(m, own.b_is_term & (self.setup | ~a_follows), "b_is_next")
+        with m.If(self.setup | self.advance & whole & ~halving):
             m.d.sync += [
                 piece.eq(0),
-                halves.eq(Mux(halves_follow, self._lanes // 2, 0)),
-                self.of_b.eq(own.b_is_term & ~a_follows),
+                self.of_b.eq(b_is_next),
+                whole.eq(Mux(b_is_next, own.b_last_piece == 0, own.a_last_piece == 0)),
             ]
-        with m.Elif(self.advance):
-            m.d.sync += piece.eq(piece + 1)
+        with m.Elif(self.advance & ~halving):
+            last_piece = Mux(self.of_b, own.b_last_piece, own.a_last_piece)
+            m.d.sync += [piece.eq(piece + 1), whole.eq(piece + 1 == last_piece)]
+        with m.If(self.advance & halving):
+            m.d.sync += [halves.eq(halves[1:]), halving.eq(~halves[0])]
+        with m.Elif(self.advance & whole & halves_follow):
+            m.d.sync += [halves.eq(self._lanes // 2), halving.eq(1)]
         return m
