@@ -49,8 +49,6 @@ class Board:
     """DRAM's clocks in a cycle."""
     phy_read_cycles: int
     """From a read command to its data, at the controller."""
-    line_cycles: int
-    """For the host to copy one cache line, from DRAM to DRAM."""
 
 
 _SDR = Chip(
@@ -76,33 +74,36 @@ _DDR3_2_GBIT = Chip(
     t_wr=Time(ns=13.75),
     t_wtr=Time(4, 7.5),
     t_rrd=Time(4, 10),
-    t_rfc=Time(128),
+    t_rfc=Time(ns=160),
     t_faw=Time(ns=40),
 )
-_DDR3_4_GBIT = replace(_DDR3_2_GBIT, name="MT41K256M16", size_bytes=512 << 20, t_rfc=Time(208))
+_DDR3_4_GBIT = replace(_DDR3_2_GBIT, name="MT41K256M16", size_bytes=512 << 20, t_rfc=Time(ns=260))
 
 BOARDS = {
     board.name: board
     for board in (
-        Board("ulx3s", "ecp5-85f", 40, (20, 100), _SDR, 1, phy_read_cycles=3, line_cycles=100),
-        Board("ecpix5", "ecp5-85f", 50, (40, 100), _DDR3_4_GBIT, 2, 13, line_cycles=100),
-        Board("arty-a7-100", "xc7a100t", 80, (50, 100), _DDR3_2_GBIT, 4, 8, line_cycles=100),
+        Board("ulx3s", "ecp5-85f", 40, (20, 100), _SDR, 1, phy_read_cycles=3),
+        Board("ecpix5", "ecp5-85f", 50, (40, 100), _DDR3_4_GBIT, 2, phy_read_cycles=13),
+        Board("arty-a7-100", "xc7a100t", 80, (50, 100), _DDR3_2_GBIT, 4, phy_read_cycles=8),
     )
 }
 
 _REFRESH_INTERVAL_NS = 64e6 / 8192
 _PORT_CYCLES = 7
 """Of a read, in the accelerator's port and in LiteDRAM's queues, apart from the PHY's."""
-_ROW_CHANGE_CYCLES = 4
-"""LiteDRAM drains one bank's queue before it fills the next, and only then sees the row."""
-_REFRESH_CYCLES = 2
-"""To stop the banks and start them again, beyond a change of row."""
-_LINES_PER_KIB = 32
+_BANK_CHANGE_CYCLES = 4
+"""LiteDRAM drains one bank's queue before it fills the next."""
+_ROW_CHANGE_CYCLES = 1
+"""To see that the row is not open."""
+_REFRESH_CYCLES = 5
+"""To stop the banks and start them again."""
 
 _VEXRISCV = {
-    "host.operations_per_cycle": 0.5,
+    "host.core": "rv32im",
+    "host.operations_per_cycle": 0.4,
     "host.launch_cycles": 800,
     "host.cache_cycles_per_kib": 0,  # It writes through, and drops all its lines at once.
+    "host.copy_cycles_per_kib": 32 * 90,  # A line's eight stores each wait for LiteDRAM.
     "host.offload": "all",
 }
 
@@ -124,10 +125,14 @@ def board_keys(board: Board, clock_mhz: float) -> dict[str, Any]:
         raise TilewrightError(
             f"clock_mhz = {clock_mhz:g}: on {board.name}, it should be from {least} to {most}"
         )
-    host = {"host.clock_mhz": clock_mhz}
-    host["host.copy_cycles_per_kib"] = board.line_cycles * _LINES_PER_KIB
     dram = {f"dram.{name}": value for name, value in _dram_keys(board, clock_mhz).items()}
-    return {"clock_mhz": clock_mhz} | dram | host | _VEXRISCV
+    return {"clock_mhz": clock_mhz, "host.clock_mhz": clock_mhz} | dram | _VEXRISCV
+
+
+def is_decided_by_board(key: str) -> bool:
+    """Of DRAM's keys, only two describe the accelerator."""
+    is_own = key in ("dram.bytes_per_cycle", "dram.outstanding_bursts")
+    return key.startswith(("dram.", "host.")) and not is_own
 
 
 def controller_cycles(time: Time, board: Board, clock_mhz: float) -> int:
@@ -149,6 +154,7 @@ def _dram_keys(board: Board, clock_mhz: float) -> dict[str, Any]:
     return {
         "standard": chip.standard,
         "controller_latency": read_cycles - math.ceil(read_clocks / phases),
+        "bank_change_cycles": _BANK_CHANGE_CYCLES,
         "clock_mhz": clock_mhz * phases,
         "t_rcd": clocks(chip.t_rcd, _ROW_CHANGE_CYCLES),
         "t_rp": clocks(chip.t_rp),

@@ -138,6 +138,9 @@ class Host(Section):
     operations_per_cycle: float = Field(
         default=2.0, gt=0, description="scalar operations that it sustains per cycle"
     )
+    core: Annotated[Literal["application", "rv32im"], ANY_CASE] = Field(
+        default="application", description="application, or rv32im: floats are in software"
+    )
     launch_cycles: int = Field(
         default=2000, ge=0, le=10**12, description="to start the accelerator and take its interrupt"
     )

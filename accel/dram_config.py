@@ -66,6 +66,9 @@ class Dram(Section):
     controller_latency: int = Field(
         default=0, ge=0, le=1000, description="otherwise, cycles added to the device's: 0 to 1000"
     )
+    bank_change_cycles: int = Field(
+        default=0, ge=0, le=1000, description="the controller's pause between banks: 0 to 1000"
+    )
     clock_mhz: _Megahertz = _auto("the device's own clock")
     data_bits: _OrAuto[Annotated[int, power_of_two(8, 1024)]] = _auto("its data pins")
     data_rate: _OrAuto[Annotated[int, power_of_two(1, 8)]] = _auto("transfers in a clock")
@@ -117,7 +120,8 @@ class Dram(Section):
 
 def unused_keys(standard: str) -> list[str]:
     """Those that have no effect with it."""
-    names = (*Device._fields, "controller_latency") if standard == FIXED else ("latency",)
+    of_controller = "controller_latency", "bank_change_cycles"
+    names = (*Device._fields, *of_controller) if standard == FIXED else ("latency",)
     return [f"dram.{name}" for name in names]
 
 

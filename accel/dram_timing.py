@@ -32,6 +32,8 @@ class BankTiming(NamedTuple):
     write_to_done: int
     """Until the last of the access's data has crossed the pins."""
     access_to_access: int
+    access_to_other_bank: int
+    """To any command there."""
     read_to_write: int
     write_to_read: int
     read_to_close: int
@@ -105,6 +107,7 @@ def _in_picoseconds(device: Device, config: Config) -> BankTiming:
         read_to_done=clock * read_clocks,
         write_to_done=clock * write_clocks,
         access_to_access=clock * device.t_ccd,
+        access_to_other_bank=cycle * config.dram.bank_change_cycles,
         read_to_write=clock * max(read_clocks + device.t_rtw - device.t_cwl, 0),
         write_to_read=clock * (write_clocks + device.t_wtr),
         read_to_close=clock * device.t_rtp,

@@ -9,6 +9,7 @@ from tilewright.compiler.graph.ir import Node
 from tilewright.compiler.graph.operator import OpKind
 from tilewright.compiler.host.cost import operation_count
 from tilewright.compiler.host.pieces import split_pieces, streamlined
+from tilewright.compiler.host.soft_core import software_cycles
 from tilewright.compiler.loops.expr import Buffer, reads, variables
 from tilewright.compiler.loops.kernel import Kernel
 from tilewright.compiler.loops.stmt import Block, statements
@@ -20,9 +21,11 @@ class HostWork(NamedTuple):
     operations: int
     touched_bytes: tuple[int, ...]
     """How much it reads of each of the kernel's inputs, then writes of each output."""
+    software_cycles: int = 0
+    """For what the core has no instructions."""
 
 
-def host_work(kernel: Kernel) -> HostWork:
+def host_work(kernel: Kernel, is_soft_core: bool = False) -> HostWork:
     """Counted on the loops that run, in which fused operators pass no tensors to each other."""
     if kernel.algorithm:
         sizes = tuple(buffer.size_bytes for buffer in (*kernel.inputs, *kernel.outputs))
@@ -36,7 +39,8 @@ def host_work(kernel: Kernel) -> HostWork:
         for buffer in kernel.inputs
     )
     written = (buffer.size_bytes for buffer in kernel.outputs)
-    return HostWork(operation_count(executed), (*read, *written))
+    software = software_cycles(executed) if is_soft_core else 0
+    return HostWork(operation_count(executed), (*read, *written), software)
 
 
 def operator_shares(node: Node, origins: Mapping[str, str]) -> tuple[tuple[str, int], ...]:

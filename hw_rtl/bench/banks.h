@@ -22,6 +22,7 @@ class Banks {
   int64_t first_cycle_ = NOT_YET, next_refresh_;
   std::vector<int64_t> open_rows_, may_close_;
   int64_t may_command_ = 0, may_access_ = 0, may_read_ = 0, may_write_ = 0, may_activate_ = 0;
+  int64_t may_change_bank_ = 0, last_bank_ = 0;
   std::array<int64_t, 4> window_ends_{};
   int64_t hits_ = 0, misses_ = 0, conflicts_ = 0;
   int64_t bus_free_ = 0;
@@ -78,9 +79,15 @@ class Banks {
 
   int64_t first_access(int64_t arrival, int64_t row, bool writes) {
     int64_t start = std::max(arrival, may_command_);
-    const int64_t unhindered = std::max(arrival, may_access_);
+    int64_t unhindered = std::max(arrival, may_access_);
+    const int64_t bank = row % t_.banks;
+    if (bank != last_bank_ && start < may_change_bank_) {
+      start = may_change_bank_;
+      delays_[TURNAROUND] += std::max<int64_t>(start - unhindered, 0);
+      unhindered = std::max(unhindered, start);
+    }
     while (0 < next_refresh_ && next_refresh_ <= start) start = std::max(start, refresh());
-    const int64_t refreshed = std::max(unhindered, start), bank = row % t_.banks;
+    const int64_t refreshed = std::max(unhindered, start);
     delays_[REFRESH] += refreshed - unhindered;
 
     int64_t opened = refreshed;
@@ -120,6 +127,7 @@ class Banks {
   void note_access(int64_t time, int64_t bank, bool writes) {
     may_command_ = time + t_.clock;
     may_access_ = time + t_.access_to_access;
+    may_change_bank_ = time + t_.access_to_other_bank, last_bank_ = bank;
     if (writes)
       may_read_ = time + t_.write_to_read;
     else

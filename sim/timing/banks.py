@@ -22,7 +22,7 @@ class Banks:
         self._open_rows = [_CLOSED] * timing.banks
         self._may_close = [0] * timing.banks
         self._may_command = self._may_access = self._may_read = self._may_write = 0
-        self._may_activate = 0
+        self._may_activate = self._may_change_bank = self._last_bank = 0
         self._window_ends = deque([0] * 4, maxlen=4)
         """Of the latest four activations, each of which opens a window that allows four."""
         self._next_refresh = timing.refresh_interval
@@ -75,14 +75,19 @@ class Banks:
                 idle -= lost
 
     def _first_access(self, arrival: int, row: int, writes: bool) -> int:
-        """Refresh, the row and turnaround each delay it by what they add, in that order."""
+        """A change of bank, refresh, the row and turnaround each delay it by what they add, in that
+        order. The first counts as turnaround."""
         start, unhindered = max(arrival, self._may_command), max(arrival, self._may_access)
+        bank = row % self._timing.banks
+        if bank != self._last_bank and start < self._may_change_bank:
+            start = self._may_change_bank
+            self._delays["turnaround"] += max(start - unhindered, 0)
+            unhindered = max(unhindered, start)
         while 0 < self._next_refresh <= start:
             start = max(start, self._refresh())
         refreshed = opened = max(unhindered, start)
         self._delays["refresh"] += refreshed - unhindered
 
-        bank = row % self._timing.banks
         if self._open_rows[bank] == row:
             self._hits += 1
         elif self._open_rows[bank] == _CLOSED:
@@ -122,6 +127,7 @@ class Banks:
         timing = self._timing
         self._may_command = time + timing.clock
         self._may_access = time + timing.access_to_access
+        self._may_change_bank, self._last_bank = time + timing.access_to_other_bank, bank
         if writes:
             self._may_read = time + timing.write_to_read
         else:

@@ -33,6 +33,19 @@ def test_an_idle_hit_miss_and_conflict_take_dramsim3s_nanoseconds(config, expect
     assert (hit, miss, conflict) == pytest.approx(expected, rel=0.1)
 
 
+def test_a_controller_may_pause_between_banks():
+    def last_of_four_hits(pause, other_row):
+        config = DDR3.override({"clock_mhz": 400, "dram.bank_change_cycles": pause})
+        banks = Banks(bank_timing(config))
+        for address in (other_row, 0):
+            banks.first_beat(0, address, 1, 8, writes=False)
+        return [banks.first_beat(500, at, 1, 8, writes=False) for at in (0, other_row) * 2][-1]
+
+    t_ccd = 4
+    assert last_of_four_hits(10, NEXT_BANK) == last_of_four_hits(0, NEXT_BANK) + 3 * (10 - t_ccd)
+    assert last_of_four_hits(10, 64) == last_of_four_hits(0, 64)
+
+
 def test_each_loss_goes_to_its_own_cause():
     # A cycle is a clock of the device.
     config = DDR3.override({"clock_mhz": 400})

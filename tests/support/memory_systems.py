@@ -23,6 +23,7 @@ def random_dram_keys(random, standard=None):
         "row_bytes": random.choice([128, 512, 8192]),
         "data_bits": random.choice([8, 32, 64]),
         "controller_latency": random.choice([0, 1, 25]),
+        "bank_change_cycles": own["t_rrd"] % 3 * 4,
     }
     return keys | {f"dram.{name}": int(value) for name, value in own.items()}
 

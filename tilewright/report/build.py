@@ -68,7 +68,7 @@ def build_report(
     _check_rates(program.config)
     config, trace_of = program.config, dict(zip(program.segments, traces, strict=True))
     calls = [step for step in program.steps if isinstance(step, HostCall)]
-    work = {call: host_work(call.layer.kernel) for call in calls}
+    work = {call: host_work(call.layer.kernel, config.host.core == "rv32im") for call in calls}
     launches = launch_seconds(program, work)
     layers: list[LayerReport] = []
     energies: list[EnergyEstimate] = []

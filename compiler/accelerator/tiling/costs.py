@@ -51,7 +51,7 @@ def _device_cycles(window: Window, timing: BankTiming) -> Count:
     wasted_bytes = access_bytes - np.gcd(run_bytes, access_bytes)
     accesses = window.data_bytes / run_bytes * (run_bytes + wasted_bytes) / access_bytes
     rows, is_in_one_bank = _rows_touched(window, timing)
-    row_time = timing.close_to_activate + timing.activate_to_access
+    row_time = timing.access_to_other_bank + timing.close_to_activate + timing.activate_to_access
     time = accesses * timing.access_to_access + rows * row_time
     # A bank keeps each row open for a least time, however little of it is wanted.
     time = np.maximum(

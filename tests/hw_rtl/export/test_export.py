@@ -87,6 +87,7 @@ def test_the_bench_passes_in_the_cycles_of_the_rtl_and_can_fail(exported, tmp_pa
         ("lpddr4-3200", 0, "icarus", "iverilog"),
         pytest.param("sdr-100", 2, "icarus", "iverilog", marks=pytest.mark.full),
         pytest.param("ddr3-800", 3, "verilator", "verilator", marks=pytest.mark.full),
+        pytest.param("ddr3-800", 1, "icarus", "iverilog", marks=pytest.mark.full),
     ],
 )
 def test_the_bench_s_banks_take_the_simulator_s_cycles(tmp_path, standard, seed, target, tool):

@@ -55,6 +55,36 @@ def test_the_cache_is_maintained_for_what_changes_sides():
     assert kib == [image + image, 0, 0, image + image, 0, 0, 2 * image + image]
 
 
+def test_inputs_are_copied_at_the_first_launch_and_outputs_at_the_last():
+    changes = FREE_CACHE | {"host.launch_cycles": 0, "host.copy_cycles_per_kib": 1024}
+    report = tw.compile("matmul:4x20x40", tw.Config().override(changes)).report()
+    assert report.launch_seconds_estimate * 1e9 == pytest.approx(4 * 40 + 4 * 20)
+    layers = with_host_layers(changes).report().layers
+    paid = [number for number, layer in enumerate(layers) if layer.launch_seconds_estimate]
+    assert paid == [0, 6]
+
+
+def test_a_core_with_no_floating_point_pays_for_floats_only():
+    def slowdown(dtype):
+        builder = graph.GraphBuilder("product")
+        x = builder.input("x", (100,), dtype)
+        builder.output("y", builder.apply(graph.op("multiply"), x, x))
+        configs = (tw.Config().override({"host.core": core}) for core in ("rv32im", "application"))
+        soft, hard = (tw.compile(builder.build(), c, device="host").report() for c in configs)
+        return soft.host_seconds_estimate / hard.host_seconds_estimate
+
+    assert slowdown("int32") == 1 and 20 < slowdown("float32") < slowdown("float64")
+
+
+def test_a_host_can_offload_even_its_light_work():
+    def on_host(offload):
+        config = tw.Config().override({"host.offload": offload})
+        layers = tw.compile(model_file("kws"), config).report().layers
+        return [op for layer in layers if layer.device == "host" for op in layer.ops]
+
+    assert (on_host("auto"), on_host("all")) == (["quantized_softmax"], [])
+
+
 def test_a_slice_of_a_result_needs_only_its_own_bytes_invalidated():
     net = Network((64, 1024))
     few = net.builder.apply(graph.op("slice", start=(0, 0), size=(1, 16)), net.lookup(net.input))

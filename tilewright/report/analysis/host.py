@@ -17,7 +17,8 @@ _PATCH_OPERATIONS = 8
 
 def host_layer(call: HostCall, work: HostWork, config: Config) -> LayerReport:
     layer = call.layer
-    seconds = _seconds(work.operations / config.host.operations_per_cycle, config)
+    cycles = work.operations / config.host.operations_per_cycle + work.software_cycles
+    seconds = _seconds(cycles, config)
     weights: Counter[str] = Counter()
     for operator, weight in layer.origins or [(" + ".join(layer.ops), 1)]:
         weights[operator] += weight
