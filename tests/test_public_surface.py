@@ -12,7 +12,7 @@ import typer
 import tilewright as tw
 from support.manual import PAGES
 from support.shared import ROOT
-from tilewright import explore, graph, hw, te
+from tilewright import explore, graph, hw, soc, te
 from tilewright.accel import isa
 from tilewright.accel.state import State
 from tilewright.cli import make_app
@@ -54,6 +54,7 @@ MEMBERS = {
     hw.UnitComponent: "hold",
     hw.Walk: "__init__ address",
     hw.Work: "steps read_bytes write_bytes macs rescales",
+    soc.Accelerator: "__init__",
     State: "array",
     **dict.fromkeys(
         (te.Intrinsic, te.Operand, te.Flexible, te.Scalar, te.Instructions, te.ExternalCall),
@@ -67,7 +68,7 @@ ISA_NAMES = (
     "instruction operand Instruction Compute "
     "integer choice ACTIVATION TILE RECORDS TAPS SIDE CHANNELS INT8 FLAG"
 )
-MODULES = (tw, te, graph, explore, hw)
+MODULES = (tw, te, graph, explore, hw, soc)
 
 
 def promises(name, value):

@@ -2,6 +2,7 @@
 
 import re
 import shutil
+from collections.abc import Sequence
 from pathlib import Path
 
 from tilewright.accel.config import Config
@@ -14,12 +15,18 @@ _ROW_SEED = re.compile(r"(\[__Vi0\].*__VscopeHash)")
 
 
 def translate(config: Config, waves: bool, bench: Unit, folder: Path) -> list[Unit]:
-    """Verilator's own makefiles refuse paths with spaces, so only its sources are used."""
     shutil.copy(verilog_file(config), folder / "design.v")
+    return translate_files(["design.v"], TOP_MODULE, waves, bench, folder)
+
+
+def translate_files(
+    files: Sequence[str], top: str, waves: bool, bench: Unit, folder: Path
+) -> list[Unit]:
+    """Verilator's own makefiles refuse paths with spaces, so only its sources are used."""
     options = "--cc --prefix Vdesign --Mdir . -O3 --x-assign fast --x-initial unique"
     options += " --output-split-cfuncs 2000 --timescale 1ps/1ps -Wno-fatal -Wno-lint -Wno-style"
-    options += f" --top-module {TOP_MODULE} design.v" + " --trace" * waves
-    run_tool("Verilator", ["verilator", *options.split()], folder)
+    options += f" --top-module {top}" + " --trace" * waves
+    run_tool("Verilator", ["verilator", *options.split(), *files], folder)
     root = run_tool("Verilator", ["verilator", "--getenv", "VERILATOR_ROOT"], folder)
     include = Path(root.strip()) / "include"
     generated = sorted(folder.glob("Vdesign*.cpp"))

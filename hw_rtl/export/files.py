@@ -25,7 +25,8 @@ from tilewright.hw_rtl.names import TOP_MODULE
 from tilewright.hw_rtl.netlist import verilog_file
 
 FORMAT_VERSION = 1
-_DESIGN_TEMPLATES = ("README.md", "registers.md", "tilewright.h", "tilewright.c")
+_DRIVER_TEMPLATES = ("tilewright.h", "tilewright.c")
+_DESIGN_TEMPLATES = ("README.md", "registers.md", *_DRIVER_TEMPLATES)
 _IMAGE_TEMPLATES = ("image.h", "testbench.v", "dram_model.v", "Makefile")
 # The first of each set marks the others as an export's.
 _DESIGN_FILES = (f"{TOP_MODULE}.v", "config.toml", *_DESIGN_TEMPLATES)
@@ -75,17 +76,25 @@ def _is_exported(folder: Path, names: tuple[str, ...]) -> bool:
     return (folder / _DESIGN_FILES[0]).exists() and (folder / names[0]).exists()
 
 
-def _contents(config: Config, image: Image | None) -> dict[str, bytes]:
+def driver_files(config: Config) -> dict[str, str]:
+    return _rendered(_DRIVER_TEMPLATES, config, None)
+
+
+def _rendered(names: tuple[str, ...], config: Config, image: Image | None) -> dict[str, str]:
     templates = source_templates(Path(__file__).with_name("templates"))
     # Names come from model files, and go into comments, strings and tables.
     templates.filters["plain"] = lambda name: re.sub(r"[^A-Za-z0-9_./:;-]", "_", name)
+    context = _context(config, image)
+    return {name: templates.get_template(f"{name}.j2").render(context) for name in names}
+
+
+def _contents(config: Config, image: Image | None) -> dict[str, bytes]:
     contents = {
         f"{TOP_MODULE}.v": verilog_file(config).read_bytes(),
         "config.toml": to_toml(config).encode(),
     }
-    context = _context(config, image)
-    for name in _DESIGN_TEMPLATES + (_IMAGE_TEMPLATES if image else ()):
-        contents[name] = templates.get_template(f"{name}.j2").render(context).encode()
+    names = _DESIGN_TEMPLATES + (_IMAGE_TEMPLATES if image else ())
+    contents |= {name: text.encode() for name, text in _rendered(names, config, image).items()}
     if image:
         contents["dram.bin"] = image.dram
         contents["patches.bin"] = b"".join(s.data for step in image.steps for s in step.patches)

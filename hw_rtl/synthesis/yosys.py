@@ -74,7 +74,7 @@ def synthesize(
     progress: Progress | None = None,
 ) -> Synthesis:
     counts = for_each_unit(config, lambda rtlil: _cell_counts(rtlil, family), units, progress)
-    resources = {unit: _resources(mapped) for unit, (_, mapped) in counts.items()}
+    resources = {unit: resources_of(mapped) for unit, (_, mapped) in counts.items()}
     latches = sum(
         count
         for inferred, _ in counts.values()
@@ -114,10 +114,10 @@ def _usable_cores() -> int:
 def synthesize_plug_in(unit: Unit, config: Config, family: str) -> Resources:
     """One unit, without elaborating the design around it."""
     netlist = unit_rtlil(modules(plug_in_rtlil(unit, config)), unit.name, {unit.name: [""]})
-    return _resources(_cell_counts(netlist, family)[-1])
+    return resources_of(_cell_counts(netlist, family)[-1])
 
 
-def _resources(cells: dict[str, int]) -> Resources:
+def resources_of(cells: dict[str, int]) -> Resources:
     return total(
         Resources(*(count * share for share in _CELL_COSTS.get(cell, Resources())))
         for cell, count in cells.items()

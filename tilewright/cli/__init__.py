@@ -14,7 +14,7 @@ from tilewright.cli.console import plain, warnings_as_notes
 
 _COMMANDS = (
     *("run", "compile", "verify", "report", "inspect"),
-    *("config", "rtl", "synth", "tune", "explore", "generate"),
+    *("config", "rtl", "soc", "synth", "tune", "explore", "generate"),
 )
 """Each is a function in the module of `commands` that has its name."""
 

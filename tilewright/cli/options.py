@@ -233,7 +233,7 @@ class Compiling(Loading):
     def compile(
         self,
         model: str,
-        hardware: Hardware,
+        hardware: "Hardware | Config",
         progress: "Progress | None",
         *,
         every_layer: bool = False,
@@ -242,9 +242,8 @@ class Compiling(Loading):
         """Prints the errors of quantising, if any: the largest, or those of `every_layer`."""
         from tilewright.modules.compilation import compile
 
-        module = compile(
-            model, hardware.load(model), db=self.db, progress=progress, **self.keywords(), **extra
-        )
+        config = hardware.load(model) if isinstance(hardware, Hardware) else hardware
+        module = compile(model, config, db=self.db, progress=progress, **self.keywords(), **extra)
         if self.db and not module.source.tuned:
             note(
                 f"{self.db} has nothing faster for this model with this hardware and these options"

@@ -1,14 +1,14 @@
 """Stepping through a program: host layers as machine code, segments on a device."""
 
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tilewright.compiler.graph.ir import Value
+from tilewright.compiler.graph.ir import Port, Value
 from tilewright.compiler.host.execution import aligned_copy
 from tilewright.compiler.hosts import Host
 from tilewright.compiler.loops.expr import Buffer
@@ -17,6 +17,16 @@ from tilewright.compiler.target import Progress
 from tilewright.runtime.devices import Device
 
 Arrays = Mapping[str, NDArray[Any]]
+
+
+def cut_to_length(whole: Arrays, ports: Iterable[Port]) -> dict[str, NDArray[Any]]:
+    """The outputs without those that give others' lengths, and with only the rows that count."""
+    outputs = dict(whole)
+    for port in ports:
+        if port.length_of:
+            length = outputs.pop(port.name).item()
+            outputs |= {name: outputs[name][:length] for name in port.length_of}
+    return outputs
 
 
 class Executor:
@@ -66,11 +76,7 @@ class Executor:
                 else:
                     device(step.patched(self._dram), self._dram)
             outputs = {p.name: self._array(at, p.value).copy() for p, at in self._program.outputs}
-        for port, _ in self._program.outputs:
-            if port.length_of:
-                length = outputs.pop(port.name).item()
-                outputs |= {name: outputs[name][:length] for name in port.length_of}
-        return outputs
+        return cut_to_length(outputs, (port for port, _ in self._program.outputs))
 
     def _arrays(self, call: HostCall) -> list[NDArray[Any]]:
         buffers = (*call.layer.kernel.inputs, *call.layer.kernel.outputs)
