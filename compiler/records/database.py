@@ -29,6 +29,11 @@ PRAGMA application_id = {_APPLICATION_ID};
 PRAGMA user_version = {FORMAT_VERSION};
 COMMIT;
 """
+_FORMAT_QUERY = """
+SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master), quick_check
+FROM pragma_application_id, pragma_user_version, pragma_quick_check
+"""
+"""One statement, so that another process cannot make the tables between two of the answers."""
 
 
 class Trial(NamedTuple):
@@ -84,15 +89,7 @@ class Database:
 
     def _check_format(self) -> None:
         with self._explained():
-            owner, version, tables, health = (
-                self._connection.execute(query).fetchone()[0]
-                for query in (
-                    "PRAGMA application_id",
-                    "PRAGMA user_version",
-                    "SELECT count(*) FROM sqlite_master",
-                    "PRAGMA quick_check",
-                )
-            )
+            owner, version, tables, health = self._connection.execute(_FORMAT_QUERY).fetchone()
             if not owner and not tables:
                 self._connection.executescript(_SCHEMA)
             elif owner != _APPLICATION_ID or health != "ok":

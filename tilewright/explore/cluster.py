@@ -5,9 +5,11 @@ from __future__ import annotations
 import contextlib
 import logging
 import os
+import signal
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError
+from multiprocessing import resource_tracker
 from pathlib import Path
 from typing import Any
 
@@ -72,7 +74,8 @@ class Workers:
 
     def _prepare(self, workloads: Sequence[Workload]) -> None:
         if self._client is None:
-            self._client = _start_local(self._stack, self._count, self._preload)
+            with _ctrl_c_held_back():
+                self._client = _start_local(self._stack, self._count, self._preload)
         if self._models is None:
             self._await_workers()
             with warnings.catch_warnings():
@@ -107,6 +110,21 @@ class Workers:
                     "Install it for the scheduler and for every worker."
                 ) from None
             return design, Outcome(reason=f"{type(error).__name__}: {error}")
+
+
+@contextlib.contextmanager
+def _ctrl_c_held_back() -> Iterator[None]:
+    """Threads that start meanwhile never see Ctrl-C, nor do the processes that they start. A
+    terminal sends it to every worker, and each would print a traceback."""
+    if not hasattr(signal, "pthread_sigmask"):
+        yield
+        return
+    resource_tracker.ensure_running()  # Its start lets signals through again.
+    earlier = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, earlier)
 
 
 def _start_local(stack: contextlib.ExitStack, count: int, preload: Sequence[PathLike]) -> Any:

@@ -1,6 +1,8 @@
 import contextlib
 import math
 import sqlite3
+from functools import partial
+from types import SimpleNamespace
 
 import pytest
 
@@ -78,3 +80,19 @@ def test_other_files_are_refused_and_left_alone(tmp_path):
         assert file.read_bytes() == before
     with refused("cannot use"):
         Database(tmp_path)
+
+
+def test_a_database_that_another_process_makes_meanwhile_is_not_damaged(tmp_path, monkeypatch):
+    path, connect = tmp_path / "new.db", sqlite3.connect
+
+    class Overtaken(sqlite3.Connection):
+        def execute(self, *statement):
+            rows = super().execute(*statement).fetchall()
+            monkeypatch.undo()
+            with Database(path) as other:
+                other.set_winner(KEY, "theirs")
+            return SimpleNamespace(fetchone=lambda: rows[0], fetchall=lambda: rows)
+
+    monkeypatch.setattr(sqlite3, "connect", partial(connect, factory=Overtaken))
+    with Database(path) as database:
+        assert list(database.winners().values()) == ["theirs"]
