@@ -8,11 +8,11 @@ import tilewright as tw
 from campaign.__main__ import main
 from campaign.cases import Case, rtl_case, rtl_machine, simulator_case
 from campaign.worker import HUNG, NO_ORACLE, Worker
+from support import onnx_graphs
 from support import tflite_layers as layers
 from support.eda import require_compiler
 from support.tflite_models import Model
 from tilewright.accel.dram_standards import STANDARDS
-from tilewright.compiler.frontends.tflite.model_file import read_model
 from tilewright.hw_rtl.netlist import design_key
 
 full = pytest.mark.full
@@ -64,7 +64,7 @@ def pool_between_convolutions(monkeypatch):
 
 
 def operators(case):
-    return [operator.kind for operator in read_model(case.model).operators]
+    return case.files.operators(case.model)
 
 
 @pytest.mark.parametrize(
@@ -86,6 +86,19 @@ def test_a_failure_shrinks_to_its_operator_on_the_default_machine(
 
 
 @full
+def test_an_onnx_failure_shrinks_to_its_layer(campaign, monkeypatch, tmp_path):
+    drawing = onnx_graphs.Drawing(seed=0, longest=8)
+    x = drawing.op("MaxPool", onnx_graphs.twin(drawing, drawing.input), kernel_shape=[2, 2])
+    model, samples = onnx_graphs.quantized(drawing, [onnx_graphs.twin(drawing, x).name])
+    case = Case(model, samples, tw.Config.load("tiny").to_dict(), format="onnx")
+    monkeypatch.setattr("campaign.__main__.simulator_case", lambda *_: case)
+    assert campaign("--graphs 1 --rtl 0", POOLS_WRONGLY)[0] == 1
+    saved = tmp_path / "failures" / "sim-0"
+    layer = [kind for kind in operators(Case.load(saved)) if "uantizeLinear" not in kind]
+    assert layer == ["MaxPool"] and campaign(f"--replay {saved}") == (0, "It passes.\n")
+
+
+@full
 def test_a_saved_failure_replays_until_it_is_mended(
     campaign, pool_between_convolutions, tmp_path, cli, monkeypatch
 ):
@@ -104,7 +117,7 @@ def test_parts_and_later_runs_add_up_to_the_whole(campaign, tmp_path):
     assert "2 passed, 0 failed" in campaign("--graphs 4 --rtl 0 --part 2/2")[1]
     done = {path: path.stat().st_ino for path in (tmp_path / "results").iterdir()}
     status, printed = campaign("--graphs 6 --rtl 0")
-    assert status == 0 and "simulator: 6 passed, 0 failed, 0 that LiteRT" in printed
+    assert status == 0 and "simulator: 6 passed, 0 failed, 0 that the oracle" in printed
     assert {path: path.stat().st_ino for path in done} == done
     with pytest.raises(SystemExit, match="holds a campaign with"):
         campaign("--seed 1")
@@ -132,6 +145,8 @@ def test_a_hang_is_a_failure_and_a_model_that_litert_refuses_is_not(tmp_path):
 
 def test_cases_follow_from_the_seed_and_share_their_machines_builds():
     assert simulator_case(3, 1).model == simulator_case(3, 1).model != simulator_case(4, 1).model
+    as_onnx = simulator_case(3, 5)
+    assert as_onnx.format == "onnx" and as_onnx.model == simulator_case(3, 5).model
     configs = [rtl_case(0, number, machines=2).config for number in range(1, 32, 2)]
     assert set(map(design_key, configs)) == {design_key(rtl_machine(0, 1))}
     assert {config.dram.standard for config in configs} == {"fixed", *STANDARDS}

@@ -1,1 +1,1 @@
-"""Random graphs on random machines, against LiteRT. `docs/contributing.md` says how to run it."""
+"""Random graphs on random machines. `docs/contributing.md` says how to run it."""

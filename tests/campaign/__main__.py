@@ -1,4 +1,4 @@
-"""Run random graphs on random machines against LiteRT, and shrink and save each that fails.
+"""Run random graphs on random machines against their framework; shrink and save each that fails.
 
 The same command carries on where an earlier run stopped. The exit status is 1 if a case has failed.
 """

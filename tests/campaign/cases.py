@@ -1,23 +1,28 @@
 """What the campaign tries. A case follows from the seed and its own number, and nothing else."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 import tilewright as tw
+from campaign import onnx_files, tflite_files
+from support import onnx_graphs
 from support.memory_systems import random_bus_keys, random_dram_keys
 from support.networks import ARRAYS, cramped_config
 from support.tflite_cases import CASES
 from support.tflite_chains import INT16_LAYERS, WITH_NORMS, random_model
 from support.tflite_graphs import random_graph
-from support.tflite_models import Model, unpacked
+from support.tflite_models import Model
 from tilewright.accel.config import least_scratchpads
 from tilewright.accel.config_file import to_toml
+
+FORMATS = {"tflite": tflite_files, "onnx": onnx_files}
 
 _SIM, _RTL, _MACHINE = range(3)
 """Each has its own stream of random numbers."""
 _NETWORKS = ("branches", "branches", "chain", "chain", "int16", "norms")
+_CASES_TO_EACH_OF_ONNX = 6
 _SHARE_OF_UNITS_LEFT_OUT = 0.3
 _SHARE_OF_SPARSE_LAYERS = 0.75
 _LONGEST_SIDE, _LONGEST_SLOW_SIDE = 40, 12
@@ -27,7 +32,7 @@ _LONGEST_SIDE, _LONGEST_SLOW_SIDE = 40, 12
 @dataclass(frozen=True)
 class Case:
     model: bytes
-    """A TFLite file."""
+    """A file's content."""
     samples: list
     """An array for each of its inputs."""
     keys: dict
@@ -36,6 +41,12 @@ class Case:
     """Only of a case for the RTL."""
     steps: int = 0
     """How far an integer may be from LiteRT's. A few operators are computed in float."""
+    format: str = "tflite"
+
+    @property
+    def files(self):
+        """The functions for its format."""
+        return FORMATS[self.format]
 
     @property
     def config(self):
@@ -44,10 +55,11 @@ class Case:
     def save(self, folder):
         """`tilewright run` takes the model, the inputs and the configuration as they are."""
         folder.mkdir(parents=True, exist_ok=True)
-        (folder / "model.tflite").write_bytes(self.model)
+        (folder / f"model.{self.format}").write_bytes(self.model)
         (folder / "config.toml").write_text(to_toml(self.config))
-        np.savez(folder / "inputs.npz", **dict(zip(self._input_names(), self.samples, strict=True)))
-        rest = {"back_pressure_seed": self.back_pressure_seed, "steps": self.steps}
+        names = self.files.input_names(self.model)
+        np.savez(folder / "inputs.npz", **dict(zip(names, self.samples, strict=True)))
+        rest = {name: getattr(self, name) for name in ("back_pressure_seed", "steps", "format")}
         (folder / "case.json").write_text(json.dumps(rest))
 
     @classmethod
@@ -56,17 +68,15 @@ class Case:
             samples = list(inputs.values())
         keys = tw.Config.load(folder / "config.toml").to_dict()
         rest = json.loads((folder / "case.json").read_text())
-        return cls((folder / "model.tflite").read_bytes(), samples, keys, **rest)
-
-    def _input_names(self):
-        graph = unpacked(self.model).subgraphs[0]
-        return [graph.tensors[index].name.decode() for index in graph.inputs]
+        return cls(next(folder.glob("model.*")).read_bytes(), samples, keys, **rest)
 
 
 def simulator_case(seed, number):
-    """A third of them go round the single operators, which are all that the front end reads."""
+    """A third of them go round the single operators: all that the TFLite front end reads."""
     random = np.random.default_rng([seed, _SIM, number])
     config = cramped_config(random).override(_units_left_out(random))
+    if _is_onnx(number):
+        return _onnx_case(random, config, _LONGEST_SIDE)
     if number % 3:
         return Case(*_network(random, config, _LONGEST_SIDE), config.to_dict())
     order = np.random.default_rng(seed).permutation(len(CASES))
@@ -79,8 +89,11 @@ def rtl_case(seed, number, machines):
     """The DRAM is no part of a build, so each case has its own."""
     random = np.random.default_rng([seed, _RTL, number])
     config = rtl_machine(seed, number % machines).override(random_dram_keys(random))
-    model, samples = _network(random, config, _LONGEST_SLOW_SIDE)
-    return Case(model, samples, config.to_dict(), back_pressure_seed=int(random.integers(1 << 30)))
+    if _is_onnx(number // machines):
+        case = _onnx_case(random, config, _LONGEST_SLOW_SIDE)
+    else:
+        case = Case(*_network(random, config, _LONGEST_SLOW_SIDE), config.to_dict())
+    return replace(case, back_pressure_seed=int(random.integers(1 << 30)))
 
 
 def rtl_machine(seed, number):
@@ -110,6 +123,15 @@ def _units_left_out(random):
     share = random.choice([0, _SHARE_OF_UNITS_LEFT_OUT])
     units = (key for key in tw.Config().to_dict() if key.startswith("units."))
     return {key: False for key in units if random.random() < share}
+
+
+def _is_onnx(number):
+    return (number + 1) % _CASES_TO_EACH_OF_ONNX == 0
+
+
+def _onnx_case(random, config, longest):
+    model, samples = onnx_graphs.random_graph(random.integers(1 << 32), longest)
+    return Case(model, samples, config.to_dict(), format="onnx")
 
 
 def _network(random, config, longest):

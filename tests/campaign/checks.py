@@ -4,9 +4,7 @@ import traceback
 from typing import NamedTuple
 
 import tilewright as tw
-from support.tflite_models import assert_near, invoke, litert
-from tilewright.compiler.frontends.tflite import import_tflite
-from tilewright.compiler.frontends.tflite.model_file import read_model
+from support.tflite_models import assert_near
 from tilewright.hw_rtl.bench import Bench
 
 
@@ -18,21 +16,13 @@ class Outcome(NamedTuple):
     """Of a case that passed: the names of what it exercised, by their kind."""
 
 
-def oracle(case):
-    """LiteRT's outputs."""
-    return invoke(litert(case.model), case.samples)
-
-
-def tensor_values(case, indices):
-    interpreter = litert(case.model, keep_all=True)
-    invoke(interpreter, case.samples)
-    return [interpreter.get_tensor(int(index)) for index in indices]
-
-
-def check(case, expected):
+def check(case, from_oracle):
     try:
+        stage = "each layer's results"
+        expected = case.files.expected_outputs(case.model, case.samples, from_oracle)
+
         stage = "compiling"
-        graph = import_tflite(case.model, "model")
+        graph = case.files.graph_of(case.model)
         inputs = {port.name: x for port, x in zip(graph.arguments, case.samples, strict=True)}
         module = tw.compile(graph, case.config)
 
@@ -68,7 +58,7 @@ def _under_back_pressure(module, inputs, case):
 def _covered(case, module):
     config, segments = module.config, module.program.segments
     return {
-        "operators": sorted({operator.kind for operator in read_model(case.model).operators}),
+        f"{case.format} operators": sorted(set(case.files.operators(case.model))),
         "instructions": sorted({op.mnemonic for part in segments for op in part.instructions}),
         "arrays": [f"{config.gemm.dataflow}{' 2:4' * config.gemm.is_sparse}"],
         "DRAM": [config.dram.standard],

@@ -5,7 +5,7 @@ import sys
 from collections import Counter, defaultdict
 
 from campaign.worker import NO_ORACLE
-from tilewright.compiler.frontends.tflite import SUPPORTED_OPERATORS
+from tilewright.compiler.frontends import onnx, tflite
 from tilewright.files import write_text
 
 
@@ -38,14 +38,16 @@ class Ledger:
         failures = Counter(result["failure"] for result in finished)
         passed, unchecked = failures.pop("", 0), failures.pop(NO_ORACLE, 0)
         lines = [
-            f"{passed:,} passed, {failures.total():,} failed, {unchecked:,} that LiteRT does not "
-            f"run, {len(names) - len(finished):,} to do"
+            f"{passed:,} passed, {failures.total():,} failed, {unchecked:,} that the oracle does "
+            f"not run, {len(names) - len(finished):,} to do"
         ]
         counts = defaultdict(Counter)
         for result in finished:
             for kind, found in result["covered"].items():
                 counts[kind].update(found)
-        lines.append(f"operators: {len(counts.pop('operators', ()))} of {len(SUPPORTED_OPERATORS)}")
+        for name, front_end in (("tflite", tflite), ("onnx", onnx)):
+            seen = counts.pop(f"{name} operators", ())
+            lines.append(f"{name} operators: {len(seen)} of {len(front_end.SUPPORTED_OPERATORS)}")
         for kind, counted in counts.items():
             lines.append(f"{kind}: {', '.join(f'{x} {n:,}' for x, n in sorted(counted.items()))}")
         return "\n  ".join(lines)

@@ -1,16 +1,14 @@
 """From a case that fails to a smaller one that fails in the same way.
 
-It tries simpler cases in turn, and starts again from the first that still fails. LiteRT runs each
-anew, so a cut that spoils the model is only a cut that does not fail.
+It tries simpler cases in turn, and starts again from the first that still fails. The oracle runs
+each anew, so a cut that spoils the model is only a cut that does not fail.
 """
 
 import contextlib
 from dataclasses import replace
 
 import tilewright as tw
-from campaign import checks
 from campaign.worker import HUNG, NO_ORACLE, Lost
-from support.tflite_models import packed, unpacked
 from tilewright.hw_rtl.netlist import design_key
 
 
@@ -30,8 +28,7 @@ def shrunk(case, outcome, worker):
 
 def _ending_earlier(case, worker):
     """Each has one operator's result for its only output."""
-    graph = unpacked(case.model).subgraphs[0]
-    for result in (int(index) for operator in graph.operators for index in operator.outputs):
+    for result in case.files.results(case.model):
         other = _cut(case, [result], {})
         if _size(other) < _size(case):
             yield other
@@ -39,11 +36,10 @@ def _ending_earlier(case, worker):
 
 def _starting_later(case, worker):
     """Each has an input in place of one operator's result, with the values that it had."""
-    graph = unpacked(case.model).subgraphs[0]
-    outputs = list(map(int, graph.outputs))
-    results = [int(i) for op in reversed(graph.operators) for i in op.outputs if i not in outputs]
+    outputs = case.files.outputs(case.model)
+    results = [each for each in reversed(case.files.results(case.model)) if each not in outputs]
     try:
-        values = worker.call(checks.tensor_values, case, results)
+        values = worker.call(case.files.tensor_values, case.model, case.samples, results)
     except Lost:
         return
     for result, array in zip(results, values, strict=True):
@@ -67,22 +63,9 @@ def _on_plainer_machines(case, worker):
 
 
 def _cut(case, outputs, new_inputs):
-    """Only the operators between some inputs, old or new, and these outputs."""
-    file = unpacked(case.model)
-    graph, needed, kept = file.subgraphs[0], set(outputs), []
-    for operator in reversed(graph.operators):
-        if needed.intersection(operator.outputs) - new_inputs.keys():
-            kept.insert(0, operator)
-            needed.update(map(int, operator.inputs))
-    given = dict(zip(map(int, graph.inputs), case.samples, strict=True)) | new_inputs
-    made = {index for operator in kept for index in operator.outputs}
-    samples = {index: array for index, array in given.items() if index in needed - made}
-    for index, array in samples.items():
-        graph.tensors[index].shape = list(array.shape)
-    graph.operators, graph.inputs, graph.outputs = kept, list(samples), outputs
-    return replace(case, model=packed(file), samples=list(samples.values()))
+    model, samples = case.files.cut(case.model, case.samples, outputs, new_inputs)
+    return replace(case, model=model, samples=samples)
 
 
 def _size(case):
-    graph = unpacked(case.model).subgraphs[0]
-    return len(graph.operators), len(graph.outputs)
+    return len(case.files.operators(case.model)), len(case.files.outputs(case.model))

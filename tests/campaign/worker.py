@@ -7,7 +7,7 @@ import traceback
 
 from campaign import checks
 
-NO_ORACLE = "LiteRT does not run it"
+NO_ORACLE = "the oracle does not run it"
 HUNG = "it gave no result in time"
 
 
@@ -23,7 +23,7 @@ class Worker:
 
     def outcome(self, case):
         try:
-            expected = self.call(checks.oracle, case)
+            expected = self.call(case.files.oracle, case.model, case.samples)
         except Lost as error:
             return checks.Outcome(NO_ORACLE, str(error))
         try:
