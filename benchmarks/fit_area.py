@@ -66,12 +66,15 @@ FITTED = [
 ]
 SMALLEST = design(4, 4, 4, 4, 16, 4, 16, 4, 6)
 SYSTOLIC, SPARSE = {"gemm.dataflow": "systolic"}, {"gemm.sparsity": "2:4"}
+NO_DSPS = {"fpga.array_dsps": 0}
 QUEUES = tuple(f"queues.{name}" for name, _ in Config().queues)
 DEEP = dict.fromkeys((*QUEUES, "dram.outstanding_bursts"), 24)
 # These price the structures that none of the designs above has.
 VARIANTS = [
     (SMALLEST.override(SYSTOLIC), ("array", "sequencer", "accumulators")),
     (SMALLEST.override(SYSTOLIC | {"gemm.block_in": 20}), ("array", "sequencer")),
+    (SMALLEST.override(NO_DSPS), ("array",)),
+    (SMALLEST.override(NO_DSPS | SYSTOLIC), ("array",)),
     (SMALLEST.override(SPARSE | {"gemm.block_in": 8}), ("array", "sequencer")),
     (
         SMALLEST.override(DEEP | {"sram.activation_kib": 24}),

@@ -51,6 +51,16 @@ def test_leaving_a_unit_out_saves_area(unit):
     assert areas[0] < areas[1]
 
 
+@pytest.mark.parametrize("dataflow", ["broadcast", "systolic"])
+def test_multipliers_without_a_dsp_take_luts_instead(dataflow):
+    config = Config().override({"gemm.dataflow": dataflow})
+    usual, limited = (
+        estimate(c)["array"] for c in (config, config.override({"fpga.array_dsps": 6}))
+    )
+    assert limited.dsps == 6
+    assert limited.luts - usual.luts > 250 * 9 * 9, "at least a LUT for each pair of operand bits"
+
+
 def test_a_systolic_array_has_a_dsp_for_each_cell_and_more_registers():
     sides = {"gemm.block_in": 12, "gemm.block_out": 20}
     broadcast, systolic = (
