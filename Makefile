@@ -8,7 +8,9 @@ HOST_TESTS := $(addprefix tests/compiler/,host schedule tensorize records search
 .PHONY: demo test test-host test-full campaign lint bench lock view clean
 
 demo: .venv/.runtime
-	$(BIN)/tilewright run resnet8
+	@mkdir -p build
+	$(BIN)/tilewright run resnet8 --what-if --html build/demo.html
+	@echo "Open build/demo.html for the roofline and the timeline."
 
 test: .venv/.test
 	$(BIN)/pytest -q -n auto -m "not full"
