@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import shutil
 import signal
 import sqlite3
 import subprocess
@@ -12,6 +13,8 @@ import pytest
 
 from support.exploring import DESIGNS, MODEL, SPACE_TOML
 from support.language_models import saved_model
+from support.shared import ROOT
+from support.systems import require_system_tools
 
 pytestmark = pytest.mark.full
 
@@ -21,14 +24,16 @@ COMMANDS = {
     "explore": f"explore {MODEL} --space space.toml --study study --workers 1 --json out.json",
     "tune": "tune matmul:96x80x200 --config tiny --db tuning.db --trials 12",
     "generate": "generate llama --prompt Once --tokens 3 --context 16 --json out.json",
+    "soc": f"soc {MODEL} --board ulx3s --config small.toml -o project --json out.json",
 }
 MIDWAY = {
     "explore": ("tilewright.explore.study", "Study.add", 4),
     "tune": ("tilewright.compiler.records.database", "Database.add_trial", 4),
     "generate": ("pathlib", "Path.replace", 1),
+    "soc": ("tilewright.hw_rtl.soc.project", "shutil.move", 4),
 }
 """The method at which a command is stopped, and at which call. `generate` has then written its
-quantised weights to the cache, under a draft's name."""
+quantised weights to the cache, under a draft's name, and `soc` is copying its project into place."""
 STOPPER = """
 import itertools, os, signal, threading
 from {module} import {owner}
@@ -53,6 +58,7 @@ class Desk:
         self.folder, self.cache, self.temporary = folder, folder / "cache", folder / "temporary"
         self.temporary.mkdir()
         (folder / "space.toml").write_text(SPACE_TOML)
+        shutil.copy(ROOT / "examples/small.toml", folder)
         saved_model("llama", folder / "llama", num_hidden_layers=1)
 
     def start(self, command, *more):
@@ -75,6 +81,9 @@ class Desk:
             with contextlib.closing(sqlite3.connect(self.folder / "tuning.db")) as database:
                 return database.execute("SELECT * FROM winners").fetchall()
         written = json.loads((self.folder / "out.json").read_text())
+        if command == "soc":
+            files = self.folder.glob("project/[!.]*/**/*")
+            return written, sorted(path.relative_to(self.folder) for path in files)
         return written["points"] if command == "explore" else written
 
     def litter(self):
@@ -103,6 +112,8 @@ def desk(tmp_path):
 
 @pytest.fixture(scope="module", params=COMMANDS)
 def command(request):
+    if request.param == "soc":
+        require_system_tools()
     return request.param
 
 
@@ -126,7 +137,7 @@ def test_a_stopped_command_runs_again_to_the_same_result(command, stop, desk, un
         assert status == -signal.SIGKILL
     else:
         assert status == INTERRUPTED and len(message.splitlines()) <= 1, message
-        assert not desk.litter()
+        assert not desk.litter() and not list(desk.folder.glob("project/*"))
 
     assert desk.result(command) == undisturbed
     if command == "explore":

@@ -74,9 +74,14 @@ def replacing_project(folder: Path) -> Iterator[Path]:
         yield Path(scratch)
         check_folder(folder)
         try:
-            for name in _ENTRIES:
-                if (folder / name).is_dir():
-                    shutil.rmtree(folder / name)
-                shutil.move(Path(scratch, name), folder / name)
+            with tempfile.TemporaryDirectory(".part", ".tilewright-", folder) as drafts:
+                # Copying takes a while, so it is over before the earlier project is touched.
+                for name in _ENTRIES:
+                    shutil.move(Path(scratch, name), drafts)
+                for name in _ENTRIES:
+                    if (folder / name).is_dir():
+                        (folder / name).rename(Path(drafts, f"earlier-{name}"))
+                for name in _ENTRIES:
+                    Path(drafts, name).replace(folder / name)
         except OSError as error:
             raise TilewrightError(f"cannot write to {folder}: {error.strerror}") from None
