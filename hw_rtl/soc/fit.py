@@ -18,7 +18,7 @@ _LUTS_PER_LUT4 = {"ecp5": 1, "xc7": 0.55}
 _KEYS = {
     "luts": "lower vector.lanes, gemm.block_in or gemm.block_out, or leave out some `units.*`",
     "ffs": "lower vector.lanes, gemm.block_in, gemm.block_out or `queues.*`",
-    "dsps": "lower gemm.block_in, gemm.block_out or vector.lanes",
+    "dsps": "lower gemm.block_in, gemm.block_out, vector.lanes or fpga.array_dsps",
     "brams": "lower sram.activation_kib, sram.weight_kib, sram.accumulator_kib or "
     "sram.parameter_kib",
 }
