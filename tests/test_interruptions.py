@@ -33,7 +33,7 @@ MIDWAY = {
     "soc": ("tilewright.hw_rtl.soc.project", "shutil.move", 4),
 }
 """The method at which a command is stopped, and at which call. `generate` has then written its
-quantised weights to the cache, under a draft's name, and `soc` is copying its project into place."""
+quantised weights to the cache, under a draft's name, and `soc` is copying its project out."""
 STOPPER = """
 import itertools, os, signal, threading
 from {module} import {owner}

@@ -9,6 +9,7 @@ import pytest
 
 from support.browser import collisions, hover, opened
 from support.exploring import DESIGNS, MODEL, SPACE_TOML, scheduler  # noqa: F401
+from support.onnx_models import floats, make_model, node, saved
 from tilewright.compiler.pipeline import PIPELINES
 from tilewright.explore.study import Study
 
@@ -50,6 +51,15 @@ def test_the_table_marks_a_design_that_is_unchecked_or_fits_no_part(explore):
     out = explore(MODEL, '[space]\n"gemm.block_in" = [4, 32]', "--config", "tiny")[1]
     assert re.search(r"^ +1 .*J +\?!$", out, re.M) and re.search(r"^ +0 .*J *$", out, re.M)
     assert "outside the sizes on which the area model" in out and "fits none of the" in out
+
+
+def test_a_sweep_that_the_host_holds_back_says_so(explore, tmp_path):
+    nodes = [node("MatMul", "x w", "y")]
+    model = saved(make_model(nodes, {"x": (64, 16)}, {"w": floats(16, 16)}), tmp_path)
+    space = '[space]\n"gemm.block_in" = [4, 8]\n'
+    printed = explore(model, space, "--quantize", "random", "--config", "ulx3s")[1]
+    assert re.search(r"Host layers take 9\d% of the fastest", printed)
+    assert "Host layers" not in explore(MODEL, space, "--study", "other")[1]
 
 
 def test_a_key_that_no_design_uses_gets_a_warning(explore):

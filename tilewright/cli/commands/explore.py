@@ -11,9 +11,10 @@ from tilewright.cli.options import MODEL_HELP, Hardware, Loading, output_file, w
 from tilewright.files import check_outputs, make_folder, write_text
 
 if TYPE_CHECKING:
-    from tilewright.explore import Exploration
+    from tilewright.explore import Exploration, Point
 
 _BEST = 3
+_HOST_SHARE_WORTH_A_NOTE = 0.5
 _SHOWN_REASONS = 5
 
 
@@ -115,8 +116,19 @@ def _print_summary(result: "Exploration", study: Path) -> None:
         print("  --json, --csv and --html give the other reasons.")
     if not result.front:
         raise TilewrightError("every design was left out. Widen the space or relax its limits.")
+    _note_a_slow_host(min(result.front, key=lambda point: point.end_to_end_seconds or 0))
     example = design_file(study, result.best(1)[0])
     print(plain(f"Each has a file for --config. The most throughput for its area: {example}"))
+
+
+def _note_a_slow_host(fastest: "Point") -> None:
+    host_seconds = sum(cost.host_seconds_estimate for cost in fastest.models.values())
+    share = host_seconds / (fastest.end_to_end_seconds or 1)
+    if share > _HOST_SHARE_WORTH_A_NOTE:
+        console().print(
+            f"Host layers take {share:.0%} of the fastest design's time, and no array shortens "
+            "them. `tilewright run` with its file says why they are there."
+        )
 
 
 def _print_front(result: "Exploration") -> None:
