@@ -89,8 +89,8 @@ def _check_parts(unit: Unit) -> None:
     for method in ("accesses", "execute", "cycles"):
         if getattr(type(unit), method) is getattr(Unit, method):
             raise TilewrightError(f"it needs a method called {method}")
-    if not callable(getattr(unit, "component", None)):
-        raise TilewrightError("it needs a `component`, which is its subclass of UnitComponent")
+    if unit.component is not None and not callable(unit.component):
+        raise TilewrightError("its `component` should be its subclass of UnitComponent")
 
 
 def _check_instructions(unit: Unit, others: list[Unit]) -> None:

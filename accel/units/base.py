@@ -59,8 +59,8 @@ class Unit:
     engine: str = COMPUTE_ENGINE
     """An engine runs one unit at a time. A new name adds an engine, which runs beside the rest."""
     ports: Sequence[str] = (Port.INPUTS, Port.RESULTS)
-    component: Callable[..., Any]
-    """The RTL: a subclass of `UnitComponent`."""
+    component: Callable[..., Any] | None = None
+    """The RTL: a subclass of `UnitComponent`. Without it, the unit runs on the simulator only."""
 
     def accesses(self, op: Any, config: Config) -> Sequence[Access]:
         """Every range that it reads or writes. The waits are derived from these.

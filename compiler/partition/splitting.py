@@ -187,8 +187,11 @@ class Splitter:
         return "its unit is left out" if self._is_for_an_absent_unit(kernel) else ""
 
     def _is_for_an_absent_unit(self, kernel: Kernel) -> bool:
-        """A programmable unit could often stand in for it, but more slowly than the host."""
-        lost = (each for own in self.accelerator.left_out.values() for each in own)
+        """A programmable unit could often stand in for it, but more slowly than the host. That
+        is known only of built-in units; without a plug-in, all is as if it had never been added."""
+        plug_ins = {unit.key for unit in self.accelerator.config.plug_ins}
+        left_out = self.accelerator.left_out
+        lost = (each for key in left_out if key not in plug_ins for each in left_out[key])
         fixed = [each for each in lost if isinstance(each, Intrinsic)]
         if not fixed or len(found := blocks(kernel.body)) != 1 or only_moves(found[0].value):
             return False

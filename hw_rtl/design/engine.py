@@ -39,6 +39,11 @@ _STROBES = ("mask", "enable", "data_mask")
 def component_of(units: Sequence[Unit], config: Config) -> UnitComponent:
     """The RTL of one unit, or of several that share it."""
     cls = _BUILT_IN.get(units[0].name) or units[0].component
+    if cls is None:
+        raise TilewrightError(
+            f"the unit '{units[0].name}' has no `component`, so it has no RTL and no area. "
+            f"Write one, or leave the unit out with --set {units[0].key}=false."
+        )
     if not isinstance(cls, type) or not issubclass(cls, UnitComponent):
         raise TilewrightError(
             f"the `component` of the unit '{units[0].name}' should be a subclass of UnitComponent"

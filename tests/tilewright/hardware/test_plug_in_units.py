@@ -98,6 +98,24 @@ def test_a_module_keeps_the_units_that_it_was_saved_with(tmp_path):
     assert tw.load(tmp_path / "off.twm").config == tw.Config()
 
 
+def test_a_unit_without_rtl_is_weighed_against_a_design_that_never_had_it(cli, tmp_path):
+    never_added = tw.compile(squares(), "tiny")
+    never_added.save(tmp_path / "before.twm")
+    unit = row_unit("row", 130)
+    unit.component = None
+    hw.register_unit(unit)
+    built = tw.compile(squares(), "tiny")
+    left_out = tw.compile(squares(), built.config.override({"units.row": False}))
+    cycles = [x.report().total_cycles for x in (left_out, tw.load(tmp_path / "before.twm"))]
+    assert cycles == [never_added.report().total_cycles] * 2
+    assert "row unit" in str(built.report())
+    x = np.random.default_rng(0).integers(-128, 128, (1, 6, 500), "int8")
+    expected = np.minimum(x.astype(int) ** 2 >> 6, 127)
+    np.testing.assert_array_equal(built.run(x).outputs["y"], expected)
+    status, _, error = cli("rtl", "-o", tmp_path / "verilog")
+    assert status == 2 and "the unit 'row' has no `component`" in error
+
+
 def test_a_report_with_a_unit_opens_in_every_form_without_it(example, cli, tmp_path):
     cli("run", "ratios.twm", "--plugin", EXAMPLE, "--json", "report.json")
     hw.unregister_unit("divider")
@@ -233,12 +251,13 @@ def test_explore_weighs_a_unit_that_is_in_no_file_and_notices_when_it_changes(tm
         plugin.write_text("import support.units")
         return explore(squares(), space, tmp_path, config="tiny", workers=1, preload=[plugin])
 
+    never_added = tw.compile(squares(), "tiny").report()
     hw.register_unit(row_unit("row", 130))
     result = run()
     without, built = result.points
     assert (without.uncounted_units, built.uncounted_units) == ([], ["row"])
     assert built.total_cycles == tw.compile(squares(), "tiny").report().total_cycles
-    assert without.total_cycles == 0 and without.end_to_end_seconds > 0
+    assert without.end_to_end_seconds == never_added.end_to_end_seconds
     assert built.area > without.area
     assert machine_of(result.config(without)).plug_ins == ()
     hw.register_unit(row_unit("row", 130))
