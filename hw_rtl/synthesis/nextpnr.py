@@ -14,6 +14,7 @@ from tilewright.hw_rtl.cache import cached_file, fingerprint
 from tilewright.hw_rtl.names import TOP_MODULE
 from tilewright.hw_rtl.netlist import rtlil_file
 from tilewright.hw_rtl.synthesis.delays import critical_path
+from tilewright.hw_rtl.synthesis.floorplan import SITES, pin_multipliers
 from tilewright.hw_rtl.synthesis.parts import Part
 from tilewright.hw_rtl.synthesis.units import modules, port_declarations
 from tilewright.hw_rtl.synthesis.yosys import (
@@ -73,7 +74,7 @@ def place_and_route(
     check_routable(part)
     report = progress or (lambda *_: None)
     report("Synthesising the whole design", 0, 2)
-    netlist = _flat_netlist(config)
+    netlist, sites = _flat_netlist(config), SITES.get(part.name, [])
     # The default router does not converge on a design this dense in wide multiplexers.
     options = (
         *(_DEVICE_FLAGS[part.name], "--package", "CABGA381", "--speed", str(SPEED_GRADE)),
@@ -84,7 +85,9 @@ def place_and_route(
     )
 
     def build(folder: Path) -> Path:
-        shutil.copy(netlist, folder / "design.json")
+        design = json.loads(netlist.read_text(encoding="utf-8"))
+        pin_multipliers(design["modules"]["harness"]["cells"], sites)
+        (folder / "design.json").write_text(json.dumps(design), encoding="utf-8")
         (folder / "pins.lpf").write_text(_PINS, encoding="utf-8")
         run_tool("nextpnr", [*_command(), *options], folder)
         if not routes:
@@ -92,7 +95,9 @@ def place_and_route(
         return folder / "report.json"
 
     report("Placing and routing" if routes else "Placing", 1, 2)
-    path = cached_file(fingerprint([netlist], options, _PINS, _command()), ".timing.json", build)
+    path = cached_file(
+        fingerprint([netlist], options, sites, _PINS, _command()), ".timing.json", build
+    )
     return read_timing(path.read_text(encoding="utf-8"))
 
 
