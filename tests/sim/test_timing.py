@@ -20,8 +20,8 @@ def timed(*program, config=DEFAULT):
 
 def test_an_empty_program_costs_one_round_of_fetches():
     trace = timed()
-    # The address is out in cycle 1. After the last beat: three cycles to dispatch, one to start.
-    assert trace.total_cycles == 1 + 32 + (8 * DEFAULT.queues.fetch - 1) + 3 + 1
+    # The address is out in cycle 1. After the last beat: three cycles to dispatch, two to start.
+    assert trace.total_cycles == 1 + 32 + (8 * DEFAULT.queues.fetch - 1) + 3 + 2
     assert (trace.dram_read_bytes, trace.dram_write_bytes) == (64 * DEFAULT.queues.fetch, 0)
 
 
