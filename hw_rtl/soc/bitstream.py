@@ -104,16 +104,17 @@ def build_bitstream(board: Board, config: Config, folder: Path, progress: Progre
 
 
 def _checked_fmax(report: bytes, config: Config) -> float:
-    """Of the system's clock, which is the one with the least to spare."""
+    """Of the system's clock. Those of its PHY and its reset must be met too."""
     clocks = json.loads(report)["fmax"].values()
-    tightest = min(clocks, key=lambda clock: clock["achieved"] / clock["constraint"])
-    if tightest["achieved"] < tightest["constraint"]:
-        raise TilewrightError(
-            f"clock_mhz = {config.clock_mhz:g}: once routed, the system reaches "
-            f"{tightest['achieved']:.1f} MHz where it needs {tightest['constraint']:.1f}, so no "
-            "bitstream was written. Lower clock_mhz, or make the design smaller."
-        )
-    return round(float(tightest["achieved"]), 1)
+    for clock in clocks:
+        if clock["achieved"] < clock["constraint"]:
+            raise TilewrightError(
+                f"clock_mhz = {config.clock_mhz:g}: once routed, the system reaches "
+                f"{clock['achieved']:.1f} MHz where it needs {clock['constraint']:.1f}, so no "
+                "bitstream was written. Lower clock_mhz, or make the design smaller."
+            )
+    own = min(clocks, key=lambda clock: abs(clock["constraint"] - config.clock_mhz))
+    return round(float(own["achieved"]), 1)
 
 
 def _synthesis(board: Board, folder: Path) -> list[str]:

@@ -10,7 +10,10 @@ from tilewright.hw_rtl.synthesis.yosys import Progress, synthesize
 AROUND_THE_ACCELERATOR = Resources(luts=10_300, ffs=5_000, dsps=4, brams=26)
 """VexRiscv, LiteDRAM, the ports, the ROM and the rest, by Yosys for `ecpix5`, which takes most."""
 
-_DOUBT = {"ecp5": 0.15, "xc7": 0.3}
+_DOUBT = {
+    "ecp5": {"luts": 0.15, "ffs": 0.15, "dsps": 0.03, "brams": 0.03},
+    "xc7": {"luts": 0.3, "ffs": 0.15, "dsps": 0.3, "brams": 0.15},
+}
 """An estimate that is within this share of a part's capacity is settled by synthesis."""
 _LUTS_PER_LUT4 = {"ecp5": 1, "xc7": 0.55}
 """The area model is of the ECP5, whose LUTs have four inputs."""
@@ -29,8 +32,11 @@ def check_fit(board: Board, config: Config, progress: Progress | None = None) ->
     part = PARTS[board.part]
     estimate = total([*area_model.estimate(config).values(), AROUND_THE_ACCELERATOR])
     estimate = estimate._replace(luts=round(estimate.luts * _LUTS_PER_LUT4[part.family]))
-    fullest = max(used / room for used, room in zip(estimate, part.capacity, strict=True))
-    if abs(fullest - 1) > _DOUBT[part.family]:
+    margins = [
+        (used / room - 1) / _DOUBT[part.family][name]
+        for name, used, room in zip(Resources._fields, estimate, part.capacity, strict=True)
+    ]
+    if abs(max(margins)) > 1:
         check_resources(board, estimate, "an estimated ")
     else:
         accelerator = synthesize(config, part.family, progress=progress).total

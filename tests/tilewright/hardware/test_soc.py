@@ -8,8 +8,10 @@ import subprocess
 import sys
 
 import numpy as np
+import onnx
 import pytest
 from litex.tools import litex_term
+from onnx import helper, numpy_helper
 
 import tilewright as tw
 from support import caches
@@ -92,6 +94,27 @@ def test_the_small_system_keeps_state_between_runs(simulate):
     steps = caches.steps(1)
     outputs, _ = simulate("cached.twm", *SMALL_SYSTEM, inputs=steps)
     np.testing.assert_array_equal(outputs["y"], caches.by_numpy(steps, "product"))
+
+
+@FULL
+def test_the_small_system_gives_only_the_rows_that_count(simulate):
+    arrays = {"count": np.int64([4]), "overlap": np.float32([0.5])}
+    graph = helper.make_graph(
+        [helper.make_node("NonMaxSuppression", ["boxes", "scores", *arrays], ["chosen"])],
+        "suppression",
+        [
+            helper.make_tensor_value_info("boxes", onnx.TensorProto.FLOAT, (1, 4, 4)),
+            helper.make_tensor_value_info("scores", onnx.TensorProto.FLOAT, (1, 1, 4)),
+        ],
+        [helper.make_tensor_value_info("chosen", onnx.TensorProto.INT64, (None, 3))],
+        [numpy_helper.from_array(array, name) for name, array in arrays.items()],
+    )
+    onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)]), "boxes.onnx")
+    here, there = [0, 0, 1, 1], [5, 5, 6, 6]
+    inputs = {"boxes": np.float32([[here, here, there, there]]), "scores": [[[0.1, 0.9, 0.5, 0.3]]]}
+    outputs, figures = simulate("boxes.onnx", *SMALL_SYSTEM, inputs=inputs)
+    assert outputs["chosen"].tolist() == [[0, 0, 1], [0, 0, 2]]
+    assert figures["measured"]["accelerator_cycles"] == 0
 
 
 def serial_frame(command, address, data=b""):
@@ -244,6 +267,24 @@ def test_a_missing_tool_says_what_to_install(cli, tmp_path, monkeypatch, present
     monkeypatch.setenv("PATH", str(tmp_path))
     status, _, err = cli("soc", MATMUL, "--board", "ulx3s", "--simulate")
     assert status == 2 and remedy in err
+
+
+def test_without_litex_it_names_the_extra(tmp_path):
+    script = f"""
+import importlib.metadata, sys
+from tilewright.cli import main
+
+def version(name, found=importlib.metadata.version):
+    if name.startswith("lite"):
+        raise importlib.metadata.PackageNotFoundError(name)
+    return found(name)
+
+importlib.metadata.version = version
+sys.modules.update(dict.fromkeys(["litex", "litedram", "migen"]))
+main(["soc", "{MATMUL}", "--board", "ulx3s"])
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.returncode == 2 and done.stderr.endswith("Run: pip install '.[soc]'\n")
 
 
 @FULL
