@@ -238,6 +238,14 @@ def test_what_cannot_work_is_refused_before_any_build(cli, tmp_path, model, opti
     assert list(tmp_path.iterdir()) == []
 
 
+@FULL
+def test_a_clock_that_the_pll_cannot_make_is_refused(cli):
+    require_system_tools()
+    options = "--board", "arty-a7-100", "--config", SMALL, "--set", "clock_mhz=73"
+    status, _, err = cli("soc", MATMUL, *options)
+    assert status == 2 and "clock_mhz = 73: the PLL of arty-a7-100 cannot make" in err
+
+
 def test_the_board_decides_dram_and_says_so(cli):
     options = "--board", "ulx3s", "--config", "large", "--set", "dram.latency=5"
     _, _, err = cli("soc", MATMUL, *options)
