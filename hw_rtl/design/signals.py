@@ -86,7 +86,7 @@ def is_less(left: Value, right: Value) -> Value:
 
 
 def low_ones(count: Value, width: int) -> Value:
-    """A mask of the first `count <= width` bits."""
+    """A mask of the first `count` bits, or of all. The count has no more bits than `width` has."""
     return ~(Const((1 << width) - 1, width) << count[: width.bit_length()])[:width]
 
 

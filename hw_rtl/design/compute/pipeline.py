@@ -73,11 +73,7 @@ class Pipeline(UnitComponent):
         looked_up = self._write_results(m, op, requantizer, steps[INPUT_STAGE])
         terms = list(array.sums)
         if config.units.pool or config.units.elementwise or config.units.lookup:
-            m.submodules.vector = vector = VectorLanes(config)
-            coming = steps[CENTRED_STAGE - 1]
-            is_other = is_running(op, Elementwise, config) & coming.of_other & coming.valid
-            m.d.comb += [vector.op.eq(op), vector.other_is_next.eq(is_other)]
-            m.d.comb += [port.eq(centred[lane]) for lane, port in enumerate(vector.inputs)]
+            vector = self._add_vector(m, op, steps[CENTRED_STAGE - 1], centred)
             weighted = registered(m, op.weighted, "weighted")
             terms = [Mux(weighted, *pair) for pair in zip(terms, vector.terms, strict=True)]
             if config.units.elementwise:
@@ -116,9 +112,8 @@ class Pipeline(UnitComponent):
             self.inputs.address.eq(Mux(holds, history(m, address, cycles, "address")[-1], address)),
             self.inputs.mask.eq(Mux(holds, delayed(m, Mux(holds, mask, 0), cycles), mask)),
         ]
-        *early, last = stages(
-            m, held_back(m, step, cycles, holds, "read"), CENTRED_STAGE + 1, "step"
-        )
+        read = held_back(m, step, cycles, holds, "read")
+        *early, last = stages(m, read, CENTRED_STAGE + 1, "step")
         crossed = held_back(m, last, crossing_latency(config), holds, "crossed")
         return early + stages(m, crossed, TERM_STAGE - CENTRED_STAGE - 1, "crossed")
 
@@ -175,6 +170,13 @@ class Pipeline(UnitComponent):
         ]
         m.d.comb += [port.eq(inputs[column]) for column, port in enumerate(buffers.inputs)]
         m.d.comb += [Cat(a).eq(Cat(b)) for a, b in zip(array.newest, buffers.newest, strict=True)]
+
+    def _add_vector(self, m: Module, op: Any, coming: Any, inputs: list[Value]) -> VectorLanes:
+        m.submodules.vector = vector = VectorLanes(self.config)
+        is_other = is_running(op, Elementwise, self.config) & coming.of_other & coming.valid
+        m.d.comb += [vector.op.eq(op), vector.other_is_next.eq(is_other)]
+        m.d.comb += [port.eq(inputs[lane]) for lane, port in enumerate(vector.inputs)]
+        return vector
 
     def _write_results(self, m: Module, op: Any, requantizer: Requantizer, arriving: Any) -> Value:
         """Through the tables, if it asks for them. Returns the lanes' bytes a cycle later, looked
@@ -275,10 +277,8 @@ class Pipeline(UnitComponent):
         zero = registered(m, Mux(of_other, op.other_zero, op.input_zero), "input_zero")
         signs = Cat(Const(0, 7), op.unsigned).replicate(len(mask))
         return [
-            registered(m, Mux(wanted, byte - zero, 0), f"centred_{lane}")
-            for lane, (wanted, byte) in enumerate(
-                zip(mask, signed_bytes(data ^ signs), strict=True)
-            )
+            registered(m, Mux(mask[lane], byte - zero, 0), f"centred_{lane}")
+            for lane, byte in enumerate(signed_bytes(data ^ signs))
         ]
 
 

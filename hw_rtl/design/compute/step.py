@@ -17,7 +17,6 @@ INPUT_STAGE = READ_LATENCY
 CENTRED_STAGE = INPUT_STAGE + 1
 TERM_STAGE = CENTRED_STAGE + 3
 """The array, the vector lanes and the ALU have their terms ready for a register."""
-ACCUMULATE_STAGE = TERM_STAGE + 1
 
 _STROBES = ("valid", "fills_table", "closes")
 """The fields that make something happen. The others need no reset."""
@@ -52,8 +51,10 @@ def held_back(m: Module, step: Any, cycles: int, holds: Value, name: str) -> Any
     late = Signal.like(step, name=name)
     for field in step.shape().members:
         own = Value.cast(step[field])
-        if field in _STROBES:
-            earlier: Value = delayed(m, own & holds, cycles)
+        if field == "alu":  # Its steps never wait, and an old one must not come back.
+            earlier: Value = own
+        elif field in _STROBES:
+            earlier = delayed(m, own & holds, cycles)
         else:
             earlier = history(m, own, cycles, f"{name}_{field}")[-1]
         m.d.comb += Value.cast(late[field]).eq(Mux(holds, earlier, own))

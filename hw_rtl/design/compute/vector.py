@@ -47,6 +47,8 @@ class VectorLanes(wiring.Component):
 
     A term is `(input * multiplier + nudge) >> shift`, as in `accel.fixed_point.rescale`. All lanes
     have the same scale, so as much as can be is done to that, once, and not to their products.
+    With an instruction's shift of 36, the headroom leaves 16 bits to drop. A lane can drop 14, 18,
+    22 and so on, so it drops 18, and is given 4 times the multiplier.
     """
 
     def __init__(self, config: Config) -> None:
