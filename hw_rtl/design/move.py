@@ -88,7 +88,7 @@ class Mover(UnitComponent):
         lines = Signal(range(lanes), init=1)  # those so far, with this one; it wraps
 
         def is_last_of(loop: _Loop, left: Value) -> Value:
-            return line.all() | at_end[loop] & (lines == left[: len(lines)])
+            return line.all() | loops.is_last[loop] & (lines == left[: len(lines)])
 
         is_drained = named(m, is_last_of(_Loop.X, width_left), "is_drained")
         is_last_line = Mux(draining, is_drained, is_last_of(_Loop.C, channels_left))

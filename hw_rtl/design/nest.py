@@ -20,6 +20,9 @@ class Loops:
         """Drive it high to move on to the next iteration."""
         self.at_end = Signal(loops, name="at_end", init=(1 << loops) - 1)
         """A loop that is not counted has one iteration, unless its bit is driven."""
+        self.is_last: dict[int, Signal] = {}
+        """The counted loops' bits of `at_end`. Drive other bits from these: Verilator takes a
+        signal that depends on its own bits for a circle."""
         self.at_start = Signal(loops, name="at_start", reset_less=True)
         moves = [self.iterates & self.at_end[:loop].all() for loop in range(loops)]
         self._moves = named(m, Cat(move | setup for move in moves), "moves")
@@ -47,6 +50,7 @@ class Loops:
             with m.Else():
                 m.d.sync += [left.eq(left - step), is_last.eq(_fits(left, step.shift_left(1)))]
         m.d.comb += self.at_end[loop].eq(is_last)
+        self.is_last[loop] = is_last
         return left
 
     def taken(self, loop: int, left: Value, step: Value | int) -> Value:

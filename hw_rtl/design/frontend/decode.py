@@ -66,11 +66,13 @@ class Decode(wiring.Component):
                     m.d.comb += legal.eq(self._in_range(cls, word))
                     m.d.comb += owner.eq(1 << machine.engine_of[cls])
         fault = Mux(legal, Fault.NONE, Fault.ILLEGAL_INSTRUCTION)
+        is_end = word.opcode == End.opcode
+        ends = named(m, fetched.bus_error | ~legal & ~extends | is_end, "ends")
         m.d.comb += [
             decoded.word.eq(fetched.word),
-            decoded.engine.eq(Mux(decoded.ends, 1 << machine.engine_of[End], owner)),
+            decoded.engine.eq(Mux(ends, 1 << machine.engine_of[End], owner)),
             decoded.extends.eq(extends),
-            decoded.ends.eq(fetched.bus_error | ~legal & ~extends | (word.opcode == End.opcode)),
+            decoded.ends.eq(ends),
             decoded.fault.eq(Mux(fetched.bus_error, Fault.BUS_ERROR, fault)),
         ]
         return m
