@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -33,6 +34,9 @@ MAP_FOR_SPEED = (
 )
 """Goes before the synthesis of a design that will be placed. Left alone, ABC saves LUTs by letting
 every path grow as deep as the longest, and takes a wire for a third of its real delay."""
+
+_OLDEST_VERSION = (0, 40)
+"""That Amaranth writes netlists for. Debian 12 has 0.23, whose statistics are not valid JSON."""
 
 _MOST_PROCESSES = 4
 """A large unit takes a gigabyte or more."""
@@ -133,7 +137,12 @@ def yosys_version() -> str:
 
 
 def _command() -> tuple[str, ...]:
-    return (found,) if (found := shutil.which("yosys")) else FULL_YOSYS
+    """The Yosys on PATH, which is faster than YoWASP's, unless it is too old."""
+    if found := shutil.which("yosys"):
+        major_and_minor = re.findall(r"\d+", _version((found,)))[:2]
+        if tuple(map(int, major_and_minor)) >= _OLDEST_VERSION:
+            return (found,)
+    return FULL_YOSYS
 
 
 @cache

@@ -24,6 +24,17 @@ def test_a_scratchpad_of_32_kib_takes_16_block_rams(family):
     assert result.total.ffs >= 9 + 4, "counters hold the row and the beat"
 
 
+@pytest.mark.parametrize(
+    ("version", "is_used"), [("0.9", False), ("0.23", False), ("0.40+7", True)]
+)
+def test_a_yosys_on_path_is_used_unless_it_is_too_old(tmp_path, monkeypatch, version, is_used):
+    bundled = yosys._version(yosys.FULL_YOSYS)
+    (tmp_path / "yosys").write_text(f"#!/bin/sh\necho 'Yosys {version} (git sha1 7ce5011)'\n")
+    (tmp_path / "yosys").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert yosys.yosys_version() == (f"Yosys {version}" if is_used else bundled)
+
+
 # Amaranth cannot describe a latch, and Yosys 0.71 does not write the RTLIL that Amaranth does.
 LATCH = r"""
 module \tilewright.core.compute_engine.array_unit.array
