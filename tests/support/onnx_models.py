@@ -52,6 +52,23 @@ def oracle(model):
     return onnxruntime.InferenceSession(model.SerializeToString(), options)
 
 
+def unsaturating(path):
+    """The model with the weights of integer layers as the equal uint8 ones. Without VNNI,
+    onnxruntime's uint8 by int8 kernel saturates at 16 bits, whatever `oracle` asks of it."""
+    model = onnx.load(path)
+    weights_and_zero = {"QLinearConv": (3, 5), "QLinearMatMul": (3, 5), "MatMulInteger": (1, 3)}
+    names = {
+        layer.input[index]
+        for layer in model.graph.node
+        for index in weights_and_zero.get(layer.op_type, ())
+    }
+    for tensor in model.graph.initializer:
+        if tensor.name in names and tensor.data_type == onnx.TensorProto.INT8:
+            shifted = onnx.numpy_helper.to_array(tensor).view(np.uint8) ^ np.uint8(0x80)
+            tensor.CopyFrom(onnx.numpy_helper.from_array(shifted, tensor.name))
+    return model
+
+
 def host_runner(graph):
     """A function from the graph's inputs to its outputs, as compiled code."""
     observer = Observer(graph, cpu_intrinsics())

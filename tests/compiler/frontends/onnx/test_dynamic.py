@@ -7,7 +7,16 @@ from onnxruntime.quantization import QuantType, quantize_dynamic
 
 import tilewright as tw
 from support.graphs import evaluate_graph
-from support.onnx_models import assert_close, floats, int8_share, make_model, node, oracle, saved
+from support.onnx_models import (
+    assert_close,
+    floats,
+    int8_share,
+    make_model,
+    node,
+    oracle,
+    saved,
+    unsaturating,
+)
 from support.shared import shared
 from tilewright.compiler.frontends.onnx import import_onnx
 
@@ -74,7 +83,7 @@ def quantized(case, folder, weights=QuantType.QUInt8, per_channel=False):
         weight_type=weights,
         extra_options=options,
     )
-    return path, oracle(onnx.load(path)), floats(*shape) + np.float32(0.5)
+    return path, oracle(unsaturating(path)), floats(*shape) + np.float32(0.5)
 
 
 @pytest.mark.parametrize(

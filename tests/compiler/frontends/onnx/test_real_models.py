@@ -4,7 +4,7 @@ import pytest
 
 import tilewright as tw
 from support.graphs import labels
-from support.onnx_models import assert_close, host_runner, int8_share, oracle, saved
+from support.onnx_models import assert_close, host_runner, int8_share, oracle, saved, unsaturating
 from support.shared import model_file
 from tilewright.compiler.frontends.onnx import import_onnx
 
@@ -13,19 +13,6 @@ QUANTISED = [
     pytest.param("shufflenet_qop_onnx", marks=pytest.mark.full),
     pytest.param("resnet18_qdq_onnx", marks=pytest.mark.full),
 ]
-
-
-def unsaturating(name):
-    """The model with QLinear weights as the equal uint8 ones. Without VNNI, onnxruntime's uint8 by
-    int8 kernel saturates at 16 bits, whatever `session.x64quantprecision` says."""
-    model = onnx.load(model_file(name))
-    layers = [node for node in model.graph.node if node.op_type in ("QLinearConv", "QLinearMatMul")]
-    weights = {node.input[index] for node in layers for index in (3, 5)}
-    for tensor in model.graph.initializer:
-        if tensor.name in weights and tensor.data_type == onnx.TensorProto.INT8:
-            shifted = onnx.numpy_helper.to_array(tensor).view(np.uint8) ^ np.uint8(0x80)
-            tensor.CopyFrom(onnx.numpy_helper.from_array(shifted, tensor.name))
-    return model
 
 
 def samples(name):
@@ -62,7 +49,7 @@ def test_the_accelerator_takes_the_macs_and_gives_the_hosts_integers(name):
 def test_quantised_models_agree_with_onnxruntime_end_to_end(name):
     run = host_runner(import_onnx(model_file(name)))
     actual = np.concatenate([run(sample)[0] for sample in samples(name)])
-    session = oracle(unsaturating(name))
+    session = oracle(unsaturating(model_file(name)))
     feeds = [{session.get_inputs()[0].name: sample} for sample in samples(name)]
     expected = np.concatenate([session.run(None, feed)[0] for feed in feeds])
     assert np.linalg.norm(actual - expected) < 0.05 * np.linalg.norm(expected)
@@ -74,7 +61,7 @@ def test_each_quantised_layer_is_within_one_step_given_equal_inputs(name, tmp_pa
     model = onnx.load(model_file(name))
     rounding = [n for n in model.graph.node if n.op_type.startswith(("QuantizeLinear", "QLinear"))]
     cuts = [node.output[0] for node in rounding]
-    reference = unsaturating(name)
+    reference = unsaturating(model_file(name))
     for each in model, reference:
         each.graph.ClearField("output")
         each.graph.output.extend(onnx.ValueInfoProto(name=cut) for cut in cuts)
