@@ -1,12 +1,14 @@
 """The accelerator's instructions, declared as intrinsics."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import lru_cache
 
 from tilewright.accel.config import Config
 from tilewright.accel.errors import TilewrightError
 from tilewright.accel.machine import machine_of
 from tilewright.accel.units.base import Unit
+from tilewright.compiler.accelerator.codegen.calls import Instructions
 from tilewright.compiler.accelerator.intrinsics import Family, LeftOut
 from tilewright.compiler.loops.intrinsic import Intrinsic
 from tilewright.tensorize_intrins.accelerator import (
@@ -82,4 +84,12 @@ def _intrinsics_of(unit: Unit, config: Config) -> tuple[Intrinsic, ...]:
         raise TilewrightError(
             f"the `intrinsics` of the unit '{unit.name}' should give a list of Intrinsic objects"
         )
-    return listed
+    return listed if unit.name in _BUILT_IN else tuple(map(_with_whole_sums, listed))
+
+
+def _with_whole_sums(intrinsic: Intrinsic) -> Intrinsic:
+    """A plug-in unit has no port to the accumulators, where a partial sum would wait."""
+    how = intrinsic.implementation
+    if intrinsic.reduction is None or not isinstance(how, Instructions):
+        return intrinsic
+    return replace(intrinsic, implementation=replace(how, splits_sums=False))

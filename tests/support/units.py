@@ -143,6 +143,47 @@ def absolute_unit():
     return Unit()
 
 
+def peak_unit():
+    """A reduction: the largest byte of each column. It has no RTL."""
+
+    @isa.instruction("peak", 201)
+    class Peak(isa.Instruction):
+        source: int = isa.operand(isa.ACTIVATION, "first input", default=0)
+        target: int = isa.operand(isa.ACTIVATION, "first result", default=0)
+        rows: int = isa.operand(isa.SIDE, "rows", default=1)
+        length: int = isa.operand(isa.CHANNELS, "bytes in a row", default=1)
+        row_stride: int = isa.operand(isa.ACTIVATION, "step per row", default=0)
+
+    class Unit(hw.Unit):
+        name, instructions = "peak", (Peak,)
+
+        def accesses(self, op, config):
+            rows = op.rows, op.row_stride
+            return [hw.reads(op.source, op.length, rows), hw.writes(op.target, op.length)]
+
+        def execute(self, op, state):
+            source, target = map(state.array, self.accesses(op, state.config))
+            target[...] = source.max(axis=0)
+
+        def cycles(self, op, config):
+            return op.rows + 1
+
+        def intrinsics(self, config):
+            def emit(call):
+                x, y = call.operands["x"], call.operands["y"]
+                sizes = {"rows": call.extents["k"], "length": call.extents["i"]}
+                yield Peak(source=x.address, target=y.address, row_stride=x.step("k"), **sizes)
+
+            x, k = te.placeholder((1000, 4096), "int8", "x"), te.reduce_axis(1000, "k")
+            y = te.compute((4096,), lambda i: te.max(x[k, i], k), "y")
+            how = te.Instructions(emit, lambda tile, _: tile["k"], latency_cycles=1)
+            operands = dict.fromkeys("xy", te.Operand("activation"))
+            flexible = {"i": te.Flexible(config.lanes), "k": te.Flexible()}
+            return [te.Intrinsic("peak", y, how, operands, flexible)]
+
+    return Unit()
+
+
 def run_intrinsic(name, result, cls, config):
     """For an instruction that maps a run of bytes, `x`, to another, `y`."""
 

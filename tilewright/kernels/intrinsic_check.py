@@ -50,7 +50,7 @@ def check_intrinsic(
     hardware, rng = load_config(config), np.random.default_rng(seed)
     on_accelerator = isinstance(intrinsic.implementation, Instructions)
     device, kernels = device or ("sim" if on_accelerator else "host"), []
-    for form, variant, options in _cases(intrinsic, on_accelerator):
+    for form, variant, options in _cases(intrinsic):
         extents = _extents(intrinsic, rng)
         draws = [instantiate(variant, extents, rng, samplers or {}, **options)]
         while draws[0].scalars and len(draws) < _DRAWS:
@@ -69,14 +69,12 @@ def check_intrinsic(
     return kernels
 
 
-def _cases(
-    intrinsic: Intrinsic, on_accelerator: bool
-) -> Iterator[tuple[str, Intrinsic, dict[str, Any]]]:
+def _cases(intrinsic: Intrinsic) -> Iterator[tuple[str, Intrinsic, dict[str, Any]]]:
     yield "in one call", intrinsic, {}
     if intrinsic.flexible:
         yield "with other extents, and any padding", intrinsic, {"padded": True}
     reduces, how = any(axis.reduces for axis in intrinsic.axes), intrinsic.implementation
-    if can_update(intrinsic) or (on_accelerator and reduces):
+    if can_update(intrinsic) or (reduces and isinstance(how, Instructions) and how.splits_sums):
         yield "when it updates a sum", intrinsic, {"calls": 3}
     if isinstance(how, Routines) and how.body and how.reset and how.update:
         yield "when it resets a sum", replace(intrinsic, implementation=replace(how, body=None)), {}

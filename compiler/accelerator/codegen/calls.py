@@ -90,6 +90,8 @@ class Instructions(Implementation):
 
     One that `only_saves_launches` is not much faster than the host, so the partitioner leaves its
     work there when the host is at work beside it anyway.
+
+    Without `splits_sums`, each call gets all the terms of a reduction.
     """
 
     emit: Callable[[PlacedCall], Iterable[Instruction]]
@@ -98,6 +100,7 @@ class Instructions(Implementation):
     _: KW_ONLY
     latency_cycles: int = COMPUTE_LATENCY
     only_saves_launches: bool = False
+    splits_sums: bool = True
 
 
 class GroupInstructions(Instructions):

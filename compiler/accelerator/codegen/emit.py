@@ -143,6 +143,11 @@ class InstructionEmitter:
                 placed = placed.narrowed(axis, *span)
         if call.outer_reduction:
             placed = self._with_partial_sums(call, placed, values)
+            if not how.splits_sums and not (placed.first and placed.last):
+                raise TilewrightError(
+                    f"{call.intrinsic.name} takes a whole reduction in one call, so no loop of "
+                    "that reduction may lie outside it"
+                )
         self._emitted += how.emit(placed)
 
     def _place(self, bound: BoundOperand, values: Mapping[Var, int]) -> Placed:

@@ -176,7 +176,16 @@ class Option:
         for axis in self.intrinsic.axes:
             extent, is_flexible = extents[axis.name], axis.name in self.intrinsic.flexible
             allowed = allowed & (extent <= axis.extent if is_flexible else extent == axis.extent)
+        if not how.splits_sums:
+            allowed = allowed & self._holds_whole_sums(sizes)
         return np.where(allowed, cycles, np.inf)
+
+    def _holds_whole_sums(self, sizes: TileSizes) -> Count:
+        holds: Count = not any(loop.reduces and loop.extent > 1 for loop in self.fit.outer)
+        for loop in self.fit.axes.values():
+            if loop.reduces:
+                holds = holds & (sizes[loop] >= loop.extent)
+        return holds
 
     def block_size(self, axis: str) -> int:
         """The iterations of an axis that run at once."""
