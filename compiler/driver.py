@@ -4,8 +4,9 @@ from collections.abc import Callable, Sequence
 
 from tilewright.accel.config import Config
 from tilewright.compiler.accelerator.intrinsics import Family, LeftOut
-from tilewright.compiler.graph.ir import Graph
+from tilewright.compiler.graph.ir import Graph, Node
 from tilewright.compiler.listings import assembly_text, kernels_text
+from tilewright.compiler.loops import te
 from tilewright.compiler.loops.intrinsic import Intrinsic
 from tilewright.compiler.lower import lower_plan, plan_graph
 from tilewright.compiler.passes.dilate_convolutions import dilate_convolutions
@@ -62,9 +63,19 @@ def compile_graph(
     plan = recorded_plan(plan, graph, target, pipeline.plan_memory)
     program = lower_plan(plan, target, progress)
     if dump:
-        dump("loops", "\n\n".join(f"# {node.name}\n{node.kernel()}" for node in graph.nodes))
+        dump("loops", "\n\n".join(map(_loops_text, graph.nodes)))
         dump("regions", plan.partition)
         dump("plan", plan)
         dump("scheduled", kernels_text(program))
         dump("assembly", assembly_text(program))
     return graph, program
+
+
+def _loops_text(node: Node) -> str:
+    """With the operator's other form, if it has one, since intrinsics are offered that first."""
+    kernel, inputs = node.kernel(), node.tensors()
+    text = f"# {node.name}\n{kernel}"
+    if (result := node.op.for_accelerator(*inputs)) is not None:
+        other = te.kernel(inputs, result, kernel.name)
+        text += f"\n\n# {node.name}, as the accelerator is offered it\n{other}"
+    return text
