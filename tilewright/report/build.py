@@ -92,6 +92,7 @@ def build_report(
     whole = with_host(causes, (host_seconds + starting_seconds) * config.clock_mhz * 1e6)
     advice = _quantizing_advice(program, graph) if device in ("sim", "rtl") else []
     advice += _sparsity_advice(graph, config, skipped) if macs else []
+    advice += _unused_unit_notes(program) if cycles else []
 
     rows: Sequence[object] = range(len(layers))
     if graph.repeated:
@@ -206,6 +207,20 @@ def _sparsity_advice(graph: Graph, config: Config, skipped_macs: int) -> list[st
     if skipped_macs:
         return []
     return [_NO_GAIN_NOTE if is_pruned else _DENSE_WEIGHTS_NOTE]
+
+
+def _unused_unit_notes(program: Program) -> list[str]:
+    machine = machine_of(program.config)
+    if not machine.plug_ins:
+        return []
+    emitted = {type(op) for segment in program.segments for op in segment.instructions}
+    return [
+        f"No layer uses the unit '{unit.name}': none has the expression of one of its intrinsics, "
+        "or other hardware is faster at it. `compile --dump` writes the expressions to its "
+        "`loops` file."
+        for unit in machine.plug_ins
+        if emitted.isdisjoint(unit.instructions)
+    ]
 
 
 def _has_float_products(program: Program, graph: Graph) -> bool:

@@ -15,7 +15,7 @@ import tilewright as tw
 from support.eda import require_compiler
 from support.programs import random_program, run_program, with_program
 from support.shared import shared
-from support.units import EXAMPLE, ScaledSquare, load_example, row_unit, squares
+from support.units import EXAMPLE, ScaledSquare, load_example, peak_unit, row_unit, squares
 from tilewright import graph, hw, te
 from tilewright.accel import hazards
 from tilewright.accel.assembly import listing, parse
@@ -114,6 +114,62 @@ def test_a_unit_without_rtl_is_weighed_against_a_design_that_never_had_it(cli, t
     np.testing.assert_array_equal(built.run(x).outputs["y"], expected)
     status, _, error = cli("rtl", "-o", tmp_path / "verilog")
     assert status == 2 and "the unit 'row' has no `component`" in error
+
+
+def column_peaks(shape):
+    """The maximum over all axes but the last."""
+    x, axes = te.placeholder(shape, "int8", "x"), [te.reduce_axis(n) for n in shape[:-1]]
+    return te.kernel([x], te.compute(shape[-1:], lambda i: te.max(x[(*axes, i)], axes), "y"))
+
+
+@pytest.mark.parametrize(
+    ("shape", "is_on_the_unit"),
+    [((21, 3000), True), ((900, 600), True), ((3000, 16), False), ((40, 40, 24), False)],
+)
+def test_a_unit_gets_whole_reductions_or_none(shape, is_on_the_unit):
+    hw.register_unit(peak_unit())
+    x = np.random.default_rng(0).normal(0, 25, shape).clip(-128, 127).astype("int8")
+    function = tw.build(column_peaks(shape), device="sim", config="tiny")
+    np.testing.assert_array_equal(function(x), x.reshape(-1, shape[-1]).max(axis=0))
+    assert ("peak " in function.assembly) == is_on_the_unit
+
+
+def test_a_units_reduction_passes_its_check_and_no_schedule_may_split_it():
+    hw.register_unit(peak_unit())
+    peak = te.accelerator_intrinsic("peak", "tiny")
+    te.check_intrinsic(peak, config="tiny")
+
+    s = te.Schedule(column_peaks((20, 8)))
+    column, row = s.loops("y")
+    outer, inner = s.split(row, 10)
+    s.reorder(outer, column, inner)
+    load, store = s.cache_read("y", "x", "activation"), s.cache_write("y", "activation")
+    s.tensorize(column, peak)
+    s.tensorize(s.own_loops(load)[0], te.accelerator_intrinsic("load", "tiny"))
+    s.tensorize(s.own_loops(store)[0], te.accelerator_intrinsic("store", "tiny"))
+    with pytest.raises(tw.TilewrightError, match="peak takes a whole reduction in one call"):
+        tw.build(s, device="sim", config="tiny")
+
+
+def test_the_report_names_a_unit_that_no_layer_uses():
+    hw.register_unit(peak_unit())
+    hw.register_unit(row_unit("within", 140))
+    (note,) = tw.compile(squares(), "tiny").report().notes
+    assert note.startswith("No layer uses the unit 'peak'")
+    without = tw.Config.load("tiny").override({"units.peak": False})
+    assert not tw.compile(squares(), without).report().notes
+
+
+def test_the_dump_has_the_expression_that_units_are_offered(tmp_path):
+    builder = graph.GraphBuilder("best")
+    scores = builder.input("x", (1, 5, 64), "int8")
+    builder.output("y", builder.apply(graph.op("arg_max", axis=1), scores, name="best"))
+    tw.compile(builder.build(), "tiny", dump=tmp_path)
+    loops, scheduled = (
+        next(tmp_path.glob(f"*-{x}.txt")).read_text() for x in ("loops", "scheduled")
+    )
+    own, offered = loops.split("# best, as the accelerator is offered it")
+    assert "positions[" not in own and "positions[" in offered and "positions[" in scheduled
 
 
 def test_a_report_with_a_unit_opens_in_every_form_without_it(example, cli, tmp_path):
