@@ -155,3 +155,18 @@ def test_a_librarys_warning_is_hidden_and_our_own_is_a_note(tmp_path):
     command = [sys.executable, "-m", "tilewright", "run", SMALL, "--plugin", tmp_path / "plugin.py"]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     assert done.stderr.startswith("note: the condition of `where`") and done.stderr.count("\n") == 1
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        ("def f():\n    return 1 / 0\n\nf()\n", "mine.py, line 2: ZeroDivisionError"),
+        ("import json\njson.loads('')\n", "mine.py, line 2: JSONDecodeError"),
+        ("x = 1\ndef (\n", "mine.py: SyntaxError: invalid syntax (mine.py, line 2)"),
+        ("import tilewright\ntilewright.Config.load('tinny')\n", "mine.py, line 2: "),
+    ],
+)
+def test_a_mistake_in_a_plug_in_is_one_error_with_its_line(cli, tmp_path, source, message):
+    (tmp_path / "mine.py").write_text(source)
+    status, _, err = cli("config", "--plugin", tmp_path / "mine.py")
+    assert status == 2 and message in err

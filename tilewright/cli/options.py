@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import inspect
-import runpy
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +12,7 @@ from typer import Argument, Option
 
 from tilewright.accel.errors import TilewrightError
 from tilewright.cli.console import console, note
+from tilewright.cli.plug_ins import run_plug_in
 
 if TYPE_CHECKING:
     from rich.text import Text
@@ -111,8 +111,17 @@ class Hardware:
 
         changes = self.overrides
         if self.config is None and model is not None and module_file.is_module(model):
-            return module_file.read_settings(model).config.override(changes)
+            config = module_file.read_settings(model).config.override(changes)
+            self._note_units_left_out(model, config)
+            return config
         return Config.load("default" if self.config is None else self.config).override(changes)
+
+    def _note_units_left_out(self, model: str, config: "Config") -> None:
+        values, stated = config.to_dict(), [key.lower() for key in self.overrides]
+        for unit in config.plug_ins:
+            if not values[unit.key] and unit.key not in stated:
+                remedy = f"--set {unit.key}=true adds it"
+                note(f"{model} was saved without the unit '{unit.name}'; {remedy}")
 
 
 @dataclass(frozen=True)
@@ -129,9 +138,7 @@ class Plugins:
 
     def __post_init__(self) -> None:
         for path in self.plugin or ():
-            if not path.is_file() or path.suffix != ".py":
-                raise TilewrightError(f"--plugin takes a Python file, and {path} is not one")
-            runpy.run_path(str(path), run_name=path.stem)
+            run_plug_in(path)
 
 
 @dataclass(frozen=True)

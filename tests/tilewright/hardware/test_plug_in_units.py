@@ -172,6 +172,23 @@ def test_the_dump_has_the_expression_that_units_are_offered(tmp_path):
     assert "positions[" not in own and "positions[" in offered and "positions[" in scheduled
 
 
+def test_a_command_says_that_a_saved_module_leaves_a_new_unit_out(cli, tmp_path):
+    tw.compile(squares(), "tiny").save(module := tmp_path / "before.twm")
+    hw.register_unit(row_unit("row", 130))
+    _, out, err = cli("run", module)
+    assert "row unit" not in out and "without the unit 'row'; --set units.row=true adds it" in err
+    _, out, err = cli("run", module, "--set", "units.row=true")
+    assert "row unit" in out and not err
+    assert not cli("run", module, "--set", "units.row=false")[2]
+
+
+def test_a_comparison_says_that_its_areas_leave_a_unit_out():
+    without = tw.compile(squares(), "tiny").report()
+    hw.register_unit(row_unit("row", 130))
+    compared = str(tw.Comparison(without, tw.compile(squares(), "tiny").report()))
+    assert "area (mm2, estimate) without row" in compared
+
+
 def test_a_report_with_a_unit_opens_in_every_form_without_it(example, cli, tmp_path):
     cli("run", "ratios.twm", "--plugin", EXAMPLE, "--json", "report.json")
     hw.unregister_unit("divider")

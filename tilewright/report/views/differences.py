@@ -17,6 +17,7 @@ from tilewright.report.views.wording import (
     change,
     layer_seconds,
     printable,
+    uncounted,
     weight_reads,
 )
 
@@ -156,8 +157,9 @@ class Differences:
         a, b = self.a.silicon_estimate, self.b.silicon_estimate
         if not (a and b):
             return []
+        units = sorted({*a.uncounted_units, *b.uncounted_units})
         figures = {
-            "area (mm2, estimate)": (a.area_mm2, b.area_mm2),
+            f"area (mm2, estimate){uncounted(units)}": (a.area_mm2, b.area_mm2),
             "TOPS/W (estimate)": (a.tops_per_watt, b.tops_per_watt),
         }
         return [
