@@ -287,4 +287,5 @@ def test_a_long_models_errors_leave_room_for_the_report(cli, tmp_path):
     options = tmp_path / "deep.twm", "--device", "sim", "--quantize", "random"
     out = cli("run", *options)[1]
     assert len(out.splitlines()) == 60 and "Where it grows most, of 70 layers" in out
+    assert "dense69 " in out.partition("deep takes")[0]
     assert cli("inspect", *options)[1].count("%") >= 70
