@@ -163,3 +163,11 @@ def test_the_resnet18_page_stays_small_and_light(tmp_path, preset):
         assert page.locator("*").count() < 30_000
         page.click("#layers th >> text=Cycles")
         assert cycles_shown(page) == sorted(cycles_shown(page), reverse=True)
+
+
+def test_a_long_name_wraps_between_its_parts():
+    report = awkward_report()
+    renamed = report.layers[0].model_copy(update={"name": "model.<b>/conv"})
+    report = report.model_copy(update={"layers": [renamed, *report.layers[1:]]})
+    for page in (report.to_html(), tw.Comparison(report, report).to_html()):
+        assert "model.<wbr>&lt;b&gt;/<wbr>conv" in page

@@ -1,6 +1,7 @@
 """Reports as self-contained HTML pages."""
 
 import html
+import re
 from functools import cache
 from importlib.resources import files
 from typing import Any
@@ -17,6 +18,8 @@ from tilewright.report.views.names import short_names
 from tilewright.report.views.timeline import timeline
 
 _LABEL_CELLS = 32
+_NAME_PART = re.compile(r"[^./]*[./]|[^./]+")
+"""A long name may wrap after each."""
 
 
 def report_page(report: ReportData) -> str:
@@ -71,4 +74,5 @@ def _environment() -> jinja2.Environment:
     environment.globals |= {"units": units, "wording": wording, "losses": losses}
     environment.filters |= {"printable": wording.printable, "typeset": wording.typeset}
     environment.filters["commas"] = "{:,}".format
+    environment.filters["name_parts"] = _NAME_PART.findall
     return environment
