@@ -54,6 +54,7 @@ class Model(NamedTuple):
     input_bytes: Sequence[int]
     output_bytes: Sequence[int]
     samples: Sequence[Sample]
+    name: str = "a model"
 
     @property
     def input_offsets(self) -> list[int]:

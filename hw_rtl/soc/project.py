@@ -41,6 +41,7 @@ def write_project(board: Board, config: Config, model: Model, folder: Path) -> N
         heading=_HEADING,
         board=board,
         config=config,
+        model=model,
         is_routable=bitstream.is_routable(board),
         firmware_bytes=len(firmware.image),
     )

@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Mapping
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,7 +17,9 @@ from tilewright.compiler.target import Progress
 from tilewright.hw_rtl.soc.firmware import RESERVED_BYTES, TRIPLE, Model, Sample
 from tilewright.hw_rtl.soc.measure import Cycles, Run, measure
 from tilewright.modules.module import Inputs, Module
+from tilewright.report.report import Report
 from tilewright.report.units import bytes_text
+from tilewright.report.views.wording import printable
 from tilewright.runtime.devices import simulate
 from tilewright.runtime.executor import cut_to_length
 from tilewright.runtime.samples import join_outputs, split_samples
@@ -55,16 +58,21 @@ class OnBoard:
                 input_bytes=[port.value.size_bytes for port, _ in program.inputs],
                 output_bytes=[port.value.size_bytes for port, _ in program.outputs],
                 samples=(),
+                name=printable(graph.name),
             )
         self._check_room(len(model.object_code), model.bytes_for(len(self._samples)))
         device = simulate(module.config)
         self._expected = module.fresh_executor().run_all(self._samples, device, progress)
         self.model = model._replace(samples=[*map(self._sample, self._samples, self._expected)])
 
+    @cached_property
+    def report(self) -> Report:
+        """The ordinary one, for the first sample."""
+        return self._module.report_at(self._samples[0], "sim")
+
     @property
     def predicted(self) -> Cycles:
-        """The ordinary report's figures, for the first sample."""
-        report = self._module.report_at(self._samples[0], "sim")
+        report = self.report
         cycles = report.end_to_end_seconds * self._module.config.clock_mhz * 1e6
         return Cycles(report.total_cycles, round(cycles))
 

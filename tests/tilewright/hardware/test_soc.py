@@ -219,6 +219,22 @@ def test_a_project_can_be_moved_built_again_and_replaced(cli, tmp_path):
     assert (project / "notes.txt").exists() and not (project / "gateware/system.bit").exists()
 
 
+@FULL
+def test_a_project_says_what_it_runs_and_that_floats_miss_the_accelerator(cli, tmp_path):
+    require_system_tools()
+    builder = tw.graph.GraphBuilder("dense")
+    x, weights = builder.input("x", (1, 8), "float32"), builder.constant(np.ones((4, 8), "f"))
+    builder.output("y", builder.apply(tw.graph.op("matmul"), x, weights))
+    tw.compile(builder.build()).save("dense.twm")
+    status, out, err = cli("soc", "dense.twm", *SMALL_SYSTEM, "--json", "out.json")
+    assert status == 0 and "note: Float layers run on the host" in err and "--quantize" in err
+    figures = json.loads((tmp_path / "out.json").read_text())
+    microseconds = figures["predicted"]["end_to_end_cycles"] / figures["config"]["clock_mhz"]
+    assert f"A run should take {microseconds:.3g} us." in out
+    readme = (tmp_path / "soc-ulx3s/README.md").read_text()
+    assert "firmware that runs dense." in readme and "holds 1 sample:" in readme
+
+
 @pytest.mark.parametrize(
     ("model", "options", "message"),
     [

@@ -75,6 +75,8 @@ def soc(
         check_fit(board, config, progress)
         module = compiling.compile(model, config, progress, device="sim")
         system = OnBoard(module, board, feeding.read(module), progress or _no_progress)
+    for text in system.report.notes:
+        note(text)
 
     figures: dict[str, Any] = {
         "format_version": FORMAT_VERSION,
@@ -167,8 +169,11 @@ def _simulate(system: "OnBoard", output: Path | None) -> dict[str, Any]:
 
 
 def _print_cycles(figures: dict[str, Any]) -> None:
+    from tilewright.report.units import seconds_text
+
     predicted, measured = figures["predicted"], figures.get("measured")
-    heading = f"Cycles at {figures['config']['clock_mhz']:g} MHz"
+    clock_mhz = figures["config"]["clock_mhz"]
+    heading = f"Cycles at {clock_mhz:g} MHz"
     print(f"\n{heading:<20}{'Predicted':>14}" + f"{'Measured':>14}{'Error':>9}" * bool(measured))
     for key, title in _ROWS.items():
         line = f"{title:<20}{predicted[key]:>14,}"
@@ -176,3 +181,5 @@ def _print_cycles(figures: dict[str, Any]) -> None:
             error = f"{predicted[key] / measured[key] - 1:+.1%}" if measured[key] else "-"
             line += f"{measured[key]:>14,}{error:>9}"
         print(line)
+    seconds = (measured or predicted)["end_to_end_cycles"] / clock_mhz / 1e6
+    print(f"A run {'takes' if measured else 'should take'} {seconds_text(seconds)}.")
