@@ -12,6 +12,8 @@ from support.manual import code_of
 from support.onnx_models import assert_close, floats, make_model, node, oracle, saved
 from support.shared import model_file
 from tilewright.cli import make_app
+from tilewright.cli.quantization import errors_text
+from tilewright.compiler.quantize.post_training import LayerError
 from tilewright.hardware.verification import verify
 
 
@@ -274,6 +276,15 @@ def test_the_keyword_transformer_takes_one_launch():
     assert result.report.end_to_end_seconds <= 0.009
     checked = verify(module, x[:1])
     assert checked.problems == [] and checked.total.error == 0
+
+
+def test_a_long_models_table_shows_the_rises_that_last():
+    levels = np.repeat([0.01, 0.05, 0.1, 0.15, 0.2], 20)
+    levels[[10, 30, 50, 70, 90]] = 0.5
+    errors = [LayerError(f"layer{n}", "matmul", "int8", level) for n, level in enumerate(levels)]
+    rows = errors_text(errors, 80, every_layer=False).plain.splitlines()
+    shown = [row.split()[0] for row in rows if "matmul" in row]
+    assert shown == ["layer20", "layer40", "layer60", "layer80", "layer99"]
 
 
 def test_a_long_models_errors_leave_room_for_the_report(cli, tmp_path):

@@ -9,6 +9,8 @@ from tilewright.report.views.lines import Lines
 
 _MOST_ROWS = 8
 _LARGEST_JUMPS = 4
+_LASTING_LAYERS = 8
+"""A rise counts if it holds for this many. A softmax magnifies an error that soon falls again."""
 
 
 def errors_text(errors: Sequence[LayerError], width: int, every_layer: bool) -> Text:
@@ -17,7 +19,8 @@ def errors_text(errors: Sequence[LayerError], width: int, every_layer: bool) -> 
     out, shown = Lines(width), list(range(len(errors)))
     out.paragraph("Quantisation error: RMS, relative to the float model", style="bold")
     if len(errors) > _MOST_ROWS and not every_layer:
-        levels = [0.0, *(error.relative_error for error in errors)]
+        each = [error.relative_error for error in errors]
+        levels = [0.0, *(min(each[n : n + _LASTING_LAYERS]) for n in shown)]
         jumps = sorted(shown, key=lambda n: levels[n] - levels[n + 1])[:_LARGEST_JUMPS]
         shown = sorted({*jumps, len(errors) - 1})
         out.paragraph(
