@@ -27,6 +27,7 @@ from tilewright.compiler.loops.stmt import Block, blocks
 from tilewright.compiler.loops.structure import Structure, structure_of
 from tilewright.compiler.schedule import Schedule
 from tilewright.compiler.schedule.fits import find_fits, split_groups
+from tilewright.compiler.tensorize.reach import fewest_calls, loop_motions
 from tilewright.compiler.tensorize.values import computes_the_same, look_alike
 
 _PROMISING_RATIO = 1.25
@@ -154,10 +155,14 @@ class Templates:
             candidates = [each for each in candidates if not _is_only_for_groups(each)]
         options: list[Option] = []
         unlike, furthest, reason = [], 0, ""
+        motions = loop_motions(schedule.block(block.name), schedule.own_loops(block.name))
         # The intrinsics with the most axes go first, since they rule out the most of the others.
         for intrinsic in sorted(candidates, key=lambda candidate: -len(candidate.axes)):
+            most_calls = _most_calls(options)
+            if options and fewest_calls(motions, intrinsic) > most_calls:
+                continue
             try:
-                fits = find_fits(schedule, block.name, intrinsic, _most_calls(options))
+                fits = find_fits(schedule, block.name, intrinsic, most_calls)
             except Mismatch as mismatch:
                 if mismatch.progress == 0:
                     unlike.append(intrinsic)

@@ -19,6 +19,17 @@ def described_indices(pattern: Load, intrinsic: Intrinsic, loops: Mapping[str, V
     return [index.substitute(renamed) for index in pattern.indices]
 
 
+def fixed_strides(pattern: Load, intrinsic: Intrinsic) -> dict[Var, int]:
+    """By axis, the declared stride of each dimension that is all that the axis indexes."""
+    found = {}
+    for index, stride in zip(pattern.indices, intrinsic.strides(pattern.buffer), strict=True):
+        if stride is None or (axis := index.as_var()) is None:
+            continue
+        if sum(axis in other.variables for other in pattern.indices) == 1:
+            found[axis] = stride
+    return found
+
+
 def packed_layout(
     pattern: Load, intrinsic: Intrinsic, extents: Mapping[str, Any]
 ) -> tuple[tuple[Any, ...], Any]:

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from tilewright.compiler.loops.expr import Load
 from tilewright.compiler.loops.index import Var
 from tilewright.compiler.loops.intrinsic import Intrinsic
+from tilewright.compiler.tensorize.addresses import fixed_strides
 from tilewright.compiler.tensorize.match import Loops
 from tilewright.compiler.tensorize.values import Correspondence
 
@@ -72,15 +73,11 @@ def _drop_wrong_steps(
         if not isinstance(found, Load) or operand.packed:
             continue
         position = found.buffer.position(found.indices)
-        for index, stride in zip(pattern.indices, intrinsic.strides(pattern.buffer), strict=True):
-            axis = index.as_var()
-            if stride is None or axis is None:
-                continue
-            if sum(axis in other.variables for other in pattern.indices) == 1:
-                may_stay = operand.may_repeat and index is pattern.indices[-1]
-                for loop, axes in allowed.items():
-                    if position.coefficient(loop) not in (stride, 0 if may_stay else stride):
-                        axes.discard(axis.name)
+        for axis, stride in fixed_strides(pattern, intrinsic).items():
+            may_stay = operand.may_repeat and axis is pattern.indices[-1].as_var()
+            for loop, axes in allowed.items():
+                if position.coefficient(loop) not in (stride, 0 if may_stay else stride):
+                    axes.discard(axis.name)
 
 
 def _of_one_kind(
