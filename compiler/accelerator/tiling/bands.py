@@ -131,7 +131,7 @@ def banded_stage(link: ChainLink, rows: Count) -> BandedStage | None:
     if not options:
         return None
     option, sizes = options[0], _band_sizes(options[0], rows)
-    steps = np.array([other.call_cycles(_band_sizes(other, rows)) for other in options])
+    steps = np.array([o.candidates_cycles(_band_sizes(o, rows), len(rows)) for o in options])
     # Weights are loaded once for all bands, so their window is the whole of them.
     windows = [
         Window(option, stream, sizes if stream.is_activation else option.whole_loops)
@@ -194,5 +194,5 @@ def _band_sizes(option: Option, rows: Count) -> TileSizes:
     sizes = {}
     for loop in option.fit.axes.values():
         fixed_size = 1 if loop in loops[:axis] else loop.extent
-        sizes[loop] = rows if loop is loops[axis] else np.full(rows.shape, fixed_size)
+        sizes[loop] = rows if loop is loops[axis] else fixed_size
     return sizes

@@ -1,5 +1,6 @@
 """The room that tiles take on chip. Tiles and bands are both judged by this one model."""
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
@@ -30,8 +31,6 @@ class Window:
             self.data_bytes: Count = whole_bytes
             if stream.scope == SPARSE_SCOPE:
                 self.data_bytes = bytes_in_dram(whole_bytes, self._config)
-            self.run_bytes: Count = self.data_bytes
-            """How many of its bytes lie next to each other in DRAM."""
             self.size_bytes: Count = bytes_on_chip(stream.scope, whole_bytes)
             """What it takes on chip."""
             return
@@ -47,15 +46,21 @@ class Window:
             self.extents = self._spans  # even where the last tile overhangs the tensor
         else:
             self.extents = list(map(np.minimum, self._spans, shape))
-        elements, is_contiguous = 1, True
+        self.data_bytes = math.prod(self.extents, start=stream.buffer.item_bytes)
+        self.size_bytes = aligned(self.data_bytes)
+
+    @cached_property
+    def run_bytes(self) -> Count:
+        """How many of its bytes lie next to each other in DRAM."""
+        if self.stream.is_packed:
+            return self.data_bytes
+        elements, is_contiguous, buffer = 1, True, self.stream.buffer
         run: Count = 1
-        strides = stream.buffer.stored_strides
-        for extent, stride in zip(self.extents[::-1], strides[::-1], strict=True):
+        for extent, stride in zip(self.extents[::-1], buffer.stored_strides[::-1], strict=True):
             is_contiguous = is_contiguous & ((elements == stride) | (extent == 1))
             elements = elements * extent
             run = np.where(is_contiguous, elements, run)
-        self.data_bytes, self.run_bytes = (n * stream.buffer.item_bytes for n in (elements, run))
-        self.size_bytes = aligned(self.data_bytes)
+        return run * buffer.item_bytes
 
     def steps_in_dram(self) -> list[tuple[Count, int]]:
         """The loops over its bytes, innermost first, each as its count and its stride."""

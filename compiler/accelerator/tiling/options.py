@@ -168,6 +168,10 @@ class Option:
         loops = self.fit.axes
         return {a.name: sizes[loops[a.name]] if a.name in loops else 1 for a in self.intrinsic.axes}
 
+    def candidates_cycles(self, sizes: TileSizes, count: int) -> Count:
+        """`call_cycles` for so many candidates. Intrinsics are promised an array for each loop."""
+        return self.call_cycles({loop: np.full(count, size) for loop, size in sizes.items()})
+
     def call_cycles(self, sizes: TileSizes) -> Count:
         """The steps of one call, or infinity where the intrinsic cannot take the tile."""
         how, extents = self._instructions, self.axis_extents(sizes)

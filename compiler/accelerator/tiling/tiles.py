@@ -45,52 +45,57 @@ def loop_order(option: Option, weights_outermost: bool) -> list[Var]:
 
 
 class TileGrid:
-    """Every candidate for an option's tile sizes. Each array has one element per candidate.
+    """Every candidate for an option's tile sizes. Each array has one element per candidate, and
+    what is the same for them all is a plain number.
 
     With `split_sums`, reduction loops are cut too, and partial sums wait in the accumulators.
     """
 
     def __init__(self, option: Option, split_sums: bool) -> None:
         self._option, self._config, fit = option, option.config, option.fit
-        mesh = np.meshgrid(*_candidates(option, split_sums), np.zeros(1), indexing="ij")
-        self._sizes = {v: grid.ravel() for v, grid in zip(fit.axes.values(), mesh, strict=False)}
-        self._ones = ones = np.ones(mesh[0].size)
+        choices = _candidates(option, split_sums)
+        self._cut = _combinations({v: sizes for v, sizes in choices.items() if len(sizes) > 1})
+        """The tile sizes of the loops that have a choice. The others are whole in every tile."""
+        self._sizes = {**option.whole_loops, **self._cut}
+        ones = np.ones(math.prod(map(len, choices.values())))
 
-        self._trips = {v: ceil_div(v.extent, size) * ones for v, size in self._sizes.items()}
-        self._trips |= {loop: loop.extent * ones for loop in fit.outer}
+        self._trips: dict[Var, Count] = {v: np.ceil(v.extent / n) for v, n in self._cut.items()}
+        self._trips |= {loop: float(loop.extent) for loop in fit.outer if loop.extent > 1}
         # A last tile that is short costs less: 10 rows in tiles of 4 are 3 trips but 2.5 tiles.
         self._full_tiles = dict(self._trips)
         for axis, loop in fit.axes.items():
-            block = option.block_size(axis)
-            blocks_per_tile = ceil_div(self._sizes[loop], block)
-            self._full_tiles[loop] = ceil_div(loop.extent, block) / blocks_per_tile
+            if loop in self._cut:
+                block = option.block_size(axis)
+                blocks_per_tile = np.ceil(self._cut[loop] / block)
+                self._full_tiles[loop] = ceil_div(loop.extent, block) / blocks_per_tile
         self._calls = math.prod(self._trips.values(), start=ones)
-        self._steps = option.call_cycles(self._sizes) * math.prod(self._full_tiles.values()) * ones
-        self._steps = np.where(_writes_solid_boxes(option, self._sizes), self._steps, np.inf)
+        steps = option.candidates_cycles(self._sizes, ones.size)
+        steps = steps * math.prod(self._full_tiles.values()) * ones
+        self._steps = np.where(_writes_solid_boxes(option, self._sizes), steps, np.inf)
 
         self._windows = {s: Window(option, s, self._sizes) for s in option.streams}
         results = {axis: self._sizes[v] for axis, v in fit.axes.items() if not v.reduces}
-        parts_of_sum = math.prod((n for v, n in self._trips.items() if v.reduces), start=ones)
-        self._accumulator_rows = np.where(parts_of_sum > 1, option.blocks_in(results), 0)
+        self._accumulator_rows: Count = 0
+        if parts_of_sum := [trips for loop, trips in self._trips.items() if loop.reduces]:
+            is_split = math.prod(parts_of_sum) > 1
+            self._accumulator_rows = np.where(is_split, option.blocks_in(results), 0)
 
         orders = {tuple(loop_order(option, outermost)): outermost for outermost in (True, False)}
-        self._moves = {
-            outermost: {stream: self._count_moves(stream, order) for stream in option.streams}
-            for order, outermost in orders.items()
-        }
+        self._orders = {outermost: order for order, outermost in orders.items()}
+        self._moves: dict[tuple[Stream, bool], tuple[Count, Count]] = {}
         self._transfer_cycles: dict[Stream, Count] = {}
         self._banks: dict[tuple[bool, frozenset[str]], Count] = {}
 
     def fits(self, resident: frozenset[str], banks: int) -> bool:
         """Whether `best` would find anything."""
-        return any(self._banks_needed(order, resident).min() <= banks for order in self._moves)
+        return any(self._banks_needed(order, resident).min() <= banks for order in self._orders)
 
     def best(
         self, resident: frozenset[str], banks: int, prefetch_cycles: float, count: int
     ) -> list[Tiles]:
         """The cheapest few of each loop order that fit in so many banks, best first."""
         found = []
-        for outermost in self._moves:
+        for outermost in self._orders:
             estimate = self._totals(outermost, resident).estimate(self._config, prefetch_cycles)
             cycles = np.where(
                 self._banks_needed(outermost, resident) <= banks, estimate.cycles, np.inf
@@ -116,18 +121,22 @@ class TileGrid:
 
     def _axes_of(self, index: int) -> tuple[TiledAxis, ...]:
         loops = self._option.fit.axes
+        sizes = {loop: int(candidates[index]) for loop, candidates in self._cut.items()}
         return tuple(
-            TiledAxis(axis.name, loop.name, int(self._sizes[loop][index]), loop.extent)
+            TiledAxis(axis.name, loop.name, sizes.get(loop, loop.extent), loop.extent)
             for axis in self._option.intrinsic.axes
             if (loop := loops.get(axis.name))
         )
 
-    def _count_moves(self, stream: Stream, order: tuple[Var, ...]) -> tuple[Count, Count]:
+    def _count_moves(self, stream: Stream, weights_outermost: bool) -> tuple[Count, Count]:
         """How often an operand moves, and how many full tiles that comes to. It is refilled in
         the innermost loop that changes it."""
-        moves = tiles_moved = trips = tiles = self._ones
-        for loop in order:
-            if loop.extent == 1:
+        if (stream, weights_outermost) in self._moves:
+            return self._moves[stream, weights_outermost]
+        moves: Count = 1.0
+        tiles_moved = trips = tiles = moves
+        for loop in self._orders[weights_outermost]:
+            if loop not in self._trips:
                 continue
             is_cut_short = loop in stream.loops and not stream.is_packed
             trips = trips * self._trips[loop]
@@ -136,6 +145,7 @@ class TileGrid:
                 changes = self._trips[loop] > 1
                 moves = np.where(changes, trips, moves)
                 tiles_moved = np.where(changes, tiles, tiles_moved)
+        self._moves[stream, weights_outermost] = moves, tiles_moved
         return moves, tiles_moved
 
     def _banks_needed(self, weights_outermost: bool, resident: frozenset[str]) -> Count:
@@ -143,10 +153,11 @@ class TileGrid:
         if (weights_outermost, resident) not in self._banks:
             footprint = Footprint(self._config)
             footprint.add_partial_sums(self._accumulator_rows)
-            for stream, (moves, _) in self._moves[weights_outermost].items():
+            for stream in self._option.streams:
                 if stream.is_among(resident):
                     footprint.add_resident(self._windows[stream])
                 else:
+                    moves, _ = self._count_moves(stream, weights_outermost)
                     is_beside = self._option.is_loaded_beside(stream, resident)
                     footprint.add_moved(self._windows[stream], np.minimum(moves, 2), is_beside)
             banks = np.where(self._steps < np.inf, footprint.banks(), np.inf)
@@ -156,10 +167,10 @@ class TileGrid:
     def _totals(self, weights_outermost: bool, resident: frozenset[str]) -> Totals:
         compute_cycles = self._steps + self._calls * self._option.latency_cycles
         totals = Totals(compute_cycles=compute_cycles, calls=self._calls, rounds=1)
-        for stream, (moves, tiles_moved) in self._moves[weights_outermost].items():
+        for stream, window in self._windows.items():
             if stream.is_among(resident):
                 continue
-            window = self._windows[stream]
+            moves, tiles_moved = self._count_moves(stream, weights_outermost)
             if stream not in self._transfer_cycles:
                 self._transfer_cycles[stream] = transfer_cycles(window, self._config)
             cycles = self._transfer_cycles[stream]
@@ -198,7 +209,7 @@ def _writes_solid_boxes(option: Option, sizes: TileSizes) -> Count:
     return is_solid
 
 
-def _candidates(option: Option, split_sums: bool) -> list[list[int]]:
+def _candidates(option: Option, split_sums: bool) -> dict[Var, list[int]]:
     """The sizes to try for each loop, thinned until their combinations are few enough."""
     fused, choices = option.fit.fused, []
     for axis, loop in option.fit.axes.items():
@@ -211,4 +222,11 @@ def _candidates(option: Option, split_sums: bool) -> list[list[int]]:
     while math.prod(map(len, choices)) > _MOST_CANDIDATES:
         longest = max(reversed(choices), key=len)
         longest[:] = [*longest[:-1:2], longest[-1]]
-    return choices
+    return dict(zip(option.fit.axes.values(), choices, strict=True))
+
+
+def _combinations(choices: dict[Var, list[int]]) -> dict[Var, Count]:
+    """Each loop's size in every combination of them. The last loop's changes fastest."""
+    picks = np.indices([len(sizes) for sizes in choices.values()])
+    pairs = zip(choices.items(), picks, strict=True)
+    return {loop: np.array(sizes)[pick.ravel()] for (loop, sizes), pick in pairs}
