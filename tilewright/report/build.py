@@ -153,8 +153,8 @@ def _accelerator_layers(
     traffics = traffic_of(segment, work, bus, config)
     for (layer, positions), window, traffic in zip(segment.layers, windows, traffics, strict=True):
         cycles, causes = window.breakdown.total, causes_of(window, traffic, config)
-        own = segment.instructions[positions.start : positions.stop]
-        done = [work[at] for at in positions if at in work]
+        on_chip = [(segment.instructions[at], work[at]) for at in positions if at in work]
+        done = [each for _, each in on_chip]
         energy = estimate_energy(done, traffic, config)
         skipped = sum(x.skipped_macs for x in done) * layer.macs // issued_macs(done, layer.macs)
         array_cycles = ceil_div(layer.macs - skipped, config.multipliers)
@@ -168,7 +168,7 @@ def _accelerator_layers(
             cycles=cycles,
             utilization=_utilization(layer.macs - skipped, cycles, config),
             bottleneck=bottleneck_of(causes),
-            explanation=explain(largest_loss(causes), own, traffic, config),
+            explanation=explain(largest_loss(causes), on_chip, traffic, config),
             breakdown=window.breakdown,
             causes=causes,
             roofline_bound="compute" if array_cycles >= bus_cycles else "memory",

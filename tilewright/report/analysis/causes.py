@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 from tilewright.accel.config import Config
 from tilewright.accel.dram_timing import latency_cycles, peak_bytes_per_cycle
 from tilewright.accel.isa import Alu, Compute, Fold, Gemm, Instruction, Move, Transpose, Weighted
-from tilewright.accel.machine import machine_of
 from tilewright.accel.memories import Memory, row_count
 from tilewright.accel.timing import ceil_div
 from tilewright.accel.units.array import step_inputs
+from tilewright.accel.units.base import Work
 from tilewright.report.analysis.breakdown import Window
 from tilewright.report.analysis.traffic import Traffic
 from tilewright.report.model import UNIT_CATEGORY, Cause
@@ -20,6 +20,8 @@ _NOTABLE_LOSS = 1 / 3
 
 LANES_TO_SPARE = "so more lanes would not help"
 """How the explanation of such vector work ends."""
+
+_Done = tuple[Instruction, Work]
 
 
 def causes_of(window: Window, traffic: Traffic, config: Config) -> dict[Cause, int]:
@@ -64,16 +66,14 @@ def bottleneck_of(causes: Mapping[Cause, float]) -> Cause:
     return loss if loss and causes[loss] >= _NOTABLE_LOSS * causes.get("compute", 0) else "compute"
 
 
-def explain(
-    cause: Cause | None, program: Sequence[Instruction], traffic: Traffic, config: Config
-) -> str:
+def explain(cause: Cause | None, on_chip: Sequence[_Done], traffic: Traffic, config: Config) -> str:
     """Why a layer has this loss, in its own figures."""
     match cause:
         case "padding":
-            return _padding([op for op in program if isinstance(op, Gemm)], config)
+            return _padding([op for op, _ in on_chip if isinstance(op, Gemm)], config)
         case "depthwise":
             return "a depthwise window takes in one vector a cycle, which few multipliers can use"
-        case "vector" if channels := _too_few_channels(program, config):
+        case "vector" if channels := _too_few_channels(on_chip, config):
             return f"it fills {channels} of the {config.lanes} lanes, {LANES_TO_SPARE}"
         case "vector":
             return f"the vector unit takes {config.lanes} values a cycle, and the array waits"
@@ -119,12 +119,12 @@ def _short_passes(config: Config) -> str:
     return f"{shifting}, however few positions use it, and each instruction fills the array anew"
 
 
-def _too_few_channels(program: Sequence[Instruction], config: Config) -> int | None:
+def _too_few_channels(on_chip: Sequence[_Done], config: Config) -> int | None:
     """The lanes in use, if most steps off the array are moves or ALU work that leave some idle."""
-    unit_of, steps = machine_of(config).unit_of, Counter[int]()
-    for op in program:
+    steps = Counter[int]()
+    for op, work in on_chip:
         if isinstance(op, Compute | Alu) and not isinstance(op, Weighted):
-            steps[_lanes_in_use(op, config)] += unit_of[type(op)].work(op, config).steps
+            steps[_lanes_in_use(op, config)] += work.steps
     full_steps = steps.pop(config.lanes, 0)
     return steps.most_common(1)[0][0] if steps.total() > full_steps else None
 
