@@ -143,7 +143,7 @@ class Templates:
         except Mismatch as mismatch:
             return Template(kernel, (), _misfit(family.name, mismatch), mismatch.key_to_raise)
         option = Option(fit, self.accelerator.config)
-        fits = self._has_copies(option) and self.search.has_tiles([option])
+        fits = self._has_copies(option) and self.search.can_tile(option)
         template = Template(kernel, (option,)) if fits else Template(kernel, (), _TOO_LARGE)
         known.append((derived, template))
         return template
@@ -191,7 +191,7 @@ class Templates:
             if kept and option.untiled_cycles > _PROMISING_RATIO * kept[0].untiled_cycles:
                 break
             is_new = all(option.identity != earlier.identity for earlier in kept)
-            if is_new and self.search.has_tiles([option]):
+            if is_new and self.search.can_tile(option):
                 kept.append(option)
         return tuple(kept)
 

@@ -32,7 +32,7 @@ class Kernel:
         for block, around in statements(self.body):
             if isinstance(block, Block) and (fold := block.reduction) and is_dot_product(fold):
                 # Loops that a split made longer than their tensors come with a guard each.
-                count = Fraction(math.prod(loop.var.extent for loop in around))
+                count: Fraction | int = math.prod(loop.var.extent for loop in around)
                 for position, limit in block.guards:
                     low, high = position.bounds
                     count *= Fraction(min(high, limit - 1) - max(low, 0) + 1, high - low + 1)

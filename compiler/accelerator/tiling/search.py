@@ -13,7 +13,7 @@ from tilewright.compiler.accelerator.tiling.bands import (
     banded_stage,
 )
 from tilewright.compiler.accelerator.tiling.options import Option
-from tilewright.compiler.accelerator.tiling.tiles import TileGrid
+from tilewright.compiler.accelerator.tiling.tiles import TileGrid, banks_for_smallest_tile
 from tilewright.compiler.accelerator.tiling.tilings import Bands, Tiles
 
 _GRIDS_KEPT = 128
@@ -60,6 +60,12 @@ class TilingSearch:
             for option in options
             for split_sums in ((False, True) if option.has_sums else (False,))
         )
+
+    def can_tile(self, option: Option) -> bool:
+        """`has_tiles` with all the banks. Many options are dropped before they are tiled, and their
+        smallest tile usually gives the answer with no grid."""
+        all_banks = self.config.sram.activation_banks
+        return banks_for_smallest_tile(option) <= all_banks or self.has_tiles([option])
 
     def bands(
         self,

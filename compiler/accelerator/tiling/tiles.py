@@ -74,11 +74,10 @@ class TileGrid:
         self._steps = np.where(_writes_solid_boxes(option, self._sizes), steps, np.inf)
 
         self._windows = {s: Window(option, s, self._sizes) for s in option.streams}
-        results = {axis: self._sizes[v] for axis, v in fit.axes.items() if not v.reduces}
         self._accumulator_rows: Count = 0
         if parts_of_sum := [trips for loop, trips in self._trips.items() if loop.reduces]:
             is_split = math.prod(parts_of_sum) > 1
-            self._accumulator_rows = np.where(is_split, option.blocks_in(results), 0)
+            self._accumulator_rows = np.where(is_split, _accumulator_rows(option, self._sizes), 0)
 
         orders = {tuple(loop_order(option, outermost)): outermost for outermost in (True, False)}
         self._orders = {outermost: order for order, outermost in orders.items()}
@@ -194,6 +193,27 @@ class TileGrid:
         totals.first_weight_cycles = totals.first_weight_cycles + early_share * cycles
         later_tiles = np.maximum(ahead - early_share, 0)
         totals.later_weight_cycles = totals.later_weight_cycles + later_tiles * cycles
+
+
+def banks_for_smallest_tile(option: Option) -> float:
+    """With two slots for every operand, and infinite if that tile is impossible. The candidates of
+    a grid include it, so in this many banks the option surely has a tiling."""
+    sizes = {loop: choices[-1] for loop, choices in _candidates(option, split_sums=False).items()}
+    if option.call_cycles(sizes) == np.inf or not _writes_solid_boxes(option, sizes):
+        return math.inf
+    footprint = Footprint(option.config)
+    footprint.add_partial_sums(_accumulator_rows(option, sizes))
+    for stream in option.streams:
+        is_beside = option.is_loaded_beside(stream, frozenset())
+        footprint.add_moved(Window(option, stream, sizes), slots=2, is_beside=is_beside)
+    return float(footprint.banks())
+
+
+def _accumulator_rows(option: Option, sizes: TileSizes) -> Count:
+    """For the partial sums of one tile."""
+    return option.blocks_in(
+        {axis: sizes[v] for axis, v in option.fit.axes.items() if not v.reduces}
+    )
 
 
 def _writes_solid_boxes(option: Option, sizes: TileSizes) -> Count:
