@@ -5,6 +5,7 @@ from collections.abc import Hashable, Sequence
 from functools import lru_cache
 
 from tilewright.accel.config import Config
+from tilewright.accel.timing import Count
 from tilewright.compiler.accelerator.tiling.bands import (
     BandedStage,
     BandGrid,
@@ -26,7 +27,7 @@ class TilingSearch:
         self._tile_grid = lru_cache(_GRIDS_KEPT)(TileGrid)
         self._tiles: dict[Hashable, list[Tiles]] = {}
         self._bands: dict[Hashable, list[Bands]] = {}
-        self._stages: dict[tuple[ChainLink, ...], tuple[BandedStage, ...]] = {}
+        self._stages: dict[tuple[ChainLink, tuple[int, ...]], BandedStage | None] = {}
 
     def tiles(
         self,
@@ -83,18 +84,22 @@ class TilingSearch:
         return self._bands[question]
 
     def _banded_stages(self, links: tuple[ChainLink, ...]) -> tuple[BandedStage, ...]:
-        """Each computes the rows that the next one reads, so chains that end alike share their
-        last stages. There are none if the chain cannot run in bands."""
-        if links not in self._stages:
-            first, rest = links[0], links[1:]
-            later: tuple[BandedStage, ...] = ()
-            rows = band_heights(first.options)
-            if rest:
-                later = self._banded_stages(rest)
-                rows = later[0].rows_read if later else None
-            stage = None if rows is None else banded_stage(first, rows)
-            self._stages[links] = (stage, *later) if stage else ()
-        return self._stages[links]
+        """Each computes the rows that the next one reads. There are none if the chain cannot run
+        in bands."""
+        stages: tuple[BandedStage, ...] = ()
+        rows = band_heights(links[-1].options)
+        for link in reversed(links):
+            if rows is None or (stage := self._banded_stage(link, rows)) is None:
+                return ()
+            stages, rows = (stage, *stages), stage.rows_read
+        return stages
+
+    def _banded_stage(self, link: ChainLink, rows: Count) -> BandedStage | None:
+        """Most of the chains that a stage is part of ask it for the same rows."""
+        question = link, tuple(rows.tolist())
+        if question not in self._stages:
+            self._stages[question] = banded_stage(link, rows)
+        return self._stages[question]
 
     def _rank(
         self,
