@@ -6,6 +6,7 @@ nothing to the compiler that placed those waits.
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from tilewright.accel.errors import TilewrightError
 from tilewright.accel.isa import MAX_WAIT, End, IllegalInstruction, Instruction, padded_waits
 from tilewright.accel.machine import Machine, machine_of
 from tilewright.accel.memories import Memory, bank_bytes, capacity_bytes
-from tilewright.accel.state import Access, Rewritten
+from tilewright.accel.state import Access, Loop, Rewritten
 
 _Use = tuple[int, int, int, int]
 """An instruction's place on its engine, the start and stop of a range, and its index."""
@@ -160,9 +161,14 @@ def _runs_overlap(access: Access) -> bool:
         return False  # Each loop steps over all that the loops inside it cover.
     if math.prod(access.shape) > access.stop - access.start:
         return True
-    # The loops interleave, which is legal unless two runs start too near each other.
+    return _interleaved_runs_overlap(access.loops, run_bytes)
+
+
+@lru_cache(maxsize=256)
+def _interleaved_runs_overlap(loops: tuple[Loop, ...], run_bytes: int) -> bool:
+    """Whether two runs start too near each other. Every tile of a layer asks the same."""
     starts = np.zeros(1, np.int64)
-    for extent, stride in access.loops:
+    for extent, stride in loops:
         starts = np.add.outer(starts, np.arange(extent) * stride).ravel()
     return bool((np.diff(np.sort(starts)) < run_bytes).any())
 

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
-from functools import partial, reduce
+from functools import lru_cache, partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -81,8 +81,13 @@ def _cycles(config: Config, tile: Extents, operands: Mapping[str, BoundOperand])
     return reduce(np.minimum, (way.cycles(config) for way in _ways(loops)))
 
 
+@lru_cache(maxsize=256)
+def _fastest_way(config: Config, loops: tuple[_Loop, ...]) -> _Way:
+    return min(_ways(loops), key=lambda way: way.cycles(config))
+
+
 def _emit(config: Config, call: PlacedCall) -> Iterator[Instruction]:
-    way = min(_ways(_merged_loops(call)), key=lambda way: way.cycles(config))
+    way = _fastest_way(config, tuple(_merged_loops(call)))
     loops, (side, _, channels) = (way.outer, way.y, way.x, way.c), Limits.of(config)
     lengths = 1, side, side, channels
     for starts in itertools.product(*map(range, [0] * 4, (v.extent for v in loops), lengths)):

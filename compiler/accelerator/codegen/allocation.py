@@ -2,7 +2,7 @@
 choices keep the engines from having to wait for each other."""
 
 from collections.abc import Hashable
-from enum import Enum, auto
+from enum import IntEnum, auto
 
 from tilewright.accel.config import Config
 from tilewright.accel.errors import TilewrightError
@@ -82,7 +82,7 @@ class Ring:
         return range(gap.start // self._row_bytes, gap.stop // self._row_bytes)
 
 
-class BankRole(Enum):
+class BankRole(IntEnum):
     """A bank has one read and one write port. So that all engines can run at once, the tiles of
     each role get banks of their own."""
 
