@@ -15,11 +15,12 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from tilewright.compiler.accelerator.codegen.calls import GroupInstructions
+from tilewright.compiler.accelerator.codegen.calls import GroupInstructions, LargeWindowInstructions
 from tilewright.compiler.accelerator.intrinsics import Accelerator, Derived, Family
 from tilewright.compiler.accelerator.tiling.options import Option
 from tilewright.compiler.accelerator.tiling.search import TilingSearch
 from tilewright.compiler.loops.expr import Buffer, Const, Expr, Gather, Guarded, Load, reads, walk
+from tilewright.compiler.loops.index import Var
 from tilewright.compiler.loops.intrinsic import Intrinsic, Mismatch
 from tilewright.compiler.loops.kernel import Kernel
 from tilewright.compiler.loops.ranges import Range, Ranges
@@ -27,7 +28,7 @@ from tilewright.compiler.loops.stmt import Block, blocks
 from tilewright.compiler.loops.structure import Structure, structure_of
 from tilewright.compiler.schedule import Schedule
 from tilewright.compiler.schedule.fits import find_fits, split_groups
-from tilewright.compiler.tensorize.reach import fewest_calls, loop_motions
+from tilewright.compiler.tensorize.reach import Motion, fewest_calls, loop_motions
 from tilewright.compiler.tensorize.values import computes_the_same, look_alike
 
 _PROMISING_RATIO = 1.25
@@ -159,7 +160,7 @@ class Templates:
         # The intrinsics with the most axes go first, since they rule out the most of the others.
         for intrinsic in sorted(candidates, key=lambda candidate: -len(candidate.axes)):
             most_calls = _most_calls(options)
-            if options and fewest_calls(motions, intrinsic) > most_calls:
+            if options and _cannot_catch_up(intrinsic, motions, most_calls):
                 continue
             try:
                 fits = find_fits(schedule, block.name, intrinsic, most_calls)
@@ -222,6 +223,14 @@ def _is_integer_arithmetic(block: Block) -> bool:
 
 def _is_only_for_groups(intrinsic: Intrinsic) -> bool:
     return isinstance(intrinsic.implementation, GroupInstructions)
+
+
+def _cannot_catch_up(intrinsic: Intrinsic, loops: Mapping[Var, Motion], most_calls: float) -> bool:
+    """With the options that a block has already, as far as that shows before matching."""
+    how, window = intrinsic.implementation, [loop.extent for loop in loops if loop.reduces]
+    if isinstance(how, LargeWindowInstructions) and not how.is_large(window):
+        return True
+    return fewest_calls(loops, intrinsic) > most_calls
 
 
 def _most_calls(options: Sequence[Option]) -> float:

@@ -7,7 +7,7 @@ input, so it is no axis of a depthwise intrinsic, which would need a call for ea
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -48,7 +48,7 @@ def loop_motions(block: Block, loops: Sequence[Var]) -> dict[Var, Motion]:
     }
 
 
-def fewest_calls(loops: dict[Var, Motion], intrinsic: Intrinsic) -> int:
+def fewest_calls(loops: Mapping[Var, Motion], intrinsic: Intrinsic) -> int:
     """The iterations of the loops that can stand for none of its axes."""
     axes = _axis_motions(intrinsic)
     return math.prod(

@@ -13,7 +13,12 @@ from tilewright.accel.errors import TilewrightError
 from tilewright.accel.isa import Instruction, Result
 from tilewright.accel.memories import Memory, row_count
 from tilewright.accel.timing import Count, ceil_div
-from tilewright.compiler.accelerator.codegen.calls import Extents, Instructions, PlacedCall
+from tilewright.compiler.accelerator.codegen.calls import (
+    Extents,
+    Instructions,
+    LargeWindowInstructions,
+    PlacedCall,
+)
 from tilewright.compiler.loops import te
 from tilewright.compiler.loops.expr import Expr
 from tilewright.compiler.loops.index import IndexLike, Var
@@ -89,11 +94,14 @@ class _Whole:
         return Intrinsic(
             f"depthwise{self.suffix}{direction}{width}{self.epilogue.suffix}",
             te.compute((side, side, channels), element),
-            Instructions(self.emit, self.cycles, self.fits, latency_cycles=self.latency_cycles),
+            self.instructions(),
             operands | self.epilogue.operands,
             dict.fromkeys(("y", "x", "ky", "kx"), Flexible())
             | {"c": Flexible(self.lanes), self.adjacent_taps: Flexible(tails=False)},
         )
+
+    def instructions(self) -> Instructions:
+        return Instructions(self.emit, self.cycles, self.fits, latency_cycles=self.latency_cycles)
 
     @property
     def adjacent_taps(self) -> str:
@@ -127,6 +135,12 @@ class _ByLines(_Whole):
     accumulators. That reads no more than a window of the full size would."""
 
     suffix, lines = "_by_lines", 1
+
+    def instructions(self) -> Instructions:
+        return LargeWindowInstructions(**vars(super().instructions()), is_large=self.is_large)
+
+    def is_large(self, window: list[int]) -> bool:
+        return math.prod(window) > self.taps
 
     @property
     def way(self) -> Crossing:
@@ -226,6 +240,9 @@ class _ByScans(_ByLines):
 
     def tap_shape(self, most_taps: int) -> tuple[int, ...]:
         return most_taps, self.lines, most_taps
+
+    def is_large(self, window: list[int]) -> bool:
+        return any(side > self.lines for side in window)
 
     def fits(self, tile: Extents) -> Count:
         return (tile[f"k{self.across}"] > self.lines) & (

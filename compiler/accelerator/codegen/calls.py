@@ -107,6 +107,14 @@ class GroupInstructions(Instructions):
     """They are tried only on a block that has a loop over groups of channels."""
 
 
+@dataclass(frozen=True, kw_only=True)
+class LargeWindowInstructions(Instructions):
+    """Where another intrinsic fits a block, they are tried only if its window is large."""
+
+    is_large: Callable[[list[int]], bool]
+    """Given the extents of the block's reduction loops. It is false only where no tile `fits`."""
+
+
 def is_for_accelerator(intrinsic: Intrinsic) -> bool:
     return isinstance(intrinsic.implementation, Instructions)
 
