@@ -3,8 +3,12 @@
 Names are imported on first use, so that the command line starts quickly.
 """
 
+import sys
 from importlib import import_module
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
+
+from tilewright.collector import collecting_rarely as _collecting_rarely
 
 if TYPE_CHECKING:
     from tilewright import graph as graph
@@ -49,10 +53,17 @@ __all__ = sorted((*_HOMES, *_MODULES))
 
 def __getattr__(name: str) -> Any:
     if name in _MODULES:
-        return import_module(f"tilewright.{name}")
+        return _imported(f"tilewright.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'tilewright' has no attribute '{name}'")
-    return getattr(import_module(f"tilewright.{_HOMES[name]}"), name)
+    return getattr(_imported(f"tilewright.{_HOMES[name]}"), name)
+
+
+def _imported(module: str) -> ModuleType:
+    if module in sys.modules:
+        return import_module(module)  # It waits, if another thread is still importing it.
+    with _collecting_rarely():
+        return import_module(module)
 
 
 def __dir__() -> list[str]:
