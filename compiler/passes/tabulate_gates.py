@@ -4,8 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from tilewright.compiler.graph.folding import drop_dead_nodes, folded
+from tilewright.compiler.graph.folding import drop_dead_nodes
 from tilewright.compiler.graph.ir import Graph, Node, Value
+from tilewright.compiler.loops.evaluate import values_over
 from tilewright.compiler.ops.quantized import Lookup, QuantizedAdd, QuantizedMultiply
 from tilewright.compiler.passes.fold_lookups import IDENTITY, fold_lookups
 
@@ -30,8 +31,9 @@ def _tabulated(node: Node, lookups: dict[Value, Node]) -> Node | None:
     if sources[0] is not sources[1] or not any(sides):
         return None
     tables = [side.inputs[1] if side else Value.constant("identity", IDENTITY) for side in sides]
-    results = folded(Node.apply(node.name, node.op, tables))
-    assert results is not None
-    table = Value.constant(f"{node.name}/table", np.asarray(results.data))
+    result = node.op.compute(*(table.as_tensor() for table in tables))
+    assert result.body is not None
+    entries = values_over(result.body, {result.axes[0]: np.arange(len(IDENTITY))})
+    table = Value.constant(f"{node.name}/table", entries)
     functions = [*(side.op.labels[0] for side in sides if side), *node.op.labels]
     return replace(node, op=Lookup("+".join(functions)), inputs=(sources[0], table))
