@@ -229,6 +229,10 @@ class Load(Expr):
     buffer: Buffer
     indices: tuple[Index, ...]
 
+    @cached_property
+    def variables(self) -> frozenset[Var]:
+        return frozenset().union(*(index.variables for index in self.indices))
+
     @property
     def dtype(self) -> str:  # type: ignore[override]
         return self.buffer.dtype

@@ -71,9 +71,10 @@ def find_fits(
     that loop fused with its neighbour. Raises `Mismatch` if there is none whose outer loops
     have at most `most_calls` iterations."""
     fits = [_best_fit(schedule, block, intrinsic, most_calls)]
+    own_loops = schedule.own_loops(block)
     for reduces in (False, True):
         axes = [axis for axis in intrinsic.axes if axis.reduces == reduces]
-        loops = [v for v in schedule.own_loops(block) if v.reduces == reduces]
+        loops = [v for v in own_loops if v.reduces == reduces]
         moving = [loop for loop in loops if loop.extent > 1][-2:]
         flexible = intrinsic.flexible.get(axes[-1].name) if axes else None
         if flexible is None or len(moving) < 2:

@@ -50,11 +50,12 @@ def packed_layout(
 
 
 def bind_operand(
-    pair: Pair, intrinsic: Intrinsic, loops: Mapping[str, Var], window: Allocate
+    pair: Pair, intrinsic: Intrinsic, loops: Mapping[str, Var], window: Allocate | None
 ) -> BoundOperand:
+    """With no `window`, the whole buffer is stored."""
     assert isinstance(pair.found, Load)
     tensor, buffer = pair.pattern.buffer, pair.found.buffer
-    position = window.position(pair.found.indices)
+    position = (window or buffer).position(pair.found.indices)
     indices = described_indices(pair.pattern, intrinsic, loops)
     if intrinsic.operand(tensor).packed:
         strides = packed_layout(pair.pattern, intrinsic, {a: v.extent for a, v in loops.items()})[0]

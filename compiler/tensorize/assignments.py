@@ -17,9 +17,8 @@ def tensors_following(values: Correspondence) -> defaultdict[Var, set[str]]:
     """For each loop of the block, the intrinsic's tensors whose stand-ins it moves through."""
     users: defaultdict[Var, set[str]] = defaultdict(set)
     for pair in values.pairs:
-        for index in pair.found.indices if isinstance(pair.found, Load) else ():
-            for loop in index.variables:
-                users[loop].add(pair.pattern.buffer.name)
+        for loop in pair.found.variables if isinstance(pair.found, Load) else ():
+            users[loop].add(pair.pattern.buffer.name)
     return users
 
 
@@ -49,9 +48,7 @@ def assignments(
     fixed = {a.name for a in intrinsic.axes if a.name not in intrinsic.flexible and a.extent > 1}
     # A loop that every operand follows is a batch; any intrinsic can be repeated along it.
     native = {*described.values(), frozenset().union(*users.values())}
-    spatial, reducing = (_of_one_kind(allowed, intrinsic, reduces) for reduces in (False, True))
-    pairings = [first | second for first, second in itertools.product(spatial, reducing)]
-    for axes in sorted(pairings, key=len, reverse=True):
+    for axes in _fullest_first(allowed, intrinsic):
         outer = [loop for loop in users if loop not in axes.values()]
         is_foreign = any(users[loop] not in native for loop in outer)
         # Idle lanes beside a loop that no axis resembles mean this is another computation.
@@ -80,16 +77,31 @@ def _drop_wrong_steps(
                     axes.discard(axis.name)
 
 
-def _of_one_kind(
-    allowed: Mapping[Var, set[str]], intrinsic: Intrinsic, reduces: bool
-) -> list[dict[str, Var]]:
-    loops = [loop for loop in reversed(list(allowed)) if loop.reduces == reduces and allowed[loop]]
-    axes = [axis.name for axis in reversed(intrinsic.axes) if axis.reduces == reduces]
-    found = []
-    for count in range(min(len(loops), len(axes)), -1, -1):
-        for chosen in itertools.combinations(loops, count):
-            options = [allowed[loop] for loop in chosen]
-            for names in itertools.combinations(axes, count):
+def _fullest_first(
+    allowed: Mapping[Var, set[str]], intrinsic: Intrinsic
+) -> Iterator[dict[str, Var]]:
+    """One at a time, since the first usually fits and there can be hundreds."""
+    spatial, reducing = (_OfOneKind(allowed, intrinsic, reduces) for reduces in (False, True))
+    for total in range(spatial.most + reducing.most, -1, -1):
+        for count in range(min(spatial.most, total), max(total - reducing.most, 0) - 1, -1):
+            pairs = itertools.product(spatial.pairings(count), reducing.pairings(total - count))
+            yield from (first | second for first, second in pairs)
+
+
+class _OfOneKind:
+    """The spatial loops and axes, or those of the reduction. The innermost come first."""
+
+    def __init__(
+        self, allowed: Mapping[Var, set[str]], intrinsic: Intrinsic, reduces: bool
+    ) -> None:
+        self._allowed = allowed
+        self._loops = [v for v in reversed(list(allowed)) if v.reduces == reduces and allowed[v]]
+        self._axes = [axis.name for axis in reversed(intrinsic.axes) if axis.reduces == reduces]
+        self.most = min(len(self._loops), len(self._axes))
+
+    def pairings(self, count: int) -> Iterator[dict[str, Var]]:
+        for chosen in itertools.combinations(self._loops, count):
+            options = [self._allowed[loop] for loop in chosen]
+            for names in itertools.combinations(self._axes, count):
                 if all(map(set.__contains__, options, names)):
-                    found.append(dict(zip(names, chosen, strict=True)))
-    return found
+                    yield dict(zip(names, chosen, strict=True))

@@ -105,20 +105,21 @@ def bind_operands(
     operands: dict[str, BoundOperand] = {}
     for pair in values.pairs:
         tensor = pair.pattern.buffer
-        if intrinsic.operand(tensor).packed and not placed:
+        operand = intrinsic.operand(tensor)
+        if operand.packed and not placed:
             _check_packable(pair, loops)
-            if intrinsic.operand(tensor).scope == SPARSE_SCOPE:
+            if operand.scope == SPARSE_SCOPE:
                 _check_groups(pair, loops.get(intrinsic.axes[-1].name))
             continue
         if not isinstance(pair.found, Load):
             raise Mismatch(f"the intrinsic's '{tensor.name}' must be packed first.", _PLACEMENT)
         buffer = pair.found.buffer
-        bound = bind_operand(pair, intrinsic, loops, windows.get(buffer) or Allocate.whole(buffer))
+        bound = bind_operand(pair, intrinsic, loops, windows.get(buffer))
         earlier = operands.setdefault(tensor.name, bound)
         if earlier.buffer is not buffer or earlier.offset != bound.offset:
             reason = f"the intrinsic reads one '{tensor.name}' and the nest reads several places."
             raise Mismatch(reason, _PLACEMENT)
-        if intrinsic.operand(tensor).scope == IMMEDIATE:
+        if operand.scope == IMMEDIATE:
             if buffer.data is None:
                 raise Mismatch(f"'{buffer.name}' must be a constant.", _PLACEMENT)
         elif placed:
@@ -128,8 +129,8 @@ def bind_operands(
 
 def _check_packable(pair: Pair, loops: Loops) -> None:
     if isinstance(pair.found, Load):
-        used = frozenset().union(*(index.variables for index in pair.found.indices))
-        described = {axis.name for index in pair.pattern.indices for axis in index.variables}
+        used = pair.found.variables
+        described = {axis.name for axis in pair.pattern.variables}
         for axis, loop in loops.items():
             if loop in used and axis not in described:
                 name = pair.found.buffer.name

@@ -14,7 +14,7 @@ from tilewright.accel.memories import Memory
 from tilewright.accel.timing import Count, ceil_div
 from tilewright.compiler.accelerator.codegen.allocation import memory_of
 from tilewright.compiler.accelerator.codegen.calls import Instructions
-from tilewright.compiler.loops.expr import GLOBAL, Buffer, Load, variables
+from tilewright.compiler.loops.expr import GLOBAL, Buffer, Load
 from tilewright.compiler.loops.index import Var
 from tilewright.compiler.loops.intrinsic import IMMEDIATE
 from tilewright.compiler.schedule.fits import Fit
@@ -86,7 +86,7 @@ def streams_of(fit: Fit) -> list[Stream]:
             scope=operand.scope,
             pattern=pairs[0].pattern,
             sources=sources,
-            loops=frozenset().union(*map(variables, sources)),
+            loops=frozenset().union(*(source.variables for source in sources)),
             is_packed=operand.packed,
             is_result=tensor is fit.intrinsic.description,
             is_table=pairs[0].whole,

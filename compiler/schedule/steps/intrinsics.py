@@ -5,7 +5,7 @@ from dataclasses import replace
 from tilewright.compiler.loops.expr import Buffer, Expr, Load, rewrite, variables
 from tilewright.compiler.loops.index import Guard, Var, as_index, linear, needed
 from tilewright.compiler.loops.intrinsic import Intrinsic, IntrinsicCall, Mismatch
-from tilewright.compiler.loops.kernel import Kernel, storage
+from tilewright.compiler.loops.kernel import Kernel
 from tilewright.compiler.loops.stmt import (
     Allocate,
     Block,
@@ -64,7 +64,7 @@ def pack(
     around = [loop.var for loop in loops_around(kernel, block)]
     outside = around[: around.index(var)]
     names, fresh_loops = block_names(kernel), loop_names(kernel)
-    windows = storage(kernel)
+    windows = _windows(kernel)
     prologue: list[Stmt] = []
     packed_loads: dict[Expr, Expr] = {}
     buffers = {}
@@ -90,10 +90,12 @@ def pack(
                 source = pair.found.buffer
                 if any(other.buffer is source for other in blocks_beside(kernel, block, 0)):
                     raise ScheduleError(f"cannot pack '{source.name}': the same loops compute it")
-                if windows[source].extents != source.shape or source.scope != packed.scope:
+                is_whole = source not in windows or windows[source].extents == source.shape
+                if not is_whole or source.scope != packed.scope:
                     raise ScheduleError(f"cannot pack '{source.name}': pack before caching it")
                 guards = needed(map(Guard, pair.found.indices, source.shape))
-            loops = [loop for loop in around if loop in tiles or loop in position.variables]
+            filled = position.variables.union(tiles)
+            loops = [loop for loop in around if loop in filled]
             copies = {loop: Var(fresh_loops.fresh(loop.name), loop.extent) for loop in loops}
             fill_name = name if pair is pairs[0] else names.fresh(name)
             fill = Block(fill_name, packed, indices, pair.found.astype(tensor.dtype), guards)
@@ -126,13 +128,16 @@ def _match(
             raise Mismatch(f"it is already {annotated[0].kind}.", 0, annotated[0].var)
         inner = [inner.var for inner in loops]
         _check_axes(axes or {}, inner, intrinsic)
-        windows = {s.buffer: s for s, _ in statements(kernel.body) if isinstance(s, Allocate)}
-        call, values = match_nest(inner, block, intrinsic, windows, axes, placed=placed)
+        call, values = match_nest(inner, block, intrinsic, _windows(kernel), axes, placed=placed)
     except Mismatch as mismatch:
         raise ScheduleError(
             f"cannot tensorize loop '{mismatch.loop or var}' with {intrinsic.name}: {mismatch}"
         ) from None
     return loop, block, call, values
+
+
+def _windows(kernel: Kernel) -> dict[Buffer, Allocate]:
+    return {s.buffer: s for s, _ in statements(kernel.body) if isinstance(s, Allocate)}
 
 
 def _check_axes(axes: Loops, inner: list[Var], intrinsic: Intrinsic) -> None:
