@@ -5,6 +5,7 @@ keeps, which rounds a data sheet's up to whole cycles and adds the steps of its 
 """
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -113,7 +114,7 @@ def find_board(name: str) -> Board:
     if key not in BOARDS:
         raise TilewrightError(
             f"unknown board '{name}'.{did_you_mean(key, BOARDS)} "
-            f"The boards are {', '.join(BOARDS)}."
+            f"The boards are {', '.join(BOARDS)}; for another, `tilewright rtl` writes the Verilog."
         )
     return BOARDS[key]
 
@@ -127,6 +128,18 @@ def board_keys(board: Board, clock_mhz: float) -> dict[str, Any]:
         )
     dram = {f"dram.{name}": value for name, value in _dram_keys(board, clock_mhz).items()}
     return {"clock_mhz": clock_mhz, "host.clock_mhz": clock_mhz} | dram | _VEXRISCV
+
+
+def board_of(keys: Mapping[str, Any]) -> Board | None:
+    """The board whose DRAM and host clock a design has, at the design's own clock."""
+    clock_mhz = keys["clock_mhz"]
+    for board in BOARDS.values():
+        least, most = board.clock_range_mhz
+        if least <= clock_mhz <= most and keys["host.clock_mhz"] == clock_mhz:
+            dram = _dram_keys(board, clock_mhz)
+            if all(keys[f"dram.{name}"] == value for name, value in dram.items()):
+                return board
+    return None
 
 
 def is_decided_by_board(key: str) -> bool:

@@ -15,7 +15,7 @@ from tilewright.accel.config_section import ANY_CASE, Section, multiple_of, powe
 from tilewright.accel.dram_config import LEAST_MHZ, MOST_MHZ, Dram, Queues
 from tilewright.accel.errors import TilewrightError, did_you_mean
 from tilewright.accel.plug_ins import HOW_TO_REGISTER, KEY_PREFIX, REGISTERED
-from tilewright.accel.presets import PRESETS
+from tilewright.accel.presets import PRESETS, keys_that_follow
 
 PARAMETER_BYTES = 12
 """One output channel's record: bias, multiplier and shift, each a little-endian int32."""
@@ -259,9 +259,17 @@ class Config(Section):
         return current.override({k: v for k, v in self.to_dict().items() if k in known})
 
     def override(self, changes: Mapping[str, Any]) -> Config:
-        """A copy with some keys changed, such as `{"dram.latency": 100}`."""
+        """A copy with some keys changed, such as `{"dram.latency": 100}`. On a board, the
+        keys that are not given follow a new clock or a new DRAM standard."""
         if not isinstance(changes, Mapping):
             raise TilewrightError(f"override takes a dict of values by key, not {changes!r}")
+        changed = self._with_keys(changes)
+        if (changed.clock_mhz, changed.dram.standard) == (self.clock_mhz, self.dram.standard):
+            return changed
+        following = keys_that_follow(self.to_dict(), changed.to_dict())
+        return self._with_keys(following | flatten(changes)) if following else changed
+
+    def _with_keys(self, changes: Mapping[str, Any]) -> Config:
         known, nested = self.to_dict(), self.model_dump()
         plug_ins = {unit.name: unit for unit in self.plug_ins}
         for key, value in flatten(changes).items():

@@ -1,8 +1,10 @@
 """The designs that have names, as the keys in which they differ from `default`."""
 
+from collections.abc import Mapping
 from typing import Any
 
-from tilewright.accel.boards import BOARDS, board_keys
+from tilewright.accel.boards import BOARDS, board_keys, board_of
+from tilewright.accel.dram_config import Dram
 
 SIZES: dict[str, dict[str, Any]] = {
     "tiny": {
@@ -37,10 +39,7 @@ _ACCELERATORS = {
 }
 
 # A Zynq's 64-bit port to one x16 DDR3-1066 of 4 Gbit, and one of its Cortex-A9s.
-_PYNQ_Z1 = {
-    # The lanes take 48 of its 220 DSPs.
-    "vector.lanes": 8,
-    "fpga.array_dsps": 168,
+_PYNQ_Z1_DRAM = {
     "dram.standard": "ddr3-800",
     "dram.clock_mhz": 525,
     "dram.controller_latency": 20,
@@ -54,6 +53,11 @@ _PYNQ_Z1 = {
     "dram.t_faw": 27,
     "dram.t_rfc": 137,
     "dram.t_refi": 4095,
+}
+_PYNQ_Z1 = _PYNQ_Z1_DRAM | {
+    # The lanes take 48 of its 220 DSPs.
+    "vector.lanes": 8,
+    "fpga.array_dsps": 168,
     "host.clock_mhz": 650,
     "host.operations_per_cycle": 1,
 }
@@ -66,3 +70,18 @@ PRESETS = {
     },
     "pynq-z1": _PYNQ_Z1,
 }
+
+
+def keys_that_follow(before: Mapping[str, Any], after: Mapping[str, Any]) -> dict[str, Any]:
+    """What else changes with a design that is on a board. The board's timings are of one DRAM, so
+    they go when that does. In a LiteX system, DRAM and the host share the accelerator's clock."""
+    board = board_of(before)
+    if after["dram.standard"] != before["dram.standard"]:
+        own = board_keys(board, before["clock_mhz"]) if board else _PYNQ_Z1_DRAM
+        timings = {key: own[key] for key in own if key.startswith("dram.")}
+        if timings.items() <= before.items():
+            return {key: getattr(Dram(), key.removeprefix("dram.")) for key in timings}
+    elif board and after["dram.clock_mhz"] == before["dram.clock_mhz"]:
+        old, new = (board_keys(board, keys["clock_mhz"]) for keys in (before, after))
+        return {key: value for key, value in new.items() if value != old[key]}
+    return {}

@@ -31,3 +31,28 @@ def test_a_wrong_name_or_clock_is_refused():
         find_board("ulx3")
     with pytest.raises(TilewrightError, match="clock_mhz = 10: on ecpix5, it should be from 40"):
         board_keys(find_board("ECPIX5"), 10)
+
+
+@pytest.mark.parametrize("name", BOARDS)
+def test_a_boards_dram_and_host_follow_its_clock(name):
+    faster = Config.load(name).override({"clock_mhz": "90", "host.launch_cycles": 5})
+    wanted = board_keys(BOARDS[name], 90) | {"host.launch_cycles": 5}
+    assert wanted.items() <= faster.to_dict().items()
+    with pytest.raises(TilewrightError, match=f"clock_mhz = 500: on {name}"):
+        faster.override({"clock_mhz": 500})
+
+
+@pytest.mark.parametrize("name", [*BOARDS, "pynq-z1"])
+def test_another_dram_does_not_take_a_boards_timings(name):
+    config = Config.load(name)
+    changes = {"dram.standard": "lpddr4-3200", "dram.t_rp": 31}
+    plain = Config().override(changes | {"dram.bytes_per_cycle": config.dram.bytes_per_cycle})
+    assert config.override(changes).dram == plain.dram
+
+
+def test_timings_and_clocks_of_a_users_own_stay():
+    own = Config().override({"dram.standard": "ddr3-800", "dram.t_rp": 9})
+    changed = own.override({"dram.standard": "lpddr4-3200", "clock_mhz": 200})
+    assert (changed.dram.t_rp, changed.host) == (9, own.host)
+    apart = Config.load("ulx3s").override({"clock_mhz": 200, "dram.clock_mhz": 100})
+    assert (apart.dram.clock_mhz, apart.host.clock_mhz) == (100, 40)

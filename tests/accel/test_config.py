@@ -30,7 +30,7 @@ def test_presets_keep_to_their_budgets(preset, side, budget_kib, bus_bytes):
 
 @pytest.mark.parametrize("preset", PRESETS)
 def test_a_printed_configuration_loads_back(preset, load):
-    config = Config.load(preset).override({"clock_mhz": 33.3, "dram.latency": 7})
+    config = Config.load(preset).override({"clock_mhz": 53.3, "dram.latency": 7})
     assert load(to_toml(config)) == config
 
 
