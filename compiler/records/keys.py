@@ -21,7 +21,7 @@ from tilewright.compiler.records.released_graph import released_graph
 from tilewright.compiler.target import Target
 from tilewright.compiler.tensorize.sparsity import patterns_of
 
-_SECTIONS_THAT_SET_CYCLES = ("gemm.", "vector.", "units.", "sram.", "dram.", "queues.")
+_KEYS_THAT_SET_CYCLES = ("gemm.", "vector.", "units.", "sram.", "dram.", "queues.", "host.offload")
 
 
 class Key(NamedTuple):
@@ -55,7 +55,7 @@ def accelerator_name(target: Target) -> str:
     """Keys at their defaults and built-in intrinsics are left out, so that a release which adds
     either still finds the records of earlier ones."""
     changed = target.config.to_dict().items() - Config.from_dict({}).to_dict().items()
-    hardware = sorted(pair for pair in changed if pair[0].startswith(_SECTIONS_THAT_SET_CYCLES))
+    hardware = sorted(pair for pair in changed if pair[0].startswith(_KEYS_THAT_SET_CYCLES))
     if target.config.dram.device:  # Its timings are not in cycles.
         hardware.append(("clock_mhz", target.config.clock_mhz))
     users = [i.name for i in target.compute_intrinsics if not _is_built_in(i)]

@@ -162,3 +162,10 @@ def test_a_new_winner_is_filed_by_structure_and_comes_first(db):
         database.set_winner(key, "newer")
         winners = database.winners()
     assert (key.find(winners), winners[str(key.released)]) == ("newer", released)
+
+
+def test_a_host_key_is_in_the_accelerators_name_only_if_it_changes_the_program():
+    def name(changes):
+        return keys.accelerator_name(make_target(tw.Config().override(changes), "sim"))
+
+    assert name({}) == name({"host.launch_cycles": 5}) != name({"host.offload": "all"})
