@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from tilewright.accel.config import Config
+from tilewright.accel.errors import TilewrightError
 from tilewright.accel.units.base import Unit
 from tilewright.hw_rtl.cache import cached_file, fingerprint
 from tilewright.hw_rtl.netlist import plug_in_rtlil, rtlil_file
@@ -129,7 +130,15 @@ def resources_of(cells: dict[str, int]) -> Resources:
 
 
 def run_yosys(script: Iterable[str], folder: Path) -> None:
-    run_tool("Yosys", [*_command(), "-q", "-p", "; ".join(script)], folder)
+    """YoWASP's prints nothing once ABC has run, so a later error is read from its log."""
+    log = folder / "yosys.log"
+    try:
+        run_tool("Yosys", [*_command(), "-q", "-l", log.name, "-p", "; ".join(script)], folder)
+    except TilewrightError:
+        text = log.read_text(encoding="utf-8", errors="replace") if log.exists() else ""
+        if errors := re.findall(r"^.*ERROR: .*", text, re.MULTILINE):
+            raise TilewrightError("\n".join(["Yosys failed:", *errors])) from None
+        raise
 
 
 def yosys_version() -> str:
@@ -157,6 +166,7 @@ def _cell_counts(rtlil: str, family: str) -> list[dict[str, int]]:
         "read_rtlil unit.il",
         "proc",
         f"tee -q -o {stages[0]} stat -json -top {UNIT_TOP}",
+        "opt_clean -purge",  # Without it, Yosys 0.71 fails an assertion after ABC on some units.
         f"{SYNTHESIS_COMMANDS[family]} -top {UNIT_TOP}",
         # Otherwise LUTs and flip-flops count as modules with nothing in them, not as cells.
         "blackbox =A:whitebox",

@@ -1,6 +1,6 @@
 import pytest
 
-from tilewright import Config
+from tilewright import Config, TilewrightError
 from tilewright.accel.memories import SCRATCHPADS, Memory, capacity_bytes
 from tilewright.hw_rtl.synthesis import yosys
 from tilewright.hw_rtl.synthesis.area_model import estimate
@@ -101,10 +101,19 @@ def test_the_alu_and_the_move_unit_take_their_logic_with_them():
 @pytest.mark.full
 @pytest.mark.parametrize("unit", ["pool", "elementwise", "lookup"])
 def test_a_unit_that_is_left_out_is_not_built(unit):
-    tiny, parts = Config.load("tiny"), ["vector", "accumulators"]
+    """With a lane for every column, the other units' lanes would do all of a pool's work."""
+    tiny, parts = Config.load("tiny").override({"vector.lanes": 4}), ["vector", "accumulators"]
     without = tiny.override({f"units.{unit}": False})
     measured = synthesize(without, "ecp5", parts).total
     modelled = total(estimate(without)[part] for part in parts)
     assert measured.luts < synthesize(tiny, "ecp5", parts).total.luts
     assert modelled.luts == pytest.approx(measured.luts, rel=0.15)
     assert (modelled.dsps, modelled.brams) == (measured.dsps, measured.brams)
+
+
+def test_an_error_that_is_only_in_the_log_is_shown(tmp_path, monkeypatch):
+    """YoWASP's Yosys prints nothing once ABC has run."""
+    script = "echo 'ERROR: Assert failed' > yosys.log; exit 1"
+    monkeypatch.setattr(yosys, "_command", lambda: ("sh", "-c", script))
+    with pytest.raises(TilewrightError, match="Yosys failed:\nERROR: Assert failed"):
+        yosys.run_yosys(["synth"], tmp_path)
