@@ -1,6 +1,7 @@
 """Run random graphs on random machines against their framework; shrink and save each that fails.
 
-The same command carries on where an earlier run stopped. The exit status is 1 if a case has failed.
+The same command carries on where an earlier run stopped. The exit status is 1 if a case has failed,
+or if the oracle ran fewer than half.
 """
 
 import argparse
@@ -61,7 +62,8 @@ def main(arguments=None):
     failures = ledger.failures([*on_simulator, *on_rtl])
     for name, failure in failures.items():
         print(f"{ledger.folder / 'failures' / name}: {failure}")
-    return int(any(failure != NO_ORACLE for failure in failures.values()))
+    unchecked = list(failures.values()).count(NO_ORACLE)
+    return int(unchecked < len(failures) or unchecked > options.graphs / 2)
 
 
 def share_of(options):

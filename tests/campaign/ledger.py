@@ -1,18 +1,27 @@
 """The folder of a campaign: a file for each finished case, so that any run can carry it on."""
 
 import json
+import subprocess
 import sys
 from collections import Counter, defaultdict
 
 from campaign.worker import NO_ORACLE
+from support.shared import ROOT
 from tilewright.compiler.frontends import onnx, tflite
 from tilewright.files import write_text
+
+
+def _commit():
+    """The summary shows it, since results are kept when the code changes."""
+    command = ["git", "describe", "--always", "--dirty"]
+    return subprocess.run(command, cwd=ROOT, capture_output=True, text=True).stdout.strip() or "?"
 
 
 class Ledger:
     def __init__(self, folder, settings):
         """`settings` are all that the cases depend on, beside their names."""
         self.folder, self._results = folder, folder / "results"
+        self._commit = _commit()
         self._results.mkdir(parents=True, exist_ok=True)
         path = folder / "settings.json"
         if not path.exists():
@@ -26,6 +35,7 @@ class Ledger:
 
     def record(self, name, outcome):
         result = {"failure": outcome.failure, "covered": outcome.covered or {}}
+        result["covered"] = result["covered"] | {"run at commit": [self._commit]}
         write_text(self._results / f"{name}.json", json.dumps(result))
 
     def failures(self, names):
