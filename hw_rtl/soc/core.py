@@ -1,7 +1,9 @@
 """The accelerator as a LiteX core."""
 
+import os
 from pathlib import Path
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from litex.gen import LiteXModule
 from litex.soc.integration.soc import SoCRegion
@@ -14,15 +16,22 @@ from tilewright.accel.config import Config
 from tilewright.accel.errors import TilewrightError
 from tilewright.hw_rtl import registers
 from tilewright.hw_rtl.names import TOP_MODULE
-from tilewright.hw_rtl.netlist import verilog_file
+from tilewright.hw_rtl.netlist import design_key, verilog_file
 from tilewright.hw_rtl.soc.dram_port import DramPort
 from tilewright.hw_rtl.wrapper import axi_ports
+
+_NAME = "tilewright"
+_DESIGNS: WeakKeyDictionary[Any, str] = WeakKeyDictionary()
+"""By platform. Every design has the same names for its Verilog modules."""
 
 
 class Accelerator(LiteXModule):
     """It has an AXI4 master `memory`, an AXI4-Lite slave `control`, and a level `irq`."""
 
-    def __init__(self, platform: Any, config: Config) -> None:
+    def __init__(self, platform: Any, config: Config | str | os.PathLike[str]) -> None:
+        config = config if isinstance(config, Config) else Config.load(config)
+        if _DESIGNS.setdefault(platform, design_key(config)) != design_key(config):
+            raise TilewrightError("the accelerators of one FPGA must all have one design")
         self.memory = axi.AXIInterface(data_width=8 * config.dram.bytes_per_cycle, address_width=32)
         self.control = axi.AXILiteInterface(data_width=registers.REGISTER_BITS, address_width=32)
         self.irq = Signal()
@@ -58,20 +67,21 @@ class Accelerator(LiteXModule):
         self._platform.add_source(str(source))
 
 
-def add_accelerator(soc: Any, config: Config, name: str = "tilewright") -> Accelerator:
+def add_accelerator(soc: Any, config: Config | str | os.PathLike[str]) -> Accelerator:
     """Give an SoC an accelerator with a LiteDRAM port of its own. Its registers are the region
-    `name`, which is TILEWRIGHT_BASE in the generated mem.h."""
+    `tilewright`, which is TILEWRIGHT_BASE in the generated mem.h."""
     if not hasattr(soc, "sdram") or "main_ram" not in soc.bus.regions:
         raise TilewrightError(
             "the SoC has no LiteDRAM. Call add_sdram first, or connect an Accelerator's `memory` "
             "to another AXI4 memory."
         )
     accelerator = Accelerator(soc.platform, config)
-    soc.add_module(name=name, module=accelerator)
+    soc.add_module(name=_NAME, module=accelerator)
     native, dram = soc.sdram.crossbar.get_port(), soc.bus.regions["main_ram"]
-    accelerator.port = DramPort(accelerator.memory, native, dram, config.dram.outstanding_bursts)
-    window = SoCRegion(soc.mem_map.get(name), size=1 << registers.ADDRESS_BITS, cached=False)
-    soc.bus.add_slave(name, accelerator.control, window)
+    outstanding = accelerator._config.dram.outstanding_bursts
+    accelerator.port = DramPort(accelerator.memory, native, dram, outstanding)
+    window = SoCRegion(soc.mem_map.get(_NAME), size=1 << registers.ADDRESS_BITS, cached=False)
+    soc.bus.add_slave(_NAME, accelerator.control, window)
     if soc.irq.enabled:
-        soc.irq.add(name, use_loc_if_exists=True)
+        soc.irq.add(_NAME, use_loc_if_exists=True)
     return accelerator

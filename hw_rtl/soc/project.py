@@ -1,6 +1,7 @@
 """A folder with all that a board needs: gateware, firmware and instructions."""
 
 import contextlib
+import filecmp
 import shutil
 import struct
 import tempfile
@@ -70,19 +71,27 @@ def check_folder(folder: Path) -> None:
 @contextlib.contextmanager
 def replacing_project(folder: Path) -> Iterator[Path]:
     """Gives an empty folder, whose contents take the place of the earlier project's at the end.
-    No bitstream of an earlier design is left beside the new firmware."""
+    Gateware that has not changed keeps its bitstream; that of an earlier design goes."""
     with tempfile.TemporaryDirectory(prefix="tilewright-") as scratch:
         yield Path(scratch)
         check_folder(folder)
         try:
+            is_kept = _holds_all(folder / "gateware", Path(scratch, "gateware"))
+            entries = [name for name in _ENTRIES if not (is_kept and name == "gateware")]
             with tempfile.TemporaryDirectory(".part", ".tilewright-", folder) as drafts:
                 # Copying takes a while, so it is over before the earlier project is touched.
-                for name in _ENTRIES:
+                for name in entries:
                     shutil.move(Path(scratch, name), drafts)
-                for name in _ENTRIES:
+                for name in entries:
                     if (folder / name).is_dir():
                         (folder / name).rename(Path(drafts, f"earlier-{name}"))
-                for name in _ENTRIES:
+                for name in entries:
                     Path(drafts, name).replace(folder / name)
         except OSError as error:
             raise TilewrightError(f"cannot write to {folder}: {error.strerror}") from None
+
+
+def _holds_all(folder: Path, new: Path) -> bool:
+    names = [path.name for path in new.iterdir()]
+    same, _, _ = filecmp.cmpfiles(folder, new, names, shallow=False)
+    return len(same) == len(names)

@@ -14,6 +14,7 @@ from distributed import Client
 from support.eda import require_tool
 from support.exploring import free_address
 from support.shared import model_file
+from support.systems import require_system_tools
 
 MODEL_FILES = {"model.tflite": "resnet8", "kws.tflite": "kws"}
 
@@ -63,6 +64,8 @@ class Session:
     def _commands(self, code):
         if "make -C" in code:
             require_tool("verilator")
+        if "tilewright soc" in code:
+            require_system_tools(simulator=True)
         printed = self.output_of("bash", "-euc", code)
         if "dask scheduler" in code:
             Client(self._variables["SCHEDULER"], timeout=120, set_as_default=False).close()

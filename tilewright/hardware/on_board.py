@@ -28,6 +28,9 @@ _PATIENCE = 100
 """A run may take this many times its prediction, since the host's share is only an estimate."""
 _CHECKING_CYCLES_PER_BYTE, _STARTING_CYCLES = 100, 20_000_000
 """Generous bounds on the firmware's own work."""
+_ROUNDING_SHARE = 0.05
+"""Of an output's largest value. The system's C library rounds `exp` and the like in its own way,
+which can move a quantised value by a step, and later layers enlarge that."""
 
 
 class Simulation(NamedTuple):
@@ -86,7 +89,8 @@ class OnBoard:
             raise TilewrightError("the system gave other outputs when it ran a sample again")
         difference = max(map(_largest_difference, results, self._expected))
         host_layers = (layer for layer in module.program.layers if layer.device == "host")
-        if difference and not any(uses_floats(layer.kernel) for layer in host_layers):
+        may_round = any(uses_floats(layer.kernel) for layer in host_layers)
+        if difference and not (may_round and all(map(_is_near, results, self._expected))):
             raise TilewrightError(
                 f"the system's outputs differ from the simulator's, by up to {difference:g}"
             )
@@ -123,6 +127,15 @@ class OnBoard:
                 f"{len(self._samples):,} runs take {bytes_text(samples_bytes)}, and {has}. Give "
                 "fewer samples, or choose a board with more."
             )
+
+
+def _is_near(found: Mapping[str, Any], expected: Mapping[str, Any]) -> bool:
+    for name, wanted in expected.items():
+        peak = np.abs(wanted[np.isfinite(wanted)].astype(float)).max(initial=0)
+        step = np.issubdtype(wanted.dtype, np.integer)
+        if _largest_difference(found, {name: wanted}) > max(_ROUNDING_SHARE * peak, step):
+            return False
+    return True
 
 
 def _largest_difference(found: Mapping[str, Any], expected: Mapping[str, Any]) -> float:

@@ -11,6 +11,7 @@ import numpy as np
 import onnx
 import pytest
 from litex.tools import litex_term
+from litex_boards.platforms import radiona_ulx3s
 from onnx import helper, numpy_helper
 
 import tilewright as tw
@@ -18,11 +19,15 @@ from support import caches
 from support.shared import ROOT, model_file, shared
 from support.systems import require_system_tools
 from tilewright.accel.boards import BOARDS
+from tilewright.cli.commands.soc import _config_on
+from tilewright.cli.options import Hardware
+from tilewright.hardware import on_board
 from tilewright.hw_rtl.soc.bitstream import synthesize_system
-from tilewright.hw_rtl.soc.measure import run_to_the_end
+from tilewright.hw_rtl.soc.measure import Cycles, Run, run_to_the_end
 from tilewright.hw_rtl.soc.memory_map import DRAM_BASE
 from tilewright.hw_rtl.soc.simulator import Simulator, library_file
 from tilewright.hw_rtl.synthesis.parts import PARTS
+from tilewright.soc import Accelerator
 
 FULL = pytest.mark.full
 MATMUL = "matmul:4x20x40"
@@ -215,7 +220,9 @@ def test_a_project_can_be_moved_built_again_and_replaced(cli, tmp_path):
 
     (project / "gateware/system.bit").touch()
     (project / "notes.txt").touch()
-    assert cli(*options, project)[0] == 0
+    assert cli("soc", "matmul:8x8x8", *options[2:], project)[0] == 0
+    assert (project / "gateware/system.bit").exists() and firmware.read_bytes() != before
+    assert cli(*options, project, "--set", "sram.weight_kib=8")[0] == 0
     assert (project / "notes.txt").exists() and not (project / "gateware/system.bit").exists()
 
 
@@ -266,6 +273,49 @@ def test_the_board_decides_dram_and_says_so(cli):
     options = "--board", "ulx3s", "--config", "large", "--set", "dram.latency=5"
     _, _, err = cli("soc", MATMUL, *options)
     assert "note: the board and its clock decide dram.latency," in err
+
+
+def test_a_files_clock_is_used_with_a_note_if_it_is_fast(cli, tmp_path):
+    (tmp_path / "mine.toml").write_text(cli("config", "large")[1])
+    _, _, err = cli("soc", MATMUL, "--board", "ulx3s", "--config", "mine.toml")
+    assert "note: clock_mhz = 100 is above ulx3s's usual 40" in err and "are not used" not in err
+
+
+def test_a_module_for_a_board_keeps_its_clock():
+    tw.compile(MATMUL, tw.Config.load("ulx3s").override({"clock_mhz": 30})).save("slow.twm")
+    config = _config_on(BOARDS["ulx3s"], Hardware(), "slow.twm")
+    assert config.clock_mhz == config.host.clock_mhz == 30
+
+
+@pytest.mark.parametrize(
+    ("dtype", "error", "passes"),
+    [
+        ("float32", 1e-3, True),
+        ("float32", 9, False),
+        ("float32", np.nan, False),
+        ("int32", 1, False),
+    ],
+)
+def test_only_the_rounding_of_floats_may_differ(monkeypatch, dtype, error, passes):
+    builder, x = tw.graph.GraphBuilder("twice"), np.arange(50, dtype=dtype)
+    given = builder.input("x", x.shape, dtype)
+    builder.output("y", builder.apply(tw.graph.op("add"), given, given))
+    run = Run(cycles=Cycles(0, 1), outputs=[(2 * x + error).tobytes()])
+    monkeypatch.setattr(on_board, "measure", lambda *_: [run, run])
+    system = on_board.OnBoard(tw.compile(builder.build(), "ulx3s"), BOARDS["ulx3s"], x, silent)
+    if passes:
+        assert system.simulate(silent).largest_difference == pytest.approx(error, rel=0.01)
+    else:
+        with pytest.raises(tw.TilewrightError, match="outputs differ from the simulator's"):
+            system.simulate(silent)
+
+
+def test_one_fpga_takes_accelerators_of_one_design():
+    platform = radiona_ulx3s.Platform()
+    for design in ("tiny", tw.Config.load("tiny")):
+        Accelerator(platform, design)
+    with pytest.raises(tw.TilewrightError, match="must all have one design"):
+        Accelerator(platform, "ulx3s")
 
 
 def test_a_users_files_are_not_overwritten(cli, tmp_path):

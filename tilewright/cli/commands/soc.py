@@ -6,7 +6,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from tilewright.accel.boards import BOARDS, Board, board_keys, find_board
+from tilewright.accel.boards import (
+    BOARDS,
+    Board,
+    board_keys,
+    board_of,
+    find_board,
+    is_decided_by_board,
+)
 from tilewright.accel.errors import TilewrightError
 from tilewright.cli.console import note, plain, progress_bar
 from tilewright.cli.options import (
@@ -39,6 +46,7 @@ def soc(
     folder: Annotated[
         Path | None,
         Option(
+            "--project",
             "-o",
             metavar="DIR",
             help="The folder for the project. Without --simulate, it is soc-BOARD by default.",
@@ -62,7 +70,10 @@ def soc(
 
     board = find_board(board_name)
     if output and not simulate:
-        raise TilewrightError("--output takes the outputs of a simulated run, so add --simulate")
+        raise TilewrightError(
+            "--output takes the outputs of a simulated run, so add --simulate. "
+            "A project's folder is --project."
+        )
     if folder is None and (bitstream or not simulate):
         folder = Path(f"soc-{board.name}")
     check_outputs((output, json_file), (model, hardware.config, feeding.input, *compiling.files))
@@ -99,8 +110,7 @@ def _no_progress(*_: object) -> None:
 
 def _config_on(board: Board, hardware: Hardware, model: str) -> "Config":
     """The accelerator is the user's, or else the board's preset. So is the clock, where the user
-    states one. DRAM and the host are always the board's."""
-    from tilewright.accel.boards import is_decided_by_board
+    states one or the design is for this board. DRAM and the host are always the board's."""
     from tilewright.accel.config import Config
     from tilewright.accel.config_file import flatten, read_toml
     from tilewright.accel.presets import PRESETS
@@ -111,11 +121,18 @@ def _config_on(board: Board, hardware: Hardware, model: str) -> "Config":
     given, stated = hardware.load(model), flatten(hardware.overrides)
     if hardware.config and hardware.config.strip().lower() not in PRESETS:
         stated |= read_toml(hardware.config)
-    clock_mhz = given.clock_mhz if "clock_mhz" in stated else board.clock_mhz
-    defaults = {key: value for key, value in Config().to_dict().items() if is_decided_by_board(key)}
-    config = given.override(defaults | board_keys(board, clock_mhz))
-    wanted, used = given.to_dict(), config.to_dict()
-    if unused := [key for key in wanted if key in stated and wanted[key] != used[key]]:
+    wanted, defaults = given.to_dict(), Config().to_dict()
+    keeps_clock = "clock_mhz" in stated or board_of(wanted) is board
+    clock_mhz = given.clock_mhz if keeps_clock else board.clock_mhz
+    reset = {key: value for key, value in defaults.items() if is_decided_by_board(key)}
+    config = given.override(reset | board_keys(board, clock_mhz))
+    if clock_mhz > board.clock_mhz:
+        note(
+            f"clock_mhz = {clock_mhz:g} is above {board.name}'s usual {board.clock_mhz:g}, "
+            "and the FPGA may not reach it"
+        )
+    used = config.to_dict()
+    if unused := [k for k in wanted if k in stated and wanted[k] not in (used[k], defaults[k])]:
         note(f"the board and its clock decide {', '.join(unused)}, so those given are not used")
     return config
 
