@@ -1,9 +1,10 @@
-"""The designs that are promised to fit a part, or a budget."""
+"""The designs that are promised to fit a part, a budget or a clock."""
 
 import pytest
 
 import tilewright as tw
 from support.shared import ROOT
+from tilewright.hw_rtl.synthesis.nextpnr import place_and_route
 from tilewright.hw_rtl.synthesis.parts import PARTS
 from tilewright.hw_rtl.synthesis.yosys import synthesize
 
@@ -32,3 +33,9 @@ def test_a_design_for_a_part_fits_it(design, name):
 def test_default_is_no_larger_than_it_was_with_fewer_units():
     used = synthesize(tw.Config.load("default"), "xc7").total
     assert used.luts <= 39_704 and used.dsps <= 352 and used.brams <= 255
+
+
+@pytest.mark.full
+def test_tiny_reaches_80_mhz_after_placement():
+    timing = place_and_route(tw.Config.load("tiny"), PARTS["ecp5-85f"], routes=False)
+    assert timing.fmax_mhz >= 80
