@@ -222,7 +222,7 @@ def test_a_project_can_be_moved_built_again_and_replaced(cli, tmp_path):
     (project / "notes.txt").touch()
     assert cli("soc", "matmul:8x8x8", *options[2:], project)[0] == 0
     assert (project / "gateware/system.bit").exists() and firmware.read_bytes() != before
-    assert cli(*options, project, "--set", "sram.weight_kib=8")[0] == 0
+    assert cli(*options, project, "--set", "sram.weight_kib=32")[0] == 0
     assert (project / "notes.txt").exists() and not (project / "gateware/system.bit").exists()
 
 
