@@ -31,7 +31,7 @@ def without(*units):
 )
 def test_its_work_goes_to_the_host_with_the_same_bits(units):
     net = Network((1, 8, 8, 12))
-    x = net.conv(net.input, 12)
+    x = net.conv(net.lookup(net.input), 12)  # Behind a convolution, it would be an epilogue.
     y = net.conv(net.add(net.lookup(net.conv(x, 12)), x), 20)
     model, sample = net.build(net.pool(y, "max", (3, 3), same((3, 3)))), net.sample()
     module = tw.compile(model, without(*units, *GENERAL))
