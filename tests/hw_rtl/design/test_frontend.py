@@ -76,7 +76,9 @@ def test_every_illegal_opcode_enum_and_count_becomes_an_end_with_a_fault():
     simulate(ResetInserter(reset)(unit), testbench)
 
 
-@pytest.mark.parametrize(("distance", "awaited"), [(1, 2), (3, 0), (4, -1), (255, -252), (0, None)])
+@pytest.mark.parametrize(
+    ("distance", "awaited"), [(1, 2), (3, 0), (4, -1), (255, -252), (0, 3 - (1 << 26))]
+)
 def test_a_wait_distance_becomes_the_number_of_an_instruction(distance, awaited):
     unit = Dispatch(SMALL)
 
@@ -84,8 +86,7 @@ def test_a_wait_distance_becomes_the_number_of_an_instruction(distance, awaited)
         ctx.set(unit.to_load.ready, 1)
         await fetch(ctx, unit, *[word_of(Load())] * 3, word_of(Gemm(waits=(distance, 0, 0, 0))))
         assert ctx.get(unit.to_compute.valid)
-        number = ctx.get(unit.to_compute.payload.awaited[Engine.LOAD])
-        assert number == awaited if distance else number < 0
+        assert ctx.get(unit.to_compute.payload.awaited[Engine.LOAD]) == awaited
 
     simulate(unit, testbench)
 
