@@ -2,6 +2,8 @@
 
 import difflib
 import os
+import shlex
+import sys
 from collections.abc import Iterable
 
 
@@ -25,3 +27,8 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str:
     """A sentence, with a leading space, that suggests the nearest choice; empty if none is near."""
     nearest = difflib.get_close_matches(word, list(choices), n=1)
     return f" Did you mean '{nearest[0]}'?" if nearest else ""
+
+
+def install_command(extra: str) -> str:
+    """It names this Python, whose pip reads the extra from the Tilewright that it has already."""
+    return shlex.join([sys.executable, "-m", "pip", "install", f"tilewright[{extra}]"])

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tilewright.accel.errors import TilewrightError
+from tilewright.accel.errors import TilewrightError, install_command
 from tilewright.compiler.loops.kernel import Kernel
 from tilewright.compiler.opencl.launches import Launch
 from tilewright.compiler.opencl.source import generate
@@ -24,7 +24,7 @@ def _open() -> tuple[Any, Any]:
         import pyopencl
     except ImportError:
         raise TilewrightError(
-            "the device 'opencl' needs the extra 'opencl': pip install \".[opencl]\""
+            f"the device 'opencl' needs PyOpenCL. Run: {install_command('opencl')}"
         ) from None
     try:
         return pyopencl, pyopencl.CommandQueue(pyopencl.create_some_context(interactive=False))

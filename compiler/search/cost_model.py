@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tilewright.accel.errors import TilewrightError
+from tilewright.accel.errors import TilewrightError, install_command
 from tilewright.compiler.host.cost import operation_count
 from tilewright.compiler.loops.kernel import Kernel
 from tilewright.compiler.loops.stmt import Allocate, Block, LoopKind, statements
@@ -22,7 +22,7 @@ class CostModel:
             from sklearn.ensemble import ExtraTreesRegressor
         except ImportError:
             raise TilewrightError(
-                "tuning host code needs scikit-learn; run: pip install '.[tune]'"
+                f"tuning host code needs scikit-learn. Run: {install_command('tune')}"
             ) from None
         self._forest = ExtraTreesRegressor(_TREES, max_features=0.5, random_state=seed % 2**32)
         self._features: list[list[float]] = []

@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from tilewright.accel.errors import TilewrightError
+from tilewright.accel.errors import TilewrightError, install_command
 from tilewright.accel.source_templates import source_templates
 from tilewright.hw_rtl.bench.compiler import find_compiler
 from tilewright.hw_rtl.tools import run_tool
@@ -21,7 +21,7 @@ def litex_versions() -> list[str]:
     except importlib.metadata.PackageNotFoundError as error:
         raise TilewrightError(
             f"a system is built by LiteX, and {error.name} is not installed. "
-            "Run: pip install '.[soc]'"
+            f"Run: {install_command('soc')}"
         ) from None
 
 

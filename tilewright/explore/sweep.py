@@ -11,7 +11,7 @@ from typing import Any, get_args
 
 from tilewright.accel.config import Config
 from tilewright.accel.dram_config import unused_keys
-from tilewright.accel.errors import TilewrightError, TilewrightWarning
+from tilewright.accel.errors import TilewrightError, TilewrightWarning, install_command
 from tilewright.compiler.checks import check_arguments, checked
 from tilewright.compiler.graph.ir import Graph
 from tilewright.compiler.pipeline import Pipeline
@@ -201,7 +201,7 @@ def _check(space: Space, trials: int | None, seed: int) -> None:
             "Search it with, say, --trials 200."
         )
     if not all(map(importlib.util.find_spec, ("distributed", "optuna"))):
-        raise TilewrightError("exploring needs Dask and Optuna: pip install '.[explore]'")
+        raise TilewrightError(f"exploring needs Dask and Optuna. Run: {install_command('explore')}")
 
 
 def _warn_of_unused_keys(space: Space, base: Config) -> None:

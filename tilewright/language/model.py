@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tilewright.accel.config import Config
-from tilewright.accel.errors import TilewrightError
+from tilewright.accel.errors import TilewrightError, install_command
 from tilewright.accel.timing import ceil_div
 from tilewright.collector import collecting_rarely
 from tilewright.compiler.checks import check_count, checked
@@ -61,9 +61,7 @@ def language_model(
     if device not in DEVICES:
         raise TilewrightError(f"a language model runs on {', '.join(DEVICES)}, not '{device}'")
     if not all(map(importlib.util.find_spec, _PACKAGES)):
-        raise TilewrightError(
-            "language models need an extra; install it with: pip install '.[llm]'"
-        )
+        raise TilewrightError(f"language models need an extra. Run: {install_command('llm')}")
     from tilewright.language.checkpoint import Checkpoint
 
     config, own_text = load_config(config), "" if calibrate is None else _text_of(calibrate)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.accel.errors import TilewrightError
+from tilewright.accel.errors import TilewrightError, install_command
 from tilewright.compiler.frontends.torch.handlers import operator_name
 from tilewright.compiler.frontends.torch.importer import import_archive
 from tilewright.compiler.graph.ir import Graph
@@ -22,7 +22,7 @@ def import_module(module: Any, example_inputs: Any) -> Graph:
         import torch
     except ImportError:
         raise TilewrightError(
-            "importing a module needs PyTorch; install it with: pip install '.[torch]'"
+            f"importing a module needs PyTorch. Run: {install_command('torch')}"
         ) from None
     if not isinstance(module, torch.nn.Module):
         raise TilewrightError(f"expected a torch.nn.Module and got a {type(module).__name__}")

@@ -87,7 +87,7 @@ def test_the_model_ranks_schedules_that_it_has_not_seen():
 
 def test_without_the_library_the_error_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "sklearn.ensemble", None)
-    with refused("pip install '.[tune]'"):
+    with refused("pip install 'tilewright[tune]'"):
         searched(Formula(is_slow=True), 20)
 
 

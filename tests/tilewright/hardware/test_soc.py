@@ -358,7 +358,7 @@ sys.modules.update(dict.fromkeys(["litex", "litedram", "migen"]))
 main(["soc", "{MATMUL}", "--board", "ulx3s"])
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert done.returncode == 2 and done.stderr.endswith("Run: pip install '.[soc]'\n")
+    assert done.returncode == 2 and done.stderr.endswith(" -m pip install 'tilewright[soc]'\n")
 
 
 @FULL

@@ -109,6 +109,13 @@ def test_the_host_is_ranked_among_the_losses(changes, loss, words):
     assert losses(report)[0].label == loss and words in losses(report)[0].advice
 
 
+def test_a_run_without_host_layers_blames_its_launch():
+    report = tw.compile(
+        "matmul:8x8x8", tw.Config().override({"host.launch_cycles": 10**6})
+    ).report()
+    assert "the bottleneck is launching the accelerator (" in report.summary
+
+
 @pytest.mark.parametrize("axis", [0, 1])
 def test_a_concatenation_costs_a_load_and_a_store_however_many_its_pieces(axis):
     for pieces in (2, 32, 128):

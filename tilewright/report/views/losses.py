@@ -113,6 +113,8 @@ def _phrase(report: ReportData, cause: Cause) -> str:
     if cause == "compute":
         return CAUSES[cause].phrase
     share = percent_text(report.seconds_of(_causes(report)[cause]), report.end_to_end_seconds)
+    if cause == "host" and not report.host_seconds_estimate:
+        return f"launching the accelerator ({share} of the time)"
     return f"{CAUSES[cause].phrase} ({share} of the time)"
 
 
