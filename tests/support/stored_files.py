@@ -5,6 +5,7 @@
 They use the keys and features that the first release lacked. `test_stored_formats.py` opens them.
 """
 
+import contextlib
 import sys
 import tempfile
 from pathlib import Path
@@ -109,9 +110,9 @@ def _write_with_sample(module, x, stem):
 
 
 def _write_generation(folder, scratch):
-    model = tw.language_model(
-        saved_model("llama", scratch / "llama", num_hidden_layers=1), context=16
-    )
+    saved_model("llama", scratch / "llama", num_hidden_layers=1)
+    with contextlib.chdir(scratch):  # The reports hold the model's name as it is given.
+        model = tw.language_model("llama", context=16)
     (folder / "generation.json").write_text(model.generate("ab", tokens=2).to_json())
 
 
