@@ -32,8 +32,10 @@ _HEAD_BYTES = 1024
 
 class Checkpoint:
     def __init__(self, model: PathLike) -> None:
-        self.name, self._is_folder = os.fspath(model), os.path.isdir(model)
-        if not self._is_folder and (not isinstance(model, str) or os.path.exists(model)):
+        self.name = os.fspath(model)
+        # Weights are read on first use, when the working folder may be another.
+        self._folder = Path(model).absolute() if os.path.isdir(model) else None
+        if not self._folder and (not isinstance(model, str) or os.path.exists(model)):
             raise TilewrightError(f"{self.name} is not a folder; name the one that has config.json")
         keys = self._json("config.json")
         if not isinstance(kind := keys.get("model_type"), str) or kind not in ARCHITECTURES:
@@ -134,8 +136,8 @@ class Checkpoint:
         return path
 
     def _find(self, name: str) -> Path | None:
-        if self._is_folder:
-            return path if os.path.isfile(path := Path(self.name, name)) else None
+        if self._folder:
+            return path if os.path.isfile(path := self._folder / name) else None
         try:
             return Path(huggingface_hub.hf_hub_download(self.name, name))
         except hub_errors.LocalEntryNotFoundError:
