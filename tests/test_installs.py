@@ -57,7 +57,7 @@ USES_OF_EXTRAS = {
     ),
     "torch": ("python from_pytorch.py", "True"),
     "tune": (
-        f"tilewright tune {MODEL} --device host --db tuning.db --trials 4",
+        f"tilewright tune {MODEL} --device host --db tuning.db --trials 12",
         "Apply the records",
     ),
 }

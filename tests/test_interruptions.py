@@ -24,8 +24,13 @@ COMMANDS = {
     "explore": f"explore {MODEL} --space space.toml --study study --workers 1 --json out.json",
     "tune": "tune matmul:96x80x200 --config tiny --db tuning.db --trials 12",
     "generate": "generate llama --prompt Once --tokens 3 --context 16 --json out.json",
-    "soc": f"soc {MODEL} --board ulx3s --config small.toml -o project --json out.json",
+    "soc": f"soc {MODEL} --board ulx3s --config small.toml --set clock_mhz=40 -o project"
+    " --json out.json",
 }
+NOTES = dict.fromkeys(COMMANDS, "") | {
+    "soc": "note: The weights are seeded: the layer shapes are real, the results are not.\n"
+}
+"""All that a command writes to stderr when it succeeds."""
 MIDWAY = {
     "explore": ("tilewright.explore.study", "Study.add", 4),
     "tune": ("tilewright.compiler.records.database", "Database.add_trial", 4),
@@ -73,7 +78,7 @@ class Desk:
 
     def result(self, command):
         status, message = finish(self.start(command))
-        assert (status, message) == (0, "")
+        assert (status, message) == (0, NOTES[command])
         return self.stored(command)
 
     def stored(self, command):
@@ -136,6 +141,7 @@ def test_a_stopped_command_runs_again_to_the_same_result(command, stop, desk, un
     if stop == "SIGKILL":
         assert status == -signal.SIGKILL
     else:
+        message = message.removeprefix(NOTES[command])
         assert status == INTERRUPTED and len(message.splitlines()) <= 1, message
         assert not desk.litter() and not list(desk.folder.glob("project/*"))
 
@@ -149,7 +155,7 @@ def test_two_at_once_share_their_files(command, desk, undisturbed):
     processes = [desk.start(command) for _ in range(2)]
     first, second = sorted(map(finish, processes))
     refusal = (2, "error: study is in use by another explore. Wait for it.\n")
-    assert first == (0, "") and second in (first, refusal)
+    assert first == (0, NOTES[command]) and second in (first, refusal)
     assert desk.stored(command) == undisturbed and not desk.litter()
 
 
