@@ -19,7 +19,7 @@ test-host: .venv/.test
 	$(BIN)/pytest -q -n auto -m "not full" $(HOST_TESTS)
 
 test-full: .venv/.test
-	$(BIN)/pytest -q -n auto
+	$(BIN)/pytest -q -n auto --dist worksteal
 
 campaign: .venv/.test
 	OPENBLAS_NUM_THREADS=1 PYTHONPATH=tests $(BIN)/python -m campaign $(ARGS)

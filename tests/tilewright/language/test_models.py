@@ -92,12 +92,14 @@ def test_int4_weights_cross_the_bus_in_fewer_bytes(tmp_path):
     assert mlp_bytes("int4") < 0.65 * mlp_bytes("int8")
 
 
-def test_a_model_keeps_its_weights_when_the_working_folder_changes(tmp_path, monkeypatch):
-    folder = saved_model("gpt2", tmp_path / "first" / "model")
-    saved_model("llama", tmp_path / "second" / "model")
-    monkeypatch.chdir(tmp_path / "first")
-    model, tokens = tw.language_model("model", context=48), encoded(folder, TEXT)
-    monkeypatch.chdir(tmp_path / "second")
+def test_a_model_keeps_its_weights_when_the_working_folder_changes(
+    folder_of, tmp_path, monkeypatch
+):
+    folder = folder_of("gpt2")
+    saved_model("llama", tmp_path / folder.name)
+    monkeypatch.chdir(folder.parent)
+    model, tokens = tw.language_model(folder.name, context=48), encoded(folder, TEXT)
+    monkeypatch.chdir(tmp_path)
     expected = tw.language_model(folder, context=48).logits(tokens)
     np.testing.assert_array_equal(model.logits(tokens), expected)
 
