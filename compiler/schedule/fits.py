@@ -10,7 +10,7 @@ from typing import NamedTuple
 from tilewright.compiler.loops.expr import Load, reads
 from tilewright.compiler.loops.index import Digit, Var
 from tilewright.compiler.loops.intrinsic import BoundOperand, Intrinsic, Mismatch
-from tilewright.compiler.loops.stmt import Allocate
+from tilewright.compiler.loops.stmt import Allocate, Block
 from tilewright.compiler.schedule.schedule import Schedule
 from tilewright.compiler.tensorize.assignments import assignments, tensors_following
 from tilewright.compiler.tensorize.match import Loops, bind_operands
@@ -45,23 +45,29 @@ class Fit(NamedTuple):
         }
 
 
-def split_groups(schedule: Schedule, block: str) -> None:
-    """Split each loop that is read as `loop // n`, such as the channels of a grouped convolution,
-    so that every index is affine."""
+def group_sizes(block: Block) -> dict[Var, int]:
+    """Each loop that is read as `loop // n`, such as the channels of a grouped convolution."""
     digits = (
         atom
-        for read in reads(schedule.block(block).value)
+        for read in reads(block.value)
         if isinstance(read, Load)
         for index in read.indices
         for atom, _ in index.terms
         if isinstance(atom, Digit)
     )
+    sizes: dict[Var, int] = {}
     for digit in digits:
         loop = digit.index.as_var()
         if loop and loop.extent % digit.base == 0:
-            schedule.split(loop, digit.base)
-            return split_groups(schedule, block)
-    return None
+            sizes.setdefault(loop, digit.base)
+    return sizes
+
+
+def split_groups(schedule: Schedule, block: str) -> None:
+    """Split the loops that run over groups, so that every index is affine."""
+    while sizes := group_sizes(schedule.block(block)):
+        loop, size = next(iter(sizes.items()))
+        schedule.split(loop, size)
 
 
 def find_fits(

@@ -8,6 +8,9 @@ from tilewright.accel.timing import ceil_div
 from tilewright.compiler.accelerator.plan.groups import Chain, Stage, least_cycles, outside_values
 from tilewright.compiler.accelerator.tiling.search import TilingSearch
 from tilewright.compiler.graph.ir import Value
+from tilewright.compiler.loops.stmt import blocks
+from tilewright.compiler.schedule.fits import group_sizes
+from tilewright.compiler.schedule.regions import inner_loops, read_window
 from tilewright.compiler.schedule.tree import has_own_axes
 
 _LONGEST_CHAIN = 6
@@ -46,7 +49,20 @@ def _can_follow(
     position = consumer.inputs.index(value)
     is_reshaped = consumer.buffers[position].shape != producer.buffers[-1].shape
     is_reshaped |= consumer.is_in_part(position)
-    return not is_reshaped and has_own_axes(producer.kernel) and has_own_axes(consumer.kernel)
+    if is_reshaped or not (has_own_axes(producer.kernel) and has_own_axes(consumer.kernel)):
+        return False
+    return _reads_whole_groups(consumer, position, producer)
+
+
+def _reads_whole_groups(consumer: Stage, position: int, producer: Stage) -> bool:
+    """A band computes only what is read. Its loop over groups can be split only if that is all."""
+    (block,), body = blocks(producer.kernel.body), consumer.kernel.body
+    if not (grouped := group_sizes(block)):
+        return True
+    window = read_window(consumer.buffers[position], blocks(body), inner_loops(body))
+    loops = (index.as_var() for index in block.indices)
+    pairs = zip(loops, window.extents, strict=True)
+    return all(extent == loop.extent for loop, extent in pairs if loop and loop in grouped)
 
 
 def _cheapest_cuts(

@@ -148,6 +148,23 @@ def test_any_such_layer_on_any_design(seed):
     assert report.macs == sum(node.macs for node in graph.nodes) and report.launches == 1
 
 
+# In seeds 24 and 76, a band would end in the middle of a group.
+@pytest.mark.parametrize("seed", [24, 76, *seeds(0, 200)[77:]])
+def test_a_stride_may_leave_the_last_columns_of_a_repeated_image_unread(seed):
+    random = np.random.default_rng(seed)
+
+    def pick(*options):
+        return options[random.integers(len(options))]
+
+    channels = pick(2, 3, 5, 8)
+    net = Network((pick(1, 3), pick(12, 33), pick(9, 14, 30), channels), seed)
+    x = net.conv(net.input, channels, groups=pick(1, channels)) if pick(0, 1) else net.input
+    window = Window((pick(1, 2), pick(2, 3, 4)), (1, pick(1, 2)), (0, pick(0, 0, 1), 0, 0))
+    y = net.conv(x, channels * pick(2, 4, 7), pick((3, 3), (5, 3), (1, 2)), window, channels)
+    config = cramped_config(random).override({"sram.activation_kib": 16})
+    assert assert_right_bits(net.build(y), net.sample(), config).report().launches == 1
+
+
 @pytest.mark.full
 @pytest.mark.parametrize("seed", range(1000, 1016))
 def test_the_rtl_runs_them_in_the_simulators_cycles(seed):
