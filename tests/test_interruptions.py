@@ -141,7 +141,6 @@ def test_a_stopped_command_runs_again_to_the_same_result(command, stop, desk, un
     if stop == "SIGKILL":
         assert status == -signal.SIGKILL
     else:
-        message = message.removeprefix(NOTES[command])
         assert status == INTERRUPTED and len(message.splitlines()) <= 1, message
         assert not desk.litter() and not list(desk.folder.glob("project/*"))
 

@@ -73,7 +73,7 @@ def saved_model(kind, folder, dtype=np.float32, **changes):
     for name, shape in shapes.items():
         is_gain = len(shape) == 1 and name.endswith("weight")
         tensors[name] = (is_gain + random.standard_normal(shape) / 7).astype(dtype)
-    folder.mkdir(parents=True, exist_ok=True)
+    folder.mkdir(exist_ok=True)
     safetensors.numpy.save_file(tensors, folder / "model.safetensors", {"format": "pt"})
     (folder / "config.json").write_text(json.dumps(keys))
     alphabet = sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import shutil
 import struct
 import subprocess
@@ -358,7 +359,8 @@ sys.modules.update(dict.fromkeys(["litex", "litedram", "migen"]))
 main(["soc", "{MATMUL}", "--board", "ulx3s"])
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert done.returncode == 2 and done.stderr.endswith(" -m pip install 'tilewright[soc]'\n")
+    hint = f"Run: {shlex.quote(sys.executable)} -m pip install 'tilewright[soc]'\n"
+    assert done.returncode == 2 and done.stderr.endswith(hint)
 
 
 @FULL
